@@ -1,0 +1,54 @@
+"""Steer how a language model decodes. Start with `tokentree.load`."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from .errors import ConstraintError, ContextError, Error, IncompleteError, InputError, LoadError
+from .results import Chunk, Completion, Score, Stats, TokenLogprob
+
+if TYPE_CHECKING:
+    from .constraints.processors import transformers_processor
+    from .model import Model, from_transformers, load
+    from .options import Request
+    from .stream import Stream
+
+__all__ = [
+    "Chunk",
+    "Completion",
+    "ConstraintError",
+    "ContextError",
+    "Error",
+    "IncompleteError",
+    "InputError",
+    "LoadError",
+    "Model",
+    "Request",
+    "Score",
+    "Stats",
+    "Stream",
+    "TokenLogprob",
+    "from_transformers",
+    "load",
+    "transformers_processor",
+]
+
+# These need numpy and pydantic, which `tokentree --help` should not wait for.
+_LAZY = {
+    "Model": ".model",
+    "Request": ".options",
+    "Stream": ".stream",
+    "from_transformers": ".model",
+    "load": ".model",
+    "transformers_processor": ".constraints.processors",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'tokentree' has no attribute {name!r}")
+        return getattr(import_module(_LAZY[name], __name__), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

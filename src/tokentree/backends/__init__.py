@@ -1,0 +1,1 @@
+"""Back ends: token paths in, next-token logits out."""

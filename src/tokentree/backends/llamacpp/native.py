@@ -1,0 +1,62 @@
+"""llama.cpp's process-wide set-up, and a loaded file."""
+
+import ctypes
+import os
+import weakref
+from collections import deque
+from functools import cache
+
+import llama_cpp as lib
+
+from ...errors import LoadError
+
+_ERROR_LEVEL = 4  # GGML_LOG_LEVEL_ERROR
+_errors: deque[str] = deque(maxlen=4)
+
+
+def _log(level: int, text: bytes, _: object) -> None:
+    if level == _ERROR_LEVEL:
+        _errors.append(text.decode(errors="replace").strip())
+
+
+_callback = lib.llama_log_callback(_log)
+
+
+@cache
+def _start() -> None:
+    lib.llama_log_set(_callback, ctypes.c_void_p(0))
+    lib.llama_backend_init()
+
+
+def last_error() -> str:
+    """The first of llama.cpp's recent errors, which is the one that names the cause."""
+    cause = _errors[0] if _errors else "llama.cpp gave no reason"
+    _errors.clear()
+    return cause
+
+
+class Weights:
+    """A loaded GGUF file. It is freed when nothing refers to it, so its users cannot outlive it."""
+
+    def __init__(self, file: bytes, *, gpu: bool = False, vocabulary_only: bool = False) -> None:
+        _start()
+        _errors.clear()
+        params = lib.llama_model_default_params()
+        params.n_gpu_layers = -1 if gpu and lib.llama_supports_gpu_offload() else 0
+        params.vocab_only = vocabulary_only
+        self.gpu = bool(params.n_gpu_layers)
+        self.model = lib.llama_model_load_from_file(file, params)
+        if not self.model:
+            raise LoadError(
+                f"cannot load {os.fsdecode(file)} ({last_error()}); if the file is damaged, download it again"
+            )
+        weakref.finalize(self, lib.llama_model_free, self.model).atexit = False
+        self.vocab = lib.llama_model_get_vocab(self.model)
+
+    def trained_context(self) -> int:
+        return int(lib.llama_model_n_ctx_train(self.model))
+
+    def metadata(self, key: str) -> str:
+        buffer = ctypes.create_string_buffer(256)
+        lib.llama_model_meta_val_str(self.model, key.encode(), buffer, len(buffer))
+        return buffer.value.decode(errors="replace")

@@ -1,0 +1,85 @@
+"""A llama.cpp context. In its unified cache, a token with several sequence ids is a shared node."""
+
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import llama_cpp as lib
+import numpy as np
+
+from ...errors import Error, LoadError
+from ..protocol import Logits, Slot, logit_rows
+from .native import Weights, last_error
+
+_TREE_CELLS = 256  # Beyond the context, so that a tree can grow at its very end.
+_IDLE_CELLS = 2048
+
+
+class LlamaRuntime:
+    def __init__(self, weights: Weights, context: int, threads: int, *, roomy: bool) -> None:
+        model = weights.model
+        causal = weights.metadata(f"{weights.metadata('general.architecture')}.attention.causal") != "false"
+        if lib.llama_model_has_encoder(model) or lib.llama_model_is_diffusion(model) or not causal:
+            raise LoadError("this is an encoder or diffusion model; tokentree runs decoder-only models")
+        stateful = lib.llama_model_is_recurrent(model) or lib.llama_model_is_hybrid(model)
+        self._width: int = lib.llama_vocab_n_tokens(weights.vocab)
+        self.context = context
+        self.batch = 512
+        self.rows = logit_rows(self._width)
+        # Every sequence reserves a row of logits.
+        self.sequences = 1 if stateful or lib.llama_model_n_swa(model) else self.rows
+        self.capacity = context + _TREE_CELLS
+        self.room = self.capacity if roomy else min(self.capacity, _IDLE_CELLS)
+
+        params = lib.llama_context_default_params()
+        params.n_ctx = max(self.capacity, self.batch)
+        params.n_batch = params.n_ubatch = self.batch
+        params.n_seq_max = self.sequences
+        params.n_outputs_max = self.rows
+        params.n_threads = params.n_threads_batch = threads
+        params.kv_unified = True
+        params.no_perf = True
+        params.offload_kqv = params.op_offload = weights.gpu
+        self._context = lib.llama_init_from_model(model, params)
+        if not self._context:
+            raise LoadError(f"cannot make a context of {context} tokens ({last_error()}); try a smaller context")
+        self._memory = lib.llama_get_memory(self._context)
+        self._batch = lib.llama_batch_init(self.batch, 0, self.sequences)
+        self._free = weakref.finalize(self, _free, self._context, self._batch, weights)
+        self._free.atexit = False
+
+    def forward(self, slots: Sequence[Slot]) -> Logits:
+        batch = self._batch
+        batch.n_tokens = len(slots)
+        tokens, positions, wanted, counts, ids = batch.token, batch.pos, batch.logits, batch.n_seq_id, batch.seq_id
+        for at, slot in enumerate(slots):
+            tokens[at], positions[at], wanted[at] = slot.token, slot.position, slot.wanted
+            counts[at] = len(slot.sequences)
+            for number, sequence in enumerate(slot.sequences):
+                ids[at][number] = sequence
+        if status := lib.llama_decode(self._context, batch):
+            raise Error(f"llama.cpp failed with status {status}: {last_error()}")
+        rows = sum(slot.wanted for slot in slots)
+        if not rows:
+            lib.llama_synchronize(self._context)
+            return np.empty((0, self._width), np.float32)
+        logits: Logits = np.ctypeslib.as_array(lib.llama_get_logits(self._context), (rows, self._width))
+        return logits.copy()
+
+    def fork(self, source: int, target: int, length: int) -> None:
+        lib.llama_memory_seq_cp(self._memory, source, target, 0, length)
+
+    def cut(self, sequence: int, length: int) -> None:
+        if not lib.llama_memory_seq_rm(self._memory, sequence, length, -1):
+            raise Error("llama.cpp cannot cut this model's cache")
+
+    def clear(self) -> None:
+        lib.llama_memory_clear(self._memory, self.sequences == 1)
+
+    def close(self) -> None:
+        self._free()
+
+
+def _free(context: Any, batch: Any, _: Weights) -> None:
+    lib.llama_batch_free(batch)
+    lib.llama_free(context)

@@ -1,0 +1,105 @@
+"""From a model's name to its runtime, importing only the runtime that it needs."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ..errors import LoadError
+from ..text.tokenizer import Tokenizer
+from .protocol import Runtime
+from .threads import usable_cores
+
+_SHARD = re.compile(r"-\d{5}-of-\d{5}(?=\.gguf$)", re.IGNORECASE)
+
+
+def open_model(
+    source: str | os.PathLike[str],
+    *,
+    threads: int | None,
+    context: int | None,
+    device: str | None,
+    dtype: object,
+    revision: str | None,
+    trust_remote_code: bool,
+) -> tuple[Runtime, Tokenizer]:
+    if not isinstance(source, str | os.PathLike) or not os.fspath(source):
+        raise LoadError(f"a model is a hub id, a folder or a GGUF file, not {source!r}")
+    _check_counts(threads=threads, context=context)
+    name = os.path.expanduser(source)
+    threads = min(threads, os.cpu_count() or threads) if threads else usable_cores()
+    hub = re.fullmatch(r"((?:\w[\w.-]*/)?\w[\w.-]*)(?::([\w.-]+))?", name)
+    if not os.path.exists(name) and (not hub or (name.lower().endswith(".gguf") and not hub[2])):
+        raise LoadError(f"no such file or folder: {name}")
+    quantisation = hub[2] if hub and not os.path.exists(name) else None
+    if not quantisation and not os.path.isfile(name):
+        with _extra("transformers"):
+            from . import transformers
+        return transformers.load(
+            name,
+            threads=threads,
+            context=context,
+            device=device,
+            dtype=dtype,
+            revision=revision,
+            trust_remote_code=trust_remote_code,
+        )
+    if dtype not in (None, "auto"):
+        raise LoadError("a GGUF file fixes its own precision; leave out dtype")
+    with _extra("llamacpp"):
+        from . import llamacpp
+    file = _download_gguf(hub[1], quantisation, revision) if hub and quantisation else Path(name)
+    return llamacpp.load(file, threads=threads, context=context, device=device)
+
+
+def wrap_transformers(model: Any, tokenizer: Any, context: int | None) -> tuple[Runtime, Tokenizer]:
+    _check_counts(context=context)
+    with _extra("transformers"):
+        from . import transformers
+    return transformers.wrap(model, tokenizer, context=context, threads=None)
+
+
+def _check_counts(**counts: object) -> None:
+    for name, count in counts.items():
+        if count is not None and (not isinstance(count, int) or count < 1):
+            raise LoadError(f"{name} must be a whole number of at least 1, not {count!r}")
+
+
+@contextmanager
+def _extra(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        raise LoadError(
+            f"this model needs the '{name}' extra ({error}); in tokentree's checkout, run: pip install '.[{name}]'"
+        ) from error
+
+
+def _download_gguf(repository: str, quantisation: str, revision: str | None) -> Path:
+    """Fetch the file, or all of its shards, whose name ends in the quantisation. Works offline once cached."""
+    import huggingface_hub as hub
+
+    try:
+        files = hub.list_repo_files(repository, revision=revision)
+    except Exception as error:  # The hub's errors and its HTTP library's share no base.
+        try:
+            folder = Path(hub.snapshot_download(repository, revision=revision, local_files_only=True))
+        except Exception:
+            cause = (str(error).strip() or type(error).__name__).splitlines()[0]
+            raise LoadError(f"cannot list {repository}: {cause} (check the name and your connection)") from error
+        files = [file.relative_to(folder).as_posix() for file in folder.rglob("*")]
+    models: dict[str, list[str]] = {}
+    for file in sorted(files):
+        if file.lower().endswith(".gguf") and "mmproj" not in file.lower():
+            models.setdefault(_SHARD.sub("", file), []).append(file)
+    ending = re.compile(rf"(^|[-_./]){re.escape(quantisation)}(\.gguf)?$", re.IGNORECASE)
+    matches = sorted(filter(ending.search, models), key=len)
+    if not matches:
+        raise LoadError(f"{repository} has no {quantisation} file; it has: {', '.join(models) or 'no GGUF files'}")
+    try:
+        shards = [hub.hf_hub_download(repository, file, revision=revision) for file in models[matches[0]]]
+    except Exception as error:
+        raise LoadError(f"cannot download {matches[0]} from {repository}: {error}") from error
+    return Path(shards[0])

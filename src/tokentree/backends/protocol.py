@@ -1,0 +1,121 @@
+"""What the decoder asks of a back end, and what a back end asks of a model runtime."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Logits = NDArray[np.float32]
+
+
+class Path:
+    """A token sequence as a linked list, so that extending or forking it takes constant time."""
+
+    __slots__ = ("length", "memo", "parent", "token")
+
+    def __init__(self, parent: "Path | None" = None, token: int = -1) -> None:
+        self.parent = parent or self  # The empty path is its own parent.
+        self.token = token
+        self.length: int = parent.length + 1 if parent else 0
+        self.memo: Any = None  # The back end's note of where it last saw this path.
+
+    def extend(self, tokens: Iterable[int]) -> "Path":
+        path = self
+        for token in tokens:
+            path = Path(path, token)
+        return path
+
+    def ancestor(self, length: int) -> "Path":
+        path = self
+        while path.length > length:
+            path = path.parent
+        return path
+
+    def tokens(self, start: int = 0) -> list[int]:
+        path, tokens = self, []
+        while path.length > start:
+            tokens.append(path.token)
+            path = path.parent
+        return tokens[::-1]
+
+
+@dataclass(slots=True)
+class Evaluation:
+    """One row of logits for each path asked for, and the work that it took."""
+
+    logits: list[Logits]
+    tokens: int = 0
+    passes: int = 0
+    seconds: float = 0.0
+
+
+class Backend(Protocol):
+    """Scores trees of tokens, computing no shared or cached prefix twice."""
+
+    context: int
+    """The length of the longest path."""
+    batch: int
+    """How many new tokens make a full pass."""
+    branches: bool
+    """Whether branching and backtracking are cheap. If not, each one re-evaluates the whole path."""
+
+    def evaluate(
+        self, paths: Sequence[Path], warm: Sequence[Path] = (), hold: Sequence[Path] = ()
+    ) -> Evaluation:
+        """Return the logits after each of `paths`, and compute `warm` without logits.
+
+        Earlier work is freed unless it was kept or leads to one of `paths`, `warm` or `hold`.
+        """
+
+    def cached(self, path: Path) -> int:
+        """How many leading tokens of `path` are already computed."""
+
+    def keep(self, path: Path) -> None:
+        """Remember `path` for later calls, for as long as there is room."""
+
+    def clear(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Slot(Protocol):
+    """A token to compute. It attends to the earlier positions of its sequences, which all agree."""
+
+    token: int
+    position: int
+    sequences: list[int]
+    wanted: bool
+
+
+class Runtime(Protocol):
+    """A model whose cache holds numbered sequences that share the cells of their common prefixes."""
+
+    context: int
+    batch: int
+    sequences: int
+    """How many sequences can exist. With one, the cache is only ever extended or cleared."""
+    rows: int
+    """The most rows of logits in one pass."""
+    capacity: int
+    """The most cells that the cache can hold."""
+    room: int
+    """Idle sequences are evicted when the cache has more cells than this."""
+
+    def forward(self, slots: Sequence[Slot]) -> Logits:
+        """Append the slots to their sequences. Returns a new array with a row for each wanted slot."""
+
+    def fork(self, source: int, target: int, length: int) -> None:
+        """Make the empty sequence `target` share the first `length` tokens of `source`."""
+
+    def cut(self, sequence: int, length: int) -> None: ...
+
+    def clear(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+def logit_rows(width: int) -> int:
+    """How many rows of logits a pass may return: what fits in 32 MB, between 32 and 256."""
+    return max(32, min(256, (32 << 20) // (4 * width)))

@@ -1,0 +1,63 @@
+"""Faster arrangements of PyTorch's own kernels, for models that tokentree loaded and so may change."""
+
+from typing import Any
+
+import torch
+import transformers
+from transformers.pytorch_utils import Conv1D
+
+
+def native_bfloat16() -> bool:
+    found = getattr(torch.cpu, "get_capabilities", dict)()
+    return bool(found.get("avx512_bf16") or found.get("amx_bf16"))
+
+
+def speed_up(model: Any) -> None:
+    if model.config._attn_implementation == "sdpa":
+        transformers.AttentionInterface.register("tokentree", _attend)
+        model.config._attn_implementation = "tokentree"
+    if model.device.type == "cpu" and _can_prepack(model.dtype):
+        for parent in list(model.modules()):
+            for name in [name for name, child in parent.named_children() if type(child) in _LINEAR]:
+                child = getattr(parent, name)
+                weight = child.weight.t() if type(child) is Conv1D else child.weight
+                setattr(parent, name, _PackedLinear(weight, child.bias))
+
+
+def _attend(
+    module: Any, query: Any, key: Any, value: Any, attention_mask: Any, scaling: float | None = None, **_: Any
+) -> tuple[Any, None]:
+    """Grouped-query attention that stacks each group's queries, instead of copying its keys and values."""
+    _batch, heads, length, depth = query.shape
+    groups = heads // key.shape[1]
+    if groups > 1 and length > 1:
+        attention_mask = attention_mask.repeat(1, 1, groups, 1)
+    stacked = query.reshape(1, key.shape[1], groups * length, depth)
+    output = torch.nn.functional.scaled_dot_product_attention(stacked, key, value, attention_mask, scale=scaling)
+    return output.reshape(1, heads, length, -1).transpose(1, 2).contiguous(), None
+
+
+_LINEAR = torch.nn.Linear, Conv1D
+
+
+class _PackedLinear(torch.nn.Module):
+    """A linear layer whose weights are laid out for oneDNN once, rather than in every call."""
+
+    def __init__(self, weight: Any, bias: Any) -> None:
+        super().__init__()
+        self.weight = torch.ops.mkldnn._reorder_linear_weight(weight.detach().contiguous(), None)
+        self.bias = None if bias is None else bias.detach().clone()
+        self._apply_weight = torch.ops.mkldnn._linear_pointwise.default
+
+    def forward(self, inputs: Any) -> Any:
+        return self._apply_weight(inputs, self.weight, self.bias, "none", [], "")
+
+
+def _can_prepack(dtype: Any) -> bool:
+    """The operators are private and depend on the build and the processor, so try them."""
+    weight = torch.linspace(-1, 1, 64 * 32).reshape(64, 32).to(dtype)
+    try:
+        packed = _PackedLinear(weight, None)(weight[None, :3])
+    except (AttributeError, RuntimeError):
+        return False
+    return bool(torch.allclose(packed[0].float(), weight[:3].float() @ weight.float().t(), rtol=0.02, atol=0.02))

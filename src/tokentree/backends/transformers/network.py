@@ -1,0 +1,56 @@
+"""One way to call any causal model of transformers."""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from ...errors import LoadError
+from ..protocol import Logits, Slot
+
+_UNLIMITED_CONTEXT = 1 << 17  # For architectures that state no limit.
+
+
+class Network:
+    def __init__(self, model: Any, context: int | None, threads: int | None) -> None:
+        self.model = model
+        self.config = model.config.get_text_config()
+        self.device = model.device
+        self.dtype = model.dtype
+        self.width: int = self.config.vocab_size
+        limit = getattr(self.config, "max_position_embeddings", None) or getattr(self.config, "max_seq_len", 0)
+        if context and 0 < limit < context:
+            raise LoadError(f"context={context} is more than the {limit} tokens that this model was trained for")
+        self.context: int = context or (limit if limit > 0 else _UNLIMITED_CONTEXT)
+        self._threads = threads
+        self.parameters = inspect.signature(model.forward).parameters
+        names = "cache", "past_key_values", "cache_params", "state"
+        self.cache_name = next((name for name in names if name in self.parameters), None)
+
+    def tensor(self, values: Any) -> Any:
+        return torch.as_tensor(values, device=self.device)
+
+    def __call__(self, tokens: list[int], slots: Sequence[Slot], cache: Any, **inputs: Any) -> tuple[Logits, Any]:
+        """Run `tokens`, which end with `slots`. Returns the wanted logits and the model's cache."""
+        rows = [at for at, slot in enumerate(slots, len(tokens) - len(slots)) if slot.wanted]
+        selects = "logits_to_keep" in self.parameters
+        if selects:
+            inputs["logits_to_keep"] = self.tensor(rows or [len(tokens) - 1])
+        if self.cache_name:
+            inputs.update({self.cache_name: cache, "use_cache": True})
+        if self._threads and torch.get_num_threads() != self._threads:  # The setting is per calling thread.
+            torch.set_num_threads(self._threads)
+        training = [module for module in self.model.modules() if module.training] if self.model.training else []
+        try:
+            for module in training:
+                module.training = False
+            output = self.model(input_ids=self.tensor([tokens]), return_dict=True, **inputs)
+        finally:
+            for module in training:
+                module.training = True
+        logits = output.logits[0, : len(rows)] if selects else output.logits[0, rows]
+        return logits.float().cpu().numpy(), getattr(output, self.cache_name or "", None)
+
+    def close(self) -> None:
+        self.model = None

@@ -1,0 +1,1 @@
+"""What the output may not contain, and what it must match."""

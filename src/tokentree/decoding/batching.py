@@ -1,0 +1,69 @@
+"""Many requests in shared passes, with their results in order."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from ..errors import Error, InputError
+from ..options import Prompt, Request
+from .driver import MAX_LANES, Driver, Task
+from .jobs import T
+
+_RUNNING = MAX_LANES // 2
+_WINDOW = 4 * MAX_LANES  # How far ahead of a slow request the others may get.
+
+
+def run_many(
+    driver: Driver,
+    requests: Iterable[Prompt | Request],
+    options: Mapping[str, Any],
+    make: Callable[[Prompt, Mapping[str, Any]], Task[T]],
+    on_error: str,
+) -> Iterator[T | Exception]:
+    if on_error not in ("raise", "return"):
+        raise InputError(f"on_error must be 'raise' or 'return', not {on_error!r}")
+    if isinstance(requests, str | bytes | Mapping) or not isinstance(requests, Iterable):
+        raise InputError(f"give an iterable of prompts, not one {type(requests).__name__}")
+
+    def start(request: Prompt | Request) -> Task[T]:
+        try:
+            if isinstance(request, Request):
+                return make(request.prompt, {**options, **request.options})
+            return make(request, options)
+        except Error as error:  # Reported in its turn, after the results before it.
+            failed: Task[T] = Task([], 0)
+            failed.fail(error)
+            return failed
+
+    return _in_order(driver, map(start, requests), on_error == "raise")
+
+
+def _in_order(driver: Driver, tasks: Iterator[Task[T]], raises: bool) -> Iterator[T | Exception]:
+    window: deque[Task[T]] = deque()
+    broken: Exception | None = None
+    while True:
+        running = [task for task in window if not task.done]
+        try:
+            while not broken and len(running) < _RUNNING and len(window) < _WINDOW and (task := next(tasks, None)):
+                window.append(task)
+                running += [task] * (not task.done)
+        except Exception as error:  # The caller's iterable failed. What it gave before still counts.
+            broken = error
+        if not window:
+            if broken:
+                raise broken
+            return
+        if not window[0].done:
+            _until_one_is_done(driver, running)
+        while window and window[0].done:
+            try:
+                result: T | Exception = window.popleft().result()
+            except Exception as error:
+                if raises:
+                    raise
+                result = error
+            yield result
+
+
+def _until_one_is_done(driver: Driver, tasks: list[Task[T]]) -> None:
+    driver.run(tasks, lambda: any(task.done for task in tasks))

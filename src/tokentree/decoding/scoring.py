@@ -1,0 +1,46 @@
+"""The log-probability of a given continuation."""
+
+from collections.abc import Sequence
+
+from ..backends.protocol import Path, logit_rows
+from ..errors import InputError
+from ..options import Prompt, utf8
+from ..results import Score, TokenLogprob
+from ..text.prompts import check_size, encode_prompt, token_ids, too_long
+from ..text.tokenizer import Tokenizer
+from .driver import Task
+from .jobs import Job
+from .search import log_sum_exp
+
+
+def scoring(tokenizer: Tokenizer, context: int, prompt: Prompt, continuation: str | Sequence[int]) -> Task[Score]:
+    tokens, _ = encode_prompt(tokenizer, prompt, context, {})
+    if isinstance(continuation, str):
+        check_size(tokenizer, len(continuation), context)
+        targets = tokenizer.continuation(utf8(continuation, "the continuation"))
+    elif isinstance(continuation, list | tuple):
+        targets = token_ids(tokenizer, continuation, "the continuation")
+    else:
+        raise InputError(f"a continuation is a string or a list of token ids, not {type(continuation).__name__}")
+    if len(tokens) + len(targets) > context:
+        raise too_long(f"{len(tokens) + len(targets):,}", context)
+    task: Task[Score] = Task(tokens, len(targets))
+    progress, pieces = task.progress, tokenizer.vocabulary.pieces
+
+    def run() -> Job[Score]:
+        paths = [Path().extend(tokens)]
+        for token in targets:
+            paths.append(Path(paths[-1], token))
+        details: list[TokenLogprob] = []
+        rows = logit_rows(len(pieces))
+        for start in range(1, len(paths), rows):
+            steps = paths[start : start + rows]
+            for step, logits in zip(steps, (yield [step.parent for step in steps]), strict=True):
+                logprob = float(logits[step.token]) - log_sum_exp(logits)
+                details.append(TokenLogprob(step.token, pieces[step.token], logprob))
+        progress.stats.completion_tokens = len(targets)
+        progress.worth_keeping.append(paths[-1])
+        return Score(sum((detail.logprob for detail in details), 0.0), details, progress.stats)
+
+    task.job = run()
+    return task

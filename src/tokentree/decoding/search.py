@@ -1,0 +1,84 @@
+"""What a search sees at each step, and what the loop expects of it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from ..backends.protocol import Logits
+from ..errors import Error
+from ..results import TokenLogprob
+from .hypothesis import Hypothesis
+from .rules import Rules
+
+
+def log_sum_exp(values: Logits) -> float:
+    peak = float(values.max(initial=-np.inf))
+    return peak + float(np.log(np.exp(values - peak).sum())) if np.isfinite(peak) else peak
+
+
+def largest(values: Logits, count: int) -> list[int]:
+    """The indices of the `count` largest values above minus infinity, largest first."""
+    count = min(count, len(values))
+    if not count:
+        return []
+    top = np.flatnonzero((values >= np.partition(values, -count)[-count]) & (values > -np.inf))
+    order: list[int] = top[np.argsort(-values[top], kind="stable")][:count].tolist()
+    return order
+
+
+def check_finite(peak: float) -> None:
+    if not peak < np.inf:
+        raise Error("the logits are NaN or infinite; check the logits processors, or try dtype='float32'")
+
+
+@dataclass
+class Fan:
+    """A hypothesis and the model's view of its next token."""
+
+    hypothesis: Hypothesis
+    logits: Logits
+    rules: Rules
+    extend: Callable[[Hypothesis, int], Hypothesis]
+
+    @cached_property
+    def scores(self) -> Logits:
+        return self.rules.scores(self.hypothesis, self.logits)
+
+    @cached_property
+    def normaliser(self) -> float:
+        """Subtracted from a logit, it gives the model's log-probability."""
+        return log_sum_exp(self.logits)
+
+    def take(self, token: int, *, scored: bool = False) -> Hypothesis:
+        parent, runners_up = self.hypothesis, self.rules.options.logprobs
+        child = self.extend(parent, token)
+        if scored or runners_up is not None:
+            child.logprob = parent.logprob + float(self.logits[token]) - self.normaliser
+        if runners_up is not None and child.count:
+            logits, owed = self.logits, parent.owed
+            if owed:
+                fitting = self.rules.vocabulary.starting_with(owed, longer=True)
+                top = fitting[largest(logits[fitting], runners_up)].tolist()
+            else:
+                top = largest(logits, runners_up)
+            child.detail = self._detail(token, tuple(map(self._detail, top)))
+        return child
+
+    def _detail(self, token: int, top: tuple[TokenLogprob, ...] = ()) -> TokenLogprob:
+        parent = self.hypothesis
+        before = 0.0 if parent.count else parent.logprob  # The first token carries the odds of its healed path.
+        piece = self.rules.vocabulary.pieces[token][len(parent.owed) :]
+        return TokenLogprob(token, piece, before + float(self.logits[token]) - self.normaliser, top)
+
+
+class Search(Protocol):
+    alive: list[Hypothesis]
+
+    def step(self, fans: Sequence[Fan]) -> None:
+        """Replace `alive`, given one fan for each."""
+
+    def settled(self) -> Hypothesis | None:
+        """The longest hypothesis that is sure to begin the result."""

@@ -1,0 +1,1 @@
+"""Guesses at the coming tokens, and the budget that decides how many are worth checking."""

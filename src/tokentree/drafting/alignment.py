@@ -1,0 +1,221 @@
+"""Where the output is in the texts that it may be copying, and what they say comes next.
+
+The anchor is the last trusted position in the prediction or the prompt. While the output follows it,
+it moves along. After a departure it waits, and the candidates are the places where edits usually
+resume, together with the suffix matches nearest to it. `Odds` weighs them against each other.
+"""
+
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from ..results import Source
+from ..text.vocabulary import Vocabulary
+from .corpus import TAIL, Corpus, keys
+from .odds import Feature, Odds
+
+Place = tuple[Corpus, int]
+Guess = tuple[float, int, Source]
+
+_WORD = re.compile(rb"\s{0,64}\w{1,64}")
+_RUNS = 1, 3, 6, 12, 24, 48, 128, 400
+_DISTANCES = -256, -32, 0, 16, 64, 256
+_LOST = 1, 2, 3, 5, 9, 20
+_TRUST = 0.7, 0.85, 0.93, 0.97
+
+
+@lru_cache(maxsize=1 << 14)
+def _shape(piece: bytes) -> str:
+    ink = piece.strip()
+    if not ink:
+        return "line" if b"\n" in piece else "space"
+    if ink[:1].isalnum() or ink[0] == ord("_") or ink[0] > 127:
+        return "word" if piece[0] != ink[0] else "part"
+    if b"\n" in piece:
+        return "line"
+    return "close" if ink[0] in b")]},:" else "quote" if ink[0] in b"'\"`" else "mark"
+
+
+@dataclass(slots=True, eq=False)
+class Cursor:
+    """The alignment after some output. The fields from `places` on are worked out when first needed."""
+
+    tail: bytes
+    piece: bytes
+    matches: dict[Place, int]
+    """Places that the output has been following, and for how many bytes."""
+    anchor: Place | None
+    lost: int
+    """Tokens since the output left the anchor."""
+    trust: float
+    """A running average of how often the anchor was right."""
+    places: list[tuple[Place, int, int]] = field(default_factory=list)
+    """Each candidate's place, run and token."""
+    features: list[list[Feature]] = field(default_factory=list)
+    chances: list[float] = field(default_factory=list)
+    guesses: list[Guess] | None = None
+    after: dict[int, "Cursor"] = field(default_factory=dict)
+
+
+class Aligner:
+    """Follows one sample's output."""
+
+    def __init__(self, vocabulary: Vocabulary, corpora: Sequence[Corpus], lookup: bool, odds: Odds) -> None:
+        self._pieces = vocabulary.pieces
+        self._output = Corpus(vocabulary, "output") if lookup else None
+        self._corpora = [*corpora, self._output] if self._output else corpora
+        self._odds = odds
+        # Edits seen so far: what replaced an expected token and how often, and where the copy resumed.
+        self._swaps: dict[int, tuple[int, int]] = {}
+        self._resumes: dict[tuple[int | None, bytes], int] = {}
+
+    def start(self, tail: bytes, piece: bytes) -> Cursor:
+        """The cursor after a prompt that ends in `tail`, and whose last token is `piece`."""
+        anchor = next(((corpus, 0) for corpus in self._corpora if corpus.kind == "prediction"), None)
+        return Cursor(tail[-TAIL:], piece, {anchor: 0} if anchor else {}, anchor, 0, 0.9)
+
+    def guesses(self, cursor: Cursor) -> list[Guess]:
+        """Each token that may come next, with its chance."""
+        if cursor.guesses is None:
+            self._propose(cursor)
+            cursor.chances = self._odds.chances(cursor.features)
+            totals: dict[int, Guess] = {}
+            for ((corpus, _), _, token), chance in zip(cursor.places, cursor.chances, strict=True):
+                total, _, source = totals.get(token, (0.0, token, corpus.source))
+                totals[token] = total + chance, token, source
+            cursor.guesses = list(totals.values())
+        return cursor.guesses
+
+    def advance(self, cursor: Cursor, token: int, piece: bytes) -> Cursor:
+        """The cursor if `token` comes next."""
+        if token in cursor.after:
+            return cursor.after[token]
+        self.guesses(cursor)
+        size = len(piece)
+        matches = {
+            (corpus, offset + size): run + size
+            for (corpus, offset), run, _ in cursor.places
+            if size and corpus.text.startswith(piece, offset)
+        }
+        anchor, lost, trust = cursor.anchor, cursor.lost + 1, cursor.trust
+        if anchor and not cursor.lost:
+            followed = (anchor[0], anchor[1] + size) in matches
+            trust += 0.04 * (followed - trust)
+            if followed:
+                anchor, lost = (anchor[0], anchor[1] + size), 0
+        if lost and (found := self._new_anchor(matches, anchor, size)):
+            anchor, lost = found, 0
+        if len(matches) > 4:
+            best = sorted(matches, key=lambda place: (place != anchor, -matches[place]))
+            matches = {place: matches[place] for place in best[:4]}
+        cursor.after[token] = Cursor((cursor.tail + piece)[-TAIL:], piece, matches, anchor, lost, trust)
+        return cursor.after[token]
+
+    def learn(self, cursor: Cursor, token: int) -> None:
+        """`token` really came after `cursor`."""
+        self.guesses(cursor)
+        right = [guess == token for _, _, guess in cursor.places]
+        self._odds.learn(cursor.features, cursor.chances, right)
+        if self._output:
+            self._output.append(token)
+        if not cursor.anchor:
+            return
+        corpus, offset = cursor.anchor
+        expected = corpus.token_at(offset)
+        if cursor.lost:
+            hits = [place for (place, _, _), correct in zip(cursor.places, right, strict=True) if correct]
+            if skips := [at - offset for text, at in hits if text is corpus and 0 <= at - offset < 64]:
+                self._resumes[expected, cursor.piece] = min(skips)
+        elif expected is not None:
+            swap, times = self._swaps.get(expected, (-1, 0))
+            if token != expected:
+                self._swaps[expected] = token, min(times + 1, 3) if token == swap else 1
+            elif times:
+                self._swaps[expected] = swap, times - 1
+
+    @staticmethod
+    def _new_anchor(matches: dict[Place, int], anchor: Place | None, size: int) -> Place | None:
+        """The farther a match is from the old anchor, the longer it must hold to replace it."""
+        best, margin = None, -1
+        for (corpus, offset), run in matches.items():
+            if corpus.kind == "output":
+                continue
+            distance = offset - size - anchor[1] if anchor and corpus is anchor[0] else 1 << 30
+            needed = 3 if 0 <= distance < 24 else 12 if -48 < distance < 200 else 28
+            if run - needed > margin:
+                best, margin = (corpus, offset), run - needed
+        return best
+
+    def _candidates(self, cursor: Cursor) -> dict[Place, str]:
+        """Places to copy from, and how each was found."""
+        found = dict.fromkeys(cursor.matches, "held")
+        anchor = cursor.anchor
+        if anchor and not cursor.lost:
+            found = {anchor: "anchor"} | {place: how for place, how in found.items() if place != anchor}
+            if cursor.matches[anchor] >= TAIL:
+                return found
+        elif anchor:
+            corpus, offset = anchor
+            expected = corpus.token_at(offset)
+            if word := _WORD.match(corpus.text, offset):
+                found[corpus, word.end()] = "word"
+            if expected is not None:
+                found[corpus, offset + len(self._pieces[expected])] = "skip"
+            found[anchor] = "stay"
+            if (skip := self._resumes.get((expected, cursor.piece))) is not None:
+                found[corpus, min(offset + skip, len(corpus.text))] = "again"
+        suffixes = keys(cursor.tail, cursor.piece)
+        for corpus in self._corpora:
+            hits = [ends for index, key in zip(corpus.indexes, suffixes, strict=True) if (ends := index.get(key))]
+            if not hits:
+                continue
+            if anchor and corpus is anchor[0]:
+                for ends, ahead in (hits[0], 1), (hits[-1], 2):
+                    at = bisect_left(ends, anchor[1])
+                    for offset in ends[max(at - 1, 0) : at + ahead]:
+                        found.setdefault((corpus, offset), "found")
+            else:  # The very end of a text matches its own last token, and has nothing after it.
+                usable = next((ends for ends in hits if ends[0] < len(corpus.text)), [])
+                for offset in usable[-3:]:
+                    found.setdefault((corpus, offset), "found")
+        return found
+
+    def _propose(self, cursor: Cursor) -> None:
+        anchor, last = cursor.anchor, _shape(cursor.piece)
+        lost = bisect_right(_LOST, cursor.lost) if anchor else "none"
+        for place, how in self._candidates(cursor).items():
+            corpus, offset = place
+            token = corpus.token_at(offset)
+            if token is None:
+                continue
+            run = cursor.matches.get(place) or corpus.shared(offset, cursor.tail)
+            length, shape = bisect_right(_RUNS, run), _shape(self._pieces[token])
+            cursor.places.append((place, run, token))
+            if how == "anchor":
+                swap, times = self._swaps.get(token, (-1, 0))
+                cursor.features.append(
+                    [
+                        ("anchor", length),
+                        ("anchor-in", corpus.kind),
+                        ("anchor-shape", last, shape),
+                        ("anchor-trust", bisect_right(_TRUST, cursor.trust)),
+                        ("anchor-swapped", times),
+                    ]
+                )
+                if times:
+                    cursor.places.append((place, run, swap))
+                    cursor.features.append([("swap", times, shape)])
+                continue
+            near = anchor is not None and corpus is anchor[0]
+            distance = bisect_right(_DISTANCES, offset - anchor[1]) if anchor and near else corpus.kind
+            cursor.features.append(
+                [
+                    ("run", "near" if near else corpus.kind, length),
+                    ("distance", distance, lost),
+                    ("how", how, lost),
+                    ("how-after", how, last),
+                    ("shape", last, shape),
+                ]
+            )

@@ -1,0 +1,57 @@
+"""What a pass of k tokens costs on this machine, learned from the passes that are made anyway."""
+
+import math
+
+import numpy as np
+
+MAX_PASS = 256
+_KNOTS = np.log([1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 32, 48, 64, 128, MAX_PASS])
+# Row k - 1 interpolates the log-cost of k tokens from the knots.
+_BLEND = np.stack([np.interp(np.log(np.arange(1, MAX_PASS + 1)), _KNOTS, row) for row in np.eye(len(_KNOTS))], 1)
+_RELATIVE = _BLEND - _BLEND[0]
+_NOISE = 0.1**2
+_DRIFT = 0.03**2 + np.eye(len(_KNOTS)) * 0.003**2  # The machine's speed wanders; the curve's shape hardly.
+_OPTIMISM = 0.5
+
+
+class Budget:
+    """A Kalman filter on the logarithm of the cost curve.
+
+    Neighbouring sizes are correlated, so one pass says something about all of them, while each keeps
+    room for a kernel's tile sizes. Sizes not yet tried look a little cheap, so that they get tried.
+    """
+
+    def __init__(self) -> None:
+        self.lanes = 1
+        """How many hypotheses share the next pass."""
+        self._mean = np.log1p(0.2 * (np.exp(_KNOTS) - 1))
+        slope = 0.1 * np.minimum.outer(_KNOTS, _KNOTS)
+        self._covariance = 25.0 + slope + np.eye(len(_KNOTS)) * 0.06**2
+        self._passes = 0
+        self._costs: list[float] | None = None
+
+    def observe(self, tokens: int, seconds: float) -> None:
+        if not 0 < tokens <= MAX_PASS or seconds <= 0:
+            return
+        row = _BLEND[tokens - 1]
+        self._covariance += _DRIFT
+        gain = self._covariance @ row
+        variance = float(row @ gain) + _NOISE
+        limit = 2 * math.sqrt(variance)  # One stalled pass must not bend the curve.
+        surprise = max(-limit, min(math.log(seconds) - float(row @ self._mean), limit))
+        self._mean += gain * (surprise / variance)
+        self._covariance -= np.outer(gain, gain / variance)
+        self._passes += 1
+        if tokens > 1 or self._passes < 16 or self._passes % 8 == 0:
+            self._costs = None
+
+    def costs(self) -> list[float]:
+        """The cost of a pass in which every lane drafts 0, 1, 2... tokens, where no draft costs 1."""
+        if self._costs is None:
+            doubt = np.sqrt(np.abs(((_RELATIVE @ self._covariance) * _RELATIVE).sum(axis=1)))
+            # A pass is never cheaper than a single step.
+            self._costs = np.exp(np.maximum(_RELATIVE @ self._mean - _OPTIMISM * doubt, 0.0)).tolist()
+        if self.lanes == 1:
+            return self._costs
+        shared = self._costs[self.lanes - 1 :: self.lanes] or [1.0]
+        return [max(cost / shared[0], 1.0) for cost in shared]

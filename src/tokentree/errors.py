@@ -1,0 +1,29 @@
+"""Every error that tokentree raises on purpose."""
+
+
+class Error(Exception):
+    """The base of all tokentree errors."""
+
+
+class LoadError(Error):
+    """A model or its runtime is missing, damaged or unsupported."""
+
+
+class InputError(Error, ValueError):
+    """A prompt, option or file cannot be used as given."""
+
+
+class ContextError(InputError):
+    """The request does not fit in the model's context."""
+
+
+class ConstraintError(Error):
+    """The bans and constraints leave no token to choose."""
+
+
+class IncompleteError(Error):
+    """The output was cut short. `text` holds what was written."""
+
+    def __init__(self, message: str, text: str = "") -> None:
+        super().__init__(message)
+        self.text = text

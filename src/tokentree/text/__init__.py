@@ -1,0 +1,1 @@
+"""Text as bytes: the vocabulary, prompts and the output stream."""

@@ -1,0 +1,111 @@
+"""Asking for a rewritten file, and getting the file back out of the answer."""
+
+import difflib
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from ..errors import ContextError, IncompleteError, InputError
+from ..options import utf8
+from ..results import Completion
+from .prompts import check_size
+from .tokenizer import Tokenizer
+
+_BOM = "\ufeff"
+_LINE = re.compile(r"([^\r\n]*)(\r\n|\r|\n|\Z)")
+_EDITOR = "You edit files. Apply the instruction, change nothing else, and reply with the whole updated file."
+_MERGER = (
+    "You merge an abbreviated edit into a file. The file is in <code> tags and the edit is in <edit> tags. "
+    "In the edit, a comment such as `// ... existing code ...` stands for lines that stay as they are. "
+    "Reply with the whole merged file in <code> tags, and nothing else."
+)
+
+
+class Edit:
+    """The model sees the text with plain line feeds and no BOM. Both are restored afterwards."""
+
+    def __init__(self, text: str, instruction: str, snippet: str | None) -> None:
+        for name, value in ("the text", text), ("the instruction", instruction), ("snippet", snippet or ""):
+            utf8(value, name)
+        if not instruction.strip() and not (snippet or "").strip():
+            raise InputError("say what to change: give an instruction or a snippet")
+        self._original = text
+        self._body = _plain(text)
+        self._merging = snippet is not None
+        if snippet is None:
+            # Longer than any fence in the text, and than the usual one, which the edit might add.
+            longest = max(map(len, re.findall(r"`+", self._body + instruction)), default=0)
+            self._end = opening = "`" * max(4, longest + 1)
+            system, request = _EDITOR, f"{opening}\n{self._body}{opening}\n\n{instruction}"
+        else:
+            opening, self._end = "<code>", "</code>"
+            system = f"{_MERGER}\n{instruction}".strip()
+            request = f"<code>\n{self._body}</code>\n\n<edit>\n{_plain(snippet)}</edit>"
+        # A tag cannot be made longer, so where the text has this one the answer runs to its own end.
+        self._stops = self._end not in self._body + (snippet or "")
+        self.messages = [
+            {"role": "system", "content": system},
+            {"role": "user", "content": request},
+            {"role": "assistant", "content": f"{opening}\n"},
+        ]
+
+    def options(self, tokenizer: Tokenizer, context: int, given: Mapping[str, Any], *, drafts: bool) -> dict[str, Any]:
+        given = {name: value for name, value in given.items() if value is not None}
+        for name in given.keys() & {"stop", "suffix", "regex", "schema", "grammar", "choices"}:
+            raise InputError(f"edit finds the end of the file itself, so it cannot take {name}; use generate")
+        check_size(tokenizer, len(self.messages[1]["content"]), context)
+        body, request = (
+            len(tokenizer.continuation(text.encode(), lossy=True)) for text in (self._body, self.messages[1]["content"])
+        )
+        if body + request >= context:
+            raise ContextError(
+                f"the text has {body:,} tokens and must fit in the context twice, but that holds {context:,}; "
+                "edit a part of it, or load the model with a larger context"
+            )
+        if "System role not supported" in (tokenizer.template or ""):
+            system = self.messages.pop(0)["content"]
+            self.messages[0]["content"] = f"{system}\n\n{self.messages[0]['content']}"
+        return {
+            "max_tokens": body + request + 512,
+            "prediction": f"{self._body}{self._end}" if drafts else None,
+            "stop": self._end if self._stops else None,
+            **given,
+        }
+
+    def finish(self, completion: Completion) -> Completion:
+        results = [replace(one, text=self._file(one)) for one in completion.alternatives]
+        return replace(results[0], alternatives=results)
+
+    def _file(self, completion: Completion) -> str:
+        text = completion.text
+        if completion.finish_reason != "stop":
+            raise IncompleteError(
+                f"the edit was cut short after {len(completion.tokens):,} tokens; "
+                "raise max_tokens or the context, or use a stronger model",
+                text,
+            )
+        return self._restore(text)
+
+    def _restore(self, text: str) -> str:
+        """Unchanged lines get their own line endings back, and new lines the usual one."""
+        old, new = _lines(self._original.removeprefix(_BOM)), [line for line, _ in _lines(text)]
+        counts = Counter(ending for _, ending in old if ending)
+        usual = max(counts, key=counts.__getitem__, default="\n")
+        endings = [usual] * len(new)
+        if len(counts) > 1:
+            matcher = difflib.SequenceMatcher(None, [line for line, _ in old], new)
+            for before, after, size in matcher.get_matching_blocks():
+                endings[after : after + size] = [ending or usual for _, ending in old[before : before + size]]
+        if new and old and not old[-1][1]:
+            endings[-1] = ""
+        return _BOM * self._original.startswith(_BOM) + "".join(map(str.__add__, new, endings))
+
+
+def _lines(text: str) -> list[tuple[str, str]]:
+    return [(line, ending) for line, ending in _LINE.findall(text) if line or ending]
+
+
+def _plain(text: str) -> str:
+    return "".join(f"{line}\n" for line, _ in _lines(text.removeprefix(_BOM)))

@@ -1,0 +1,69 @@
+"""The three kinds of prompt, as tokens."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import Any, cast
+
+import numpy as np
+
+from ..errors import ContextError, InputError
+from ..options import Prompt, utf8
+from .chat import encode_chat, is_unfinished
+from .tokenizer import Tokenizer
+
+
+def encode_prompt(
+    tokenizer: Tokenizer, prompt: Prompt, context: int, template_args: Mapping[str, Any], suffix: str | None = None
+) -> tuple[list[int], bool]:
+    """The prompt's tokens, and whether it ends in the caller's text, which healing may retokenise."""
+    if isinstance(prompt, np.ndarray):
+        prompt = prompt.tolist()
+    if not isinstance(prompt, str | list | tuple):
+        raise InputError(
+            f"a prompt is a string, a list of chat messages or a list of token ids, not {type(prompt).__name__}"
+        )
+    is_chat = bool(prompt) and isinstance(prompt[0], Mapping)
+    if template_args and not is_chat:
+        raise InputError("template_args apply to chat messages; pass a list of messages as the prompt")
+    if suffix is not None and not isinstance(prompt, str):
+        raise InputError("suffix needs a string prompt: the text before the cursor")
+    if isinstance(prompt, str):
+        check_size(tokenizer, len(utf8(prompt, "the prompt")) + len(suffix or ""), context)
+        tokens, open_ended = tokenizer.encode(prompt), True
+        if suffix is not None:
+            if not tokenizer.infill:
+                raise InputError("this model has no infill tokens; leave out suffix, or use a code model that has")
+            tokens = tokenizer.infill.arrange(tokens, tokenizer.continuation(utf8(suffix, "suffix")))
+        tokens = tokenizer.with_prefix(tokens)
+    elif is_chat:
+        messages = cast("Sequence[Mapping[str, Any]]", prompt)
+        check_size(tokenizer, sum(len(str(message)) for message in messages) // 10, context)
+        tokens, open_ended = encode_chat(tokenizer, messages, template_args), is_unfinished(messages)
+    else:
+        tokens, open_ended = token_ids(tokenizer, prompt, "the prompt"), False
+    if len(tokens) >= context:
+        raise too_long(f"{len(tokens):,}", context)
+    return tokens or [tokenizer.start], open_ended and bool(tokens)
+
+
+def token_ids(tokenizer: Tokenizer, values: Sequence[Any], name: str) -> list[int]:
+    for value in values:
+        if not isinstance(value, Integral) or isinstance(value, bool):
+            raise InputError(f"{name} is a list, so it must hold token ids or chat messages, not {value!r:.40}")
+    tokens = [int(value) for value in values]
+    tokenizer.vocabulary.check(tokens, name)
+    return tokens
+
+
+def check_size(tokenizer: Tokenizer, size: int, context: int) -> None:
+    """Refuse at once a text that cannot fit however it is tokenised."""
+    longest = max([tokenizer.vocabulary.longest, *map(len, tokenizer.vocabulary.specials)])
+    if size > context * longest:
+        raise too_long(f"over {size // longest:,}", context)
+
+
+def too_long(tokens: str, context: int) -> ContextError:
+    return ContextError(
+        f"the input has {tokens} tokens, but the context holds {context:,}, output included; "
+        "shorten it, or load the model with a larger context if it has one"
+    )

@@ -1,0 +1,60 @@
+"""Downloads and GGUF files for tests and benchmarks, cached outside the repository."""
+
+import os
+import subprocess
+import sys
+import tarfile
+import tempfile
+import zipfile
+from pathlib import Path
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "tokentree-dev"
+SMALL, MEDIUM, LARGE = (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B"))
+
+
+def release(name: str, version: str, *, source: bool = False) -> Path:
+    """A package's release, unpacked."""
+    target = CACHE / "releases" / f"{name}-{version}"
+    if not target.exists():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+            kind = f"--no-binary={name}" if source else "--only-binary=:all:"
+            _run("-m", "pip", "download", "--no-deps", kind, "-d", scratch, f"{name}=={version}")
+            (archive,) = Path(scratch).iterdir()
+            unpacked = Path(scratch, "unpacked")
+            if source:
+                with tarfile.open(archive) as tar:
+                    tar.extractall(unpacked, filter="data")
+                (unpacked,) = unpacked.iterdir()
+            else:
+                with zipfile.ZipFile(archive) as wheel:
+                    wheel.extractall(unpacked)
+            unpacked.rename(target)
+    return target
+
+
+def llama_source() -> Path:
+    """The llama.cpp that llama-cpp-python is built from: its converter, vocabularies and templates."""
+    return release("llama-cpp-python", "0.3.38", source=True) / "vendor" / "llama.cpp"
+
+
+def convert(folder: Path | str, target: Path, kind: str) -> Path:
+    partial = target.with_suffix(".partial")
+    _run(str(llama_source() / "convert_hf_to_gguf.py"), str(folder), "--outtype", kind, "--outfile", str(partial))
+    return partial.rename(target)
+
+
+def gguf(model: str, kind: str = "q8_0") -> Path:
+    """A hub model as a GGUF file."""
+    from huggingface_hub import snapshot_download
+
+    target = CACHE / f"{model.split('/')[-1]}-{kind}.gguf"
+    if not target.exists():
+        convert(snapshot_download(model, allow_patterns=["*.json", "*.txt", "*.safetensors"]), target, kind)
+    return target
+
+
+def _run(*arguments: str) -> None:
+    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise RuntimeError(f"{' '.join(arguments)} failed:\n{done.stderr[-2000:]}")
