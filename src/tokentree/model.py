@@ -100,8 +100,8 @@ class Model:
         self, text: str, instruction: str, snippet: str | None, options: Mapping[str, Any]
     ) -> tuple[Edit, Stream]:
         self._driver.check_open()
-        edit = Edit(text, instruction, snippet)
-        settings = edit.options(self._tokenizer, self.context, options, drafts=self._driver.backend.branches)
+        edit = Edit(self._tokenizer, text, instruction, snippet)
+        settings = edit.options(self.context, options, drafts=self._driver.backend.branches)
         return edit, self.stream(edit.messages, **settings)
 
 

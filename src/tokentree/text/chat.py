@@ -22,6 +22,15 @@ def is_unfinished(messages: Sequence[Mapping[str, Any]]) -> bool:
     return messages[-1].get("role") == "assistant"
 
 
+def instructed(tokenizer: Tokenizer, system: str, request: str) -> list[dict[str, str]]:
+    """A system and a user message, joined into one where the template has no system role."""
+    try:
+        encode_chat(tokenizer, [{"role": "system", "content": "a"}, {"role": "user", "content": "a"}], {})
+    except InputError:
+        return [{"role": "user", "content": f"{system}\n\n{request}"}]
+    return [{"role": "system", "content": system}, {"role": "user", "content": request}]
+
+
 def encode_chat(
     tokenizer: Tokenizer, messages: Sequence[Mapping[str, Any]], arguments: Mapping[str, Any]
 ) -> list[int]:

@@ -10,11 +10,13 @@ from typing import Any
 from ..errors import ContextError, IncompleteError, InputError
 from ..options import utf8
 from ..results import Completion
+from .chat import instructed
 from .prompts import check_size
 from .tokenizer import Tokenizer
 
 _BOM = "\ufeff"
 _LINE = re.compile(r"([^\r\n]*)(\r\n|\r|\n|\Z)")
+_FENCE = re.compile(r"^[ \t]*```", re.MULTILINE)
 _EDITOR = "You edit files. Apply the instruction, change nothing else, and reply with the whole updated file."
 _MERGER = (
     "You merge an abbreviated edit into a file. The file is in <code> tags and the edit is in <edit> tags. "
@@ -26,14 +28,14 @@ _MERGER = (
 class Edit:
     """The model sees the text with plain line feeds and no BOM. Both are restored afterwards."""
 
-    def __init__(self, text: str, instruction: str, snippet: str | None) -> None:
+    def __init__(self, tokenizer: Tokenizer, text: str, instruction: str, snippet: str | None) -> None:
         for name, value in ("the text", text), ("the instruction", instruction), ("snippet", snippet or ""):
             utf8(value, name)
         if not instruction.strip() and not (snippet or "").strip():
             raise InputError("say what to change: give an instruction or a snippet")
         self._original = text
         self._body = _plain(text)
-        self._merging = snippet is not None
+        self._tokenizer = tokenizer
         if snippet is None:
             # Longer than any fence in the text, and than the usual one, which the edit might add.
             longest = max(map(len, re.findall(r"`+", self._body + instruction)), default=0)
@@ -44,29 +46,23 @@ class Edit:
             system = f"{_MERGER}\n{instruction}".strip()
             request = f"<code>\n{self._body}</code>\n\n<edit>\n{_plain(snippet)}</edit>"
         # A tag cannot be made longer, so where the text has this one the answer runs to its own end.
-        self._stops = self._end not in self._body + (snippet or "")
-        self.messages = [
-            {"role": "system", "content": system},
-            {"role": "user", "content": request},
-            {"role": "assistant", "content": f"{opening}\n"},
-        ]
+        self._stops = self._end not in self._body + instruction + (snippet or "")
+        self._request = request
+        self.messages = [*instructed(tokenizer, system, request), {"role": "assistant", "content": f"{opening}\n"}]
 
-    def options(self, tokenizer: Tokenizer, context: int, given: Mapping[str, Any], *, drafts: bool) -> dict[str, Any]:
+    def options(self, context: int, given: Mapping[str, Any], *, drafts: bool) -> dict[str, Any]:
         given = {name: value for name, value in given.items() if value is not None}
         for name in given.keys() & {"stop", "suffix", "regex", "schema", "grammar", "choices"}:
             raise InputError(f"edit finds the end of the file itself, so it cannot take {name}; use generate")
-        check_size(tokenizer, len(self.messages[1]["content"]), context)
+        check_size(self._tokenizer, len(self._request), context)
         body, request = (
-            len(tokenizer.continuation(text.encode(), lossy=True)) for text in (self._body, self.messages[1]["content"])
+            len(self._tokenizer.continuation(text.encode(), lossy=True)) for text in (self._body, self._request)
         )
         if body + request >= context:
             raise ContextError(
                 f"the text has {body:,} tokens and must fit in the context twice, but that holds {context:,}; "
                 "edit a part of it, or load the model with a larger context"
             )
-        if "System role not supported" in (tokenizer.template or ""):
-            system = self.messages.pop(0)["content"]
-            self.messages[0]["content"] = f"{system}\n\n{self.messages[0]['content']}"
         return {
             "max_tokens": body + request + 512,
             "prediction": f"{self._body}{self._end}" if drafts else None,
@@ -86,7 +82,22 @@ class Edit:
                 "raise max_tokens or the context, or use a stronger model",
                 text,
             )
+        if completion.tokens[-1] in self._tokenizer.vocabulary.ends:  # Rather than at the stop string.
+            text = self._unwrap(text)
         return self._restore(text)
+
+    def _unwrap(self, text: str) -> str:
+        """Cut at the last closing tag or at a shorter fence, unless that is one of the file's own."""
+        if self._end == "</code>":
+            unpaired = [part.count("</code>") - part.count("<code") for part in (text, self._body)]
+            end = text.rfind(self._end) if unpaired[0] > unpaired[1] else -1
+        else:
+            fences = [len(_FENCE.findall(part)) for part in (text, self._body)]
+            last = re.search(r"^```+\s*\Z", text, re.MULTILINE)
+            end = last.start() if last and sum(fences) % 2 else -1
+        if end < 0:
+            raise IncompleteError("the model stopped without marking the end of the file; use a stronger model", text)
+        return text[:end]
 
     def _restore(self, text: str) -> str:
         """Unchanged lines get their own line endings back, and new lines the usual one."""

@@ -19,5 +19,5 @@ def load(file: Path, *, threads: int, context: int | None, device: str | None) -
     trained = weights.trained_context()
     if context and context > trained:
         raise LoadError(f"context={context} is more than the {trained} tokens that this model was trained for")
-    runtime = LlamaRuntime(weights, context or min(trained, DEFAULT_CONTEXT), threads, roomy=bool(context))
+    runtime = LlamaRuntime(weights, context or min(trained, DEFAULT_CONTEXT), threads)
     return runtime, read_tokenizer(weights)

@@ -12,11 +12,11 @@ from ..protocol import Logits, Slot, logit_rows
 from .native import Weights, last_error
 
 _TREE_CELLS = 256  # Beyond the context, so that a tree can grow at its very end.
-_IDLE_CELLS = 2048
+_CPU_ROOM = 256  # Without flash attention every cell costs time, idle or not, in steps of this many.
 
 
 class LlamaRuntime:
-    def __init__(self, weights: Weights, context: int, threads: int, *, roomy: bool) -> None:
+    def __init__(self, weights: Weights, context: int, threads: int) -> None:
         model = weights.model
         causal = weights.metadata(f"{weights.metadata('general.architecture')}.attention.causal") != "false"
         if lib.llama_model_has_encoder(model) or lib.llama_model_is_diffusion(model) or not causal:
@@ -29,7 +29,7 @@ class LlamaRuntime:
         # Every sequence reserves a row of logits.
         self.sequences = 1 if stateful or lib.llama_model_n_swa(model) else self.rows
         self.capacity = context + _TREE_CELLS
-        self.room = self.capacity if roomy else min(self.capacity, _IDLE_CELLS)
+        self.room = self.capacity if weights.gpu else _CPU_ROOM
 
         params = lib.llama_context_default_params()
         params.n_ctx = max(self.capacity, self.batch)
@@ -40,6 +40,8 @@ class LlamaRuntime:
         params.kv_unified = True
         params.no_perf = True
         params.offload_kqv = params.op_offload = weights.gpu
+        if not weights.gpu:  # On a CPU it reads prompts faster, but decodes up to twice as slowly.
+            params.flash_attn_type = lib.LLAMA_FLASH_ATTN_TYPE_DISABLED
         self._context = lib.llama_init_from_model(model, params)
         if not self._context:
             raise LoadError(f"cannot make a context of {context} tokens ({last_error()}); try a smaller context")

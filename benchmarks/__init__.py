@@ -1,0 +1,1 @@
+"""Speed, memory and accuracy measurements. `docs/performance.md` has their method and results."""
