@@ -40,4 +40,9 @@ def interleaved(
 def table(title: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     print(f"\n{title}\n")
     for row in header, ["---"] * len(header), *rows:
-        print("|", " | ".join(f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in row), "|", flush=True)
+        print(
+            "|",
+            " | ".join(f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in row),
+            "|",
+            flush=True,
+        )

@@ -17,7 +17,11 @@ TRAINING: Releases = {
     "tqdm": ("4.50.0", "4.66.5"),
     "pygments": ("2.7.4", "2.9.0"),
 }
-HELD_OUT: Releases = {"flask": ("1.1.4", "3.0.3"), "httpx": ("0.18.2", "0.27.2"), "attrs": ("20.3.0", "24.2.0")}
+HELD_OUT: Releases = {
+    "flask": ("1.1.4", "3.0.3"),
+    "httpx": ("0.18.2", "0.27.2"),
+    "attrs": ("20.3.0", "24.2.0"),
+}
 
 
 class Pair(NamedTuple):

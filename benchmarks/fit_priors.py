@@ -26,7 +26,9 @@ class Recorder(Odds):
         self.weights = defaultdict(float)
         self.steps: list[tuple[Sequence[Sequence[Feature]], Sequence[bool]]] = []
 
-    def learn(self, candidates: Sequence[Sequence[Feature]], chances: Sequence[float], right: Sequence[bool]) -> None:
+    def learn(
+        self, candidates: Sequence[Sequence[Feature]], chances: Sequence[float], right: Sequence[bool]
+    ) -> None:
         if candidates:
             self.steps.append((candidates, right))
 
@@ -57,12 +59,17 @@ def fit(recorder: Recorder) -> dict[Feature, float]:
     candidates = [(at, features) for at, (group, _) in enumerate(recorder.steps) for features in group]
     step = np.array([at for at, _ in candidates])
     owner = np.array([number for number, (_, features) in enumerate(candidates) for _ in features])
-    column = np.array([ids.setdefault(feature, len(ids)) for _, features in candidates for feature in features])
+    column = np.array(
+        [ids.setdefault(feature, len(ids)) for _, features in candidates for feature in features]
+    )
     right = np.array([correct for _, group in recorder.steps for correct in group])
     weights, speed, scale = np.zeros((3, len(ids)))
     for _ in range(400):
         odds = np.exp(np.bincount(owner, weights[column]))
-        pull = odds * right / (np.bincount(step, odds * right)[step] + 1e-300) - odds / (1 + np.bincount(step, odds))[step]
+        pull = (
+            odds * right / (np.bincount(step, odds * right)[step] + 1e-300)
+            - odds / (1 + np.bincount(step, odds))[step]
+        )
         gradient = np.bincount(column, pull[owner]) - 2.0 * weights
         speed += 0.1 * (gradient - speed)
         scale += 0.01 * (gradient**2 - scale)

@@ -36,7 +36,9 @@ class Case:
         self.after = words.continuation(pair.after.encode())
 
 
-def ours(words: Tokenizer, cases: list[Case], price: Cost, *, fresh: bool = False, predict: bool = True) -> float:
+def ours(
+    words: Tokenizer, cases: list[Case], price: Cost, *, fresh: bool = False, predict: bool = True
+) -> float:
     """The budget starts knowing nothing of the curve. With `fresh`, each edit starts that way."""
     budget, odds, total = Budget(), Odds(), 0.0
     pieces = words.vocabulary.pieces
@@ -139,13 +141,18 @@ def main() -> None:
             sizes = fixed(cases, policy)
             totals[label] = [sum(map(price, sizes)) for price in prices]
         totals["tokentree"] = [ours(words, cases, price) for price in prices]
-        totals["tokentree, restarted for each edit"] = [ours(words, cases, price, fresh=True) for price in prices]
+        totals["tokentree, restarted for each edit"] = [
+            ours(words, cases, price, fresh=True) for price in prices
+        ]
         totals["tokentree, lookup only"] = [ours(words, cases, price, predict=False) for price in prices]
         plain = [price(1) * sum(len(case.after) for case in cases) for price in prices]
         table(
             f"Speed-up over plain decoding, {len(cases)} {name} pairs",
             ["policy", *CURVES],
-            [[label, *(base / time for base, time in zip(plain, row, strict=True))] for label, row in totals.items()],
+            [
+                [label, *(base / time for base, time in zip(plain, row, strict=True))]
+                for label, row in totals.items()
+            ],
         )
 
 

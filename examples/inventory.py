@@ -15,7 +15,7 @@ def load_items(path: str) -> list[Item]:
     """Read items from a CSV file with a header row."""
     with open(path, newline="") as file:
         rows = csv.DictReader(file)
-        return [Item(row["name"], float(row["price"]), int(row["count"])) for row in rows]
+        return [Item(row["name"], float(row["price"]), int(row["qty"])) for row in rows]
 
 
 def total_value(items: list[Item]) -> float:

@@ -40,7 +40,14 @@ def llama_source() -> Path:
 
 def convert(folder: Path | str, target: Path, kind: str) -> Path:
     partial = target.with_suffix(".partial")
-    _run(str(llama_source() / "convert_hf_to_gguf.py"), str(folder), "--outtype", kind, "--outfile", str(partial))
+    _run(
+        str(llama_source() / "convert_hf_to_gguf.py"),
+        str(folder),
+        "--outtype",
+        kind,
+        "--outfile",
+        str(partial),
+    )
     return partial.rename(target)
 
 

@@ -90,7 +90,9 @@ class Options(BaseModel):
         """Check a call's keywords. `None` stands for an option's default."""
         for name in keywords.keys() - cls.model_fields.keys():
             close = difflib.get_close_matches(name, cls.model_fields, n=1)
-            hint = f"did you mean {close[0]!r}?" if close else f"the options are {', '.join(cls.model_fields)}"
+            hint = (
+                f"did you mean {close[0]!r}?" if close else f"the options are {', '.join(cls.model_fields)}"
+            )
             raise InputError(f"unknown option {name!r}; {hint}")
         try:
             return cls(**{name: value for name, value in keywords.items() if value is not None})

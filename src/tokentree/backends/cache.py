@@ -135,7 +135,9 @@ class TreeCache:
         rows: dict[_Cell, Logits] = {}
         for start in range(0, len(fresh), self.batch):
             slots = fresh[start : start + self.batch]
-            rows.update(zip([cell for cell in slots if cell.wanted], self.runtime.forward(slots), strict=True))
+            rows.update(
+                zip([cell for cell in slots if cell.wanted], self.runtime.forward(slots), strict=True)
+            )
             result.passes += 1
         result.tokens += len(fresh)
         for (path, wanted), cell in zip(goals, ends, strict=True):

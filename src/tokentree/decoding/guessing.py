@@ -13,7 +13,9 @@ from .rules import Rules
 
 
 class Guesser:
-    def __init__(self, rules: Rules, stats: Stats, budget: Budget, start: tuple[Aligner, Cursor] | None) -> None:
+    def __init__(
+        self, rules: Rules, stats: Stats, budget: Budget, start: tuple[Aligner, Cursor] | None
+    ) -> None:
         self._rules = rules
         self._stats = stats
         self._budget = budget

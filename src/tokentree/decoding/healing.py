@@ -20,7 +20,9 @@ _MARGIN = 4  # Tokens retokenised before the earliest offset, since a merge can 
 
 def roll_back(vocabulary: Vocabulary, tokens: Sequence[int], mode: str) -> tuple[int, bytes]:
     """For a mask mode: how many tokens stay, and the bytes that the next must spell. Needs no model."""
-    count = int(mode.removeprefix("rollback-")) if mode.startswith("rollback-") else 1 if mode == "last" else None
+    count = (
+        int(mode.removeprefix("rollback-")) if mode.startswith("rollback-") else 1 if mode == "last" else None
+    )
     kept = len(tokens)
     for at in range(len(tokens) - 1, _floor(vocabulary, tokens, count or vocabulary.longest) - 1, -1):
         if count or len(vocabulary.starting_with(vocabulary.spell(tokens[at:]))):
@@ -102,7 +104,9 @@ class Opening:
 
     @property
     def cover(self) -> Cover:
-        return "beyond" if self.mode == "exact" else "whole" if self.mode in ("last", "dynamic-once") else "part"
+        return (
+            "beyond" if self.mode == "exact" else "whole" if self.mode in ("last", "dynamic-once") else "part"
+        )
 
     def weigh(self, roots: list[Hypothesis], logits: Mapping[Path, Logits]) -> list[Hypothesis]:
         """Give each root log p(path) - log p(prompt), so that all covering tokens together have probability 1."""

@@ -34,7 +34,8 @@ class Rules:
         bias = {token: value for token, value in options.logit_bias.items() if value > -1e30}
         self._bias = np.fromiter(bias, np.intp), np.fromiter(bias.values(), np.float32)
         self._forbidden = vocabulary.forbidden.union(
-            options.logit_bias.keys() - bias, (tokens[0] for tokens in options.banned_tokens if len(tokens) == 1)
+            options.logit_bias.keys() - bias,
+            (tokens[0] for tokens in options.banned_tokens if len(tokens) == 1),
         )
         self._forbidden_ids = np.fromiter(self._forbidden, np.intp)
         constraints: list[Constraint] = []
@@ -98,7 +99,9 @@ class Rules:
 
     def dead_end(self, hypothesis: Hypothesis) -> ConstraintError:
         options = self.options
-        named = [name for name in ("logit_bias", "banned_tokens", "logits_processors") if getattr(options, name)]
+        named = [
+            name for name in ("logit_bias", "banned_tokens", "logits_processors") if getattr(options, name)
+        ]
         names = dict.fromkeys([*(constraint.name for constraint in hypothesis.constraints), *named])
         return ConstraintError(
             f"after {hypothesis.text()[-40:]!r} every token is forbidden by "
@@ -106,7 +109,9 @@ class Rules:
         )
 
     def _process(self, hypothesis: Hypothesis, scores: Logits) -> Logits:
-        return run_processors(self.options.logits_processors, hypothesis.path.tokens(), hypothesis.count, scores)
+        return run_processors(
+            self.options.logits_processors, hypothesis.path.tokens(), hypothesis.count, scores
+        )
 
     def _penalise(self, hypothesis: Hypothesis, scores: Logits) -> None:
         options = self.options

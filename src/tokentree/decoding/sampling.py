@@ -76,7 +76,9 @@ class Sampling:
         at = self._choose(scores, fans[0])
         if not self._options.temperature:
             # The next byte with the most probability, then the best token for it.
-            firsts = np.concatenate([f.rules.vocabulary.bytes_at(ids, len(f.hypothesis.owed)) for f, ids in pairs])
+            firsts = np.concatenate(
+                [f.rules.vocabulary.bytes_at(ids, len(f.hypothesis.owed)) for f, ids in pairs]
+            )
             byte = np.bincount(firsts, np.exp(scores - scores[at])).argmax()
             at = int(np.where(firsts == byte, scores, -np.inf).argmax())
         owners = np.repeat(np.arange(len(fans)), [len(ids) for ids in allowed])

@@ -168,7 +168,9 @@ class Aligner:
                 found[corpus, min(offset + skip, len(corpus.text))] = "again"
         suffixes = keys(cursor.tail, cursor.piece)
         for corpus in self._corpora:
-            hits = [ends for index, key in zip(corpus.indexes, suffixes, strict=True) if (ends := index.get(key))]
+            hits = [
+                ends for index, key in zip(corpus.indexes, suffixes, strict=True) if (ends := index.get(key))
+            ]
             if not hits:
                 continue
             if anchor and corpus is anchor[0]:

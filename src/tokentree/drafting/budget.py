@@ -7,7 +7,9 @@ import numpy as np
 MAX_PASS = 256
 _KNOTS = np.log([1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 32, 48, 64, 128, MAX_PASS])
 # Row k - 1 interpolates the log-cost of k tokens from the knots.
-_BLEND = np.stack([np.interp(np.log(np.arange(1, MAX_PASS + 1)), _KNOTS, row) for row in np.eye(len(_KNOTS))], 1)
+_BLEND = np.stack(
+    [np.interp(np.log(np.arange(1, MAX_PASS + 1)), _KNOTS, row) for row in np.eye(len(_KNOTS))], 1
+)
 _RELATIVE = _BLEND - _BLEND[0]
 _NOISE = 0.1**2
 _DRIFT = 0.03**2 + np.eye(len(_KNOTS)) * 0.003**2  # The machine's speed wanders; the curve's shape hardly.

@@ -22,7 +22,11 @@ class Corpus:
         self.kind = kind
         self.source: Source = "prediction" if kind == "prediction" else "lookup"
         self.text = bytearray()
-        self.indexes: tuple[dict[bytes, list[int]], ...] = ({}, {}, {b"\n": [0]} if kind == "prediction" else {})
+        self.indexes: tuple[dict[bytes, list[int]], ...] = (
+            {},
+            {},
+            {b"\n": [0]} if kind == "prediction" else {},
+        )
         self._vocabulary = vocabulary
         self._tokens: dict[int, int | None] = {}
         for token in tokens:

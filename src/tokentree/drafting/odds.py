@@ -28,7 +28,9 @@ class Odds:
         total = 1.0 + sum(odds)
         return [value / total for value in odds]
 
-    def learn(self, candidates: Sequence[Sequence[Feature]], chances: Sequence[float], right: Sequence[bool]) -> None:
+    def learn(
+        self, candidates: Sequence[Sequence[Feature]], chances: Sequence[float], right: Sequence[bool]
+    ) -> None:
         """One gradient step on the log-likelihood of the token that came."""
         hit = sum(chance for chance, correct in zip(chances, right, strict=True) if correct)
         for features, chance, correct in zip(candidates, chances, right, strict=True):

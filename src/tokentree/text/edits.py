@@ -48,7 +48,10 @@ class Edit:
         # A tag cannot be made longer, so where the text has this one the answer runs to its own end.
         self._stops = self._end not in self._body + instruction + (snippet or "")
         self._request = request
-        self.messages = [*instructed(tokenizer, system, request), {"role": "assistant", "content": f"{opening}\n"}]
+        self.messages = [
+            *instructed(tokenizer, system, request),
+            {"role": "assistant", "content": f"{opening}\n"},
+        ]
 
     def options(self, context: int, given: Mapping[str, Any], *, drafts: bool) -> dict[str, Any]:
         given = {name: value for name, value in given.items() if value is not None}
@@ -56,7 +59,8 @@ class Edit:
             raise InputError(f"edit finds the end of the file itself, so it cannot take {name}; use generate")
         check_size(self._tokenizer, len(self._request), context)
         body, request = (
-            len(self._tokenizer.continuation(text.encode(), lossy=True)) for text in (self._body, self._request)
+            len(self._tokenizer.continuation(text.encode(), lossy=True))
+            for text in (self._body, self._request)
         )
         if body + request >= context:
             raise ContextError(
@@ -96,7 +100,9 @@ class Edit:
             last = re.search(r"^```+\s*\Z", text, re.MULTILINE)
             end = last.start() if last and sum(fences) % 2 else -1
         if end < 0:
-            raise IncompleteError("the model stopped without marking the end of the file; use a stronger model", text)
+            raise IncompleteError(
+                "the model stopped without marking the end of the file; use a stronger model", text
+            )
         return text[:end]
 
     def _restore(self, text: str) -> str:

@@ -51,7 +51,9 @@ class Vocabulary:
     def check(self, tokens: Iterable[int], name: str) -> None:
         for token in tokens:
             if not 0 <= token < len(self):
-                raise InputError(f"{name} has token id {token}, but this model's ids are 0 to {len(self) - 1}")
+                raise InputError(
+                    f"{name} has token id {token}, but this model's ids are 0 to {len(self) - 1}"
+                )
 
     def find(self, piece: bytes) -> int | None:
         """The token that spells exactly `piece`."""

@@ -44,7 +44,9 @@ class LlamaRuntime:
             params.flash_attn_type = lib.LLAMA_FLASH_ATTN_TYPE_DISABLED
         self._context = lib.llama_init_from_model(model, params)
         if not self._context:
-            raise LoadError(f"cannot make a context of {context} tokens ({last_error()}); try a smaller context")
+            raise LoadError(
+                f"cannot make a context of {context} tokens ({last_error()}); try a smaller context"
+            )
         self._memory = lib.llama_get_memory(self._context)
         self._batch = lib.llama_batch_init(self.batch, 0, self.sequences)
         self._free = weakref.finalize(self, _free, self._context, self._batch, weights)
@@ -53,7 +55,13 @@ class LlamaRuntime:
     def forward(self, slots: Sequence[Slot]) -> Logits:
         batch = self._batch
         batch.n_tokens = len(slots)
-        tokens, positions, wanted, counts, ids = batch.token, batch.pos, batch.logits, batch.n_seq_id, batch.seq_id
+        tokens, positions, wanted, counts, ids = (
+            batch.token,
+            batch.pos,
+            batch.logits,
+            batch.n_seq_id,
+            batch.seq_id,
+        )
         for at, slot in enumerate(slots):
             tokens[at], positions[at], wanted[at] = slot.token, slot.position, slot.wanted
             counts[at] = len(slot.sequences)

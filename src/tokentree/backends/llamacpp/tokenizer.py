@@ -14,7 +14,9 @@ from .native import Weights
 def read_tokenizer(weights: Weights) -> Tokenizer:
     vocab = weights.vocab
     if lib.llama_vocab_type(vocab) in (lib.LLAMA_VOCAB_TYPE_NONE, lib.LLAMA_VOCAB_TYPE_WPM):
-        raise LoadError("this GGUF file has no tokenizer that keeps text as it is; use a text-generation model")
+        raise LoadError(
+            "this GGUF file has no tokenizer that keeps text as it is; use a text-generation model"
+        )
 
     def name(token: int) -> str:
         return str(lib.llama_vocab_get_text(vocab, token).decode(errors="replace"))

@@ -33,7 +33,9 @@ def _attend(
     if groups > 1 and length > 1:
         attention_mask = attention_mask.repeat(1, 1, groups, 1)
     stacked = query.reshape(1, key.shape[1], groups * length, depth)
-    output = torch.nn.functional.scaled_dot_product_attention(stacked, key, value, attention_mask, scale=scaling)
+    output = torch.nn.functional.scaled_dot_product_attention(
+        stacked, key, value, attention_mask, scale=scaling
+    )
     return output.reshape(1, heads, length, -1).transpose(1, 2).contiguous(), None
 
 
@@ -60,4 +62,6 @@ def _can_prepack(dtype: Any) -> bool:
         packed = _PackedLinear(weight, None)(weight[None, :3])
     except (AttributeError, RuntimeError):
         return False
-    return bool(torch.allclose(packed[0].float(), weight[:3].float() @ weight.float().t(), rtol=0.02, atol=0.02))
+    return bool(
+        torch.allclose(packed[0].float(), weight[:3].float() @ weight.float().t(), rtol=0.02, atol=0.02)
+    )

@@ -46,7 +46,9 @@ class _Layer(DynamicLayer):
 
     def update(self, keys: Any, values: Any, *_: Any, **__: Any) -> tuple[Any, Any]:
         if not self.stores:
-            self.stores = [new.new_empty((1, new.shape[1], self.size, new.shape[3])) for new in (keys, values)]
+            self.stores = [
+                new.new_empty((1, new.shape[1], self.size, new.shape[3])) for new in (keys, values)
+            ]
         end = self.used + keys.shape[2]
         all_keys, all_values = self.stores
         all_keys[:, :, self.used : end] = keys
@@ -101,7 +103,9 @@ class TreeRuntime:
     def forward(self, slots: Sequence[Slot]) -> Logits:
         network = self._network
         with torch.inference_mode():
-            start = self._gather(list({sequence for slot in slots for sequence in slot.sequences}), len(slots))
+            start = self._gather(
+                list({sequence for slot in slots for sequence in slot.sequences}), len(slots)
+            )
             end = start + len(slots)
             self.room = max(self.room, min(end, self.capacity))  # That much memory is in use anyway.
             for cell, slot in enumerate(slots, start):

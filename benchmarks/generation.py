@@ -1,0 +1,90 @@
+"""Real models against transformers and llama-cpp-python: steered edits, unsteered edits and free writing."""
+
+import argparse
+import random
+
+import tokentree
+from tokentree.backends.threads import usable_cores
+from tokentree.text.chat import encode_chat
+from tokentree.text.edits import Edit
+from tools.assets import MEDIUM, SMALL, gguf
+
+from .common import interleaved, table, tokenizer
+from .edits import BENCHMARK, pairs, request
+from .peers import Job, Runner, llama_peer, ours, transformers_peer
+
+INSTRUCTIONS = (
+    "Add type hints.",
+    "Use single quotes for all strings.",
+    "Add a comment above each return statement.",
+)
+TOPICS = (
+    "Write a story about a lighthouse keeper.",
+    "Explain how vaccines work.",
+    "Describe a walk through a city at night.",
+    "Why did the Roman empire fall?",
+    "Write a letter to a friend who has moved abroad.",
+    "What should I think about before getting a dog?",
+)
+
+
+def workloads(count: int, seed: int) -> dict[str, list[Job]]:
+    words = tokenizer()
+    short = [pair for pair in pairs(BENCHMARK) if max(map(len, pair)) <= 1500]
+    sample = random.Random(seed).sample(short, count + len(INSTRUCTIONS))
+    steered, unsteered = [], []
+    for before, after in sample[:count]:
+        target = words.continuation(after.encode())
+        steered.append(Job(encode_chat(words, request(before), {}), len(target), before, target))
+    for (before, _), instruction in zip(sample[count:], INSTRUCTIONS, strict=True):
+        prompt = encode_chat(words, Edit(words, before, instruction, None).messages, {})
+        unsteered.append(Job(prompt, len(words.encode(before)), before))
+    free = [Job(encode_chat(words, [{"role": "user", "content": topic}], {}), 96) for topic in TOPICS]
+    return {"Steered edits": steered, "Unsteered edits": unsteered, "Free writing": free}
+
+
+def contenders(backend: str) -> dict[str, Runner]:
+    threads = usable_cores()
+    if backend == "transformers":
+        from transformers import AutoModelForCausalLM
+
+        model = tokentree.load(SMALL, dtype="float32", device="cpu")
+        peer = AutoModelForCausalLM.from_pretrained(SMALL, dtype="float32")
+        peers = {
+            f"transformers, lookup {size or 'off'}": transformers_peer(peer, size)
+            for size in (None, 10, 20, 40)
+        }
+    else:
+        file = str(gguf(MEDIUM))
+        model = tokentree.load(file, device="cpu")
+        peers = {
+            f"llama-cpp-python, lookup {size or 'off'}": llama_peer(file, threads, size)
+            for size in (None, 3, 7)
+        }
+        peers["llama-cpp-python, flash attention"] = llama_peer(file, threads, None, flash=True)
+    return {"tokentree": ours(model, drafts=True), "tokentree, no drafts": ours(model, drafts=False), **peers}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("backend", choices=["transformers", "llamacpp"])
+    parser.add_argument("--pairs", type=int, default=6)
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    runners, work = contenders(arguments.backend), workloads(arguments.pairs, arguments.seed)
+    for run in runners.values():
+        run(work["Free writing"][0]._replace(max_tokens=8))
+    for name, jobs in work.items():
+        totals = interleaved(runners, jobs)
+        table(
+            f"{name} on {arguments.backend}: tokens per second",
+            ["", "tokens", "decode only", "whole request"],
+            [
+                [label, tokens, tokens / decode, tokens / whole]
+                for label, (tokens, whole, decode) in totals.items()
+            ],
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,112 @@
+"""Text files as people save them."""
+
+import codecs
+import os
+import shutil
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..errors import InputError
+
+MAX_FILE = 64 << 20
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32-le"),
+    (codecs.BOM_UTF32_BE, "utf-32-be"),
+    (codecs.BOM_UTF16_LE, "utf-16-le"),
+    (codecs.BOM_UTF16_BE, "utf-16-be"),
+    (codecs.BOM_UTF8, "utf-8"),
+)
+
+
+def marked_encoding(start: bytes) -> str | None:
+    """The encoding that a file's first bytes show: by a BOM, or by the zero bytes of UTF-16."""
+    for mark, encoding in _MARKS:
+        if start.startswith(mark):
+            return encoding
+    for encoding, high, low in ("utf-16-le", start[1::2], start[::2]), ("utf-16-be", start[::2], start[1::2]):
+        if 2 * high.count(0) > len(high) and 0 not in low[:4]:
+            return encoding
+    return None
+
+
+@dataclass(frozen=True)
+class TextFile:
+    path: Path
+    data: bytes
+    encoding: str
+    text: str
+    """With its BOM and line endings, so that encoding it gives `data` again."""
+
+    @classmethod
+    def read(cls, path: Path, encoding: str | None = None) -> "TextFile":
+        try:
+            with path.open("rb") as file:
+                data = file.read(MAX_FILE + 1)
+        except OSError as error:
+            raise InputError(f"cannot read {path}: {error.strerror}") from None
+        if len(data) > MAX_FILE:
+            raise InputError(f"{path} is larger than {MAX_FILE >> 20} MB, which no context holds")
+        known = marked_encoding(data[:4096]) or encoding
+        for candidate in [known] if known else ["utf-8", "cp1252"]:
+            try:
+                text = data.decode(candidate)
+            except LookupError:
+                raise InputError(f"unknown encoding {candidate!r}") from None
+            except UnicodeError:
+                continue
+            if "\0" not in text and text.encode(candidate) == data:
+                return cls(path, data, candidate, text)
+        raise InputError(
+            f"{path} is not text in {known or 'UTF-8, UTF-16 or Windows-1252'}; save it as UTF-8"
+        )
+
+    def replace(self, text: str) -> None:
+        """Swap in the new text all at once, with the same encoding, mode and owner."""
+        try:
+            data = text.encode(self.encoding)
+        except UnicodeEncodeError as error:
+            raise InputError(
+                f"{self.path} was not written: its encoding, {self.encoding}, has no {text[error.start]!r}"
+            ) from None
+        target = self.path.resolve()  # Write through a link, and keep the link.
+        status = target.stat()
+        if not target.is_file() or not status.st_mode & 0o222:
+            raise InputError(f"{self.path} was not written: it is read-only, or not a regular file")
+        handle, name = tempfile.mkstemp(dir=target.parent, prefix=".tokentree-")
+        try:
+            with os.fdopen(handle, "wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(handle)
+            if sys.platform != "win32" and os.geteuid() in (0, status.st_uid):
+                group = status.st_gid if os.geteuid() == 0 or status.st_gid in os.getgroups() else -1
+                os.chown(name, status.st_uid, group)
+            shutil.copymode(target, name)
+            if target.read_bytes() != self.data:
+                raise InputError(
+                    f"{self.path} changed while the model worked, so it was not written; run again"
+                )
+            os.replace(name, target)
+        finally:
+            Path(name).unlink(missing_ok=True)
+
+
+def read_text(path: Path) -> str:
+    return TextFile.read(path).text.removeprefix("\ufeff")
+
+
+def read_prompt(argument: str | None) -> str:
+    """The argument, or else standard input byte for byte."""
+    if argument not in (None, "-"):
+        return argument or ""
+    if argument is None and sys.stdin.isatty():
+        raise InputError("give a prompt as an argument, or on standard input")
+    data = sys.stdin.buffer.read(MAX_FILE + 1)
+    if len(data) > MAX_FILE:
+        raise InputError(f"standard input is larger than {MAX_FILE >> 20} MB, which no context holds")
+    try:
+        return data.decode()
+    except UnicodeDecodeError as error:
+        raise InputError(f"standard input is not UTF-8 at byte {error.start}; convert it first") from None

@@ -1,0 +1,87 @@
+"""Flags that several commands share. Each group is a dataclass whose fields become options."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, is_dataclass
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+if TYPE_CHECKING:
+    from ..model import Model
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+
+
+@dataclass
+class ModelFlags:
+    model: Annotated[
+        str,
+        Option(
+            "--model", "-m", envvar="TOKENTREE_MODEL", help="Hub id, folder, GGUF file or org/repo:QUANT."
+        ),
+    ] = DEFAULT_MODEL
+    threads: Annotated[int | None, Option(help="CPU threads.  [default: the usable cores]")] = None
+    context: Annotated[int | None, Option(help="Most tokens of prompt and output together.")] = None
+    device: Annotated[str | None, Option(help="cpu, cuda or mps.  [default: the best present]")] = None
+    dtype: Annotated[str | None, Option(help="float32, bfloat16 or float16.  [default: by hardware]")] = None
+    revision: Annotated[str | None, Option(help="Hub branch, tag or commit.")] = None
+    trust_remote_code: Annotated[bool, Option("--trust-remote-code", help="Run the model's own code.")] = (
+        False
+    )
+
+    def load(self) -> "Model":
+        from ..model import load
+
+        return load(**asdict(self))
+
+
+@dataclass
+class DecodingFlags:
+    max_tokens: Annotated[int | None, Option(help="Most tokens to write.")] = None
+    temperature: Annotated[float | None, Option("--temperature", "-t", help="0, the default, is greedy.")] = (
+        None
+    )
+    seed: Annotated[int | None, Option(help="Makes sampling repeatable.")] = None
+    top_p: Annotated[float | None, Option(help="Sample from this much of the probability.")] = None
+    top_k: Annotated[int | None, Option(help="Sample from this many tokens.")] = None
+    min_p: Annotated[float | None, Option(help="Drop tokens below this share of the best.")] = None
+    presence_penalty: Annotated[float | None, Option(help="Subtracted from tokens already written.")] = None
+    frequency_penalty: Annotated[float | None, Option(help="Subtracted for each time written.")] = None
+    repetition_penalty: Annotated[float | None, Option(help="Divides the logits of tokens already seen.")] = (
+        None
+    )
+    banned: Annotated[list[str] | None, Option("--ban", help="Text that never appears. Repeatable.")] = None
+    lookup: Annotated[bool | None, Option(help="Guess from the prompt and the output so far.")] = None
+    deterministic: Annotated[bool, Option("--deterministic", help="Repeat exactly, even when quantised.")] = (
+        False
+    )
+
+    def options(self, **more: Any) -> dict[str, Any]:
+        """The keyword options, checked now so that a mistake does not wait for the model to load."""
+        from ..options import Options
+
+        options = {name: value for name, value in {**asdict(self), **more}.items() if value is not None}
+        Options.parse(options)
+        return options
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show typer each dataclass parameter as its fields."""
+    parameters = inspect.signature(command).parameters.values()
+    groups: dict[str, Any] = {one.name: one.annotation for one in parameters if is_dataclass(one.annotation)}
+    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+    @functools.wraps(command)
+    def flattened(**values: Any) -> None:
+        built = {
+            name: group(**{key: values.pop(key) for key in fields[name]}) for name, group in groups.items()
+        }
+        command(**values, **built)
+
+    flat = [one for one in parameters if one.name not in groups]
+    flat += [one for group in fields.values() for one in group.values()]
+    flattened.__signature__ = inspect.Signature([one.replace(kind=one.KEYWORD_ONLY) for one in flat])  # type: ignore[attr-defined]
+    flattened.__annotations__ = {one.name: one.annotation for one in flat}
+    return flattened
