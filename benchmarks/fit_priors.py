@@ -1,7 +1,10 @@
-"""Fits the drafter's starting weights, on packages that no benchmark uses. Rerun it when the features change."""
+"""Fits the drafter's starting weights, on packages that no benchmark uses. Rerun when features change."""
 
+import ast
 import json
 import random
+import re
+import textwrap
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -33,6 +36,18 @@ class Recorder(Odds):
             self.steps.append((candidates, right))
 
 
+def sweeping_change(code: str, draw: random.Random) -> str:
+    kind = draw.random()
+    if kind < 0.2:
+        return textwrap.indent(code, "    ")
+    if kind < 0.3:
+        return code.replace('"', "'")
+    names = [node.id for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Name)] or ["self"]
+    for old in draw.choices(names, k=2):
+        code = re.sub(rf"\b{old}\b", draw.choice(["value", "new_item", "buf", "current_state", f"{old}_id"]), code)
+    return code
+
+
 def examples(words: Tokenizer) -> Iterator[tuple[list[int], str, str]]:
     """Prompt, prediction and output: edits with and without a prediction, and text that copies nothing."""
     draw = random.Random(0)
@@ -44,6 +59,8 @@ def examples(words: Tokenizer) -> Iterator[tuple[list[int], str, str]]:
             yield prompt, "", pair.after
         if draw.random() < 0.3:
             yield encode_chat(words, request("", "Write some code."), {}), "", pair.after
+        if draw.random() < 0.4:  # Releases hold few of the sweeping changes that people ask models for.
+            yield prompt, pair.before, sweeping_change(pair.before, draw)
         if draw.random() < 0.1:
             yield prompt, draw.choice(edits).before, pair.after
     for name, versions in TRAINING.items():
@@ -59,9 +76,7 @@ def fit(recorder: Recorder) -> dict[Feature, float]:
     candidates = [(at, features) for at, (group, _) in enumerate(recorder.steps) for features in group]
     step = np.array([at for at, _ in candidates])
     owner = np.array([number for number, (_, features) in enumerate(candidates) for _ in features])
-    column = np.array(
-        [ids.setdefault(feature, len(ids)) for _, features in candidates for feature in features]
-    )
+    column = np.array([ids.setdefault(feature, len(ids)) for _, features in candidates for feature in features])
     right = np.array([correct for _, group in recorder.steps for correct in group])
     weights, speed, scale = np.zeros((3, len(ids)))
     for _ in range(400):

@@ -39,7 +39,7 @@ def workloads(count: int, seed: int) -> dict[str, list[Job]]:
     for (before, _), instruction in zip(sample[count:], INSTRUCTIONS, strict=True):
         prompt = encode_chat(words, Edit(words, before, instruction, None).messages, {})
         unsteered.append(Job(prompt, len(words.encode(before)), before))
-    free = [Job(encode_chat(words, [{"role": "user", "content": topic}], {}), 96) for topic in TOPICS]
+    free = [Job(encode_chat(words, [{"role": "user", "content": topic}], {}), 48) for topic in TOPICS * 3]
     return {"Steered edits": steered, "Unsteered edits": unsteered, "Free writing": free}
 
 
@@ -51,15 +51,13 @@ def contenders(backend: str) -> dict[str, Runner]:
         model = tokentree.load(SMALL, dtype="float32", device="cpu")
         peer = AutoModelForCausalLM.from_pretrained(SMALL, dtype="float32")
         peers = {
-            f"transformers, lookup {size or 'off'}": transformers_peer(peer, size)
-            for size in (None, 10, 20, 40)
+            f"transformers, lookup {size or 'off'}": transformers_peer(peer, size) for size in (None, 10, 20, 40)
         }
     else:
         file = str(gguf(MEDIUM))
         model = tokentree.load(file, device="cpu")
         peers = {
-            f"llama-cpp-python, lookup {size or 'off'}": llama_peer(file, threads, size)
-            for size in (None, 3, 7)
+            f"llama-cpp-python, lookup {size or 'off'}": llama_peer(file, threads, size) for size in (None, 3, 7)
         }
         peers["llama-cpp-python, flash attention"] = llama_peer(file, threads, None, flash=True)
     return {"tokentree": ours(model, drafts=True), "tokentree, no drafts": ours(model, drafts=False), **peers}
@@ -79,10 +77,7 @@ def main() -> None:
         table(
             f"{name} on {arguments.backend}: tokens per second",
             ["", "tokens", "decode only", "whole request"],
-            [
-                [label, tokens, tokens / decode, tokens / whole]
-                for label, (tokens, whole, decode) in totals.items()
-            ],
+            [[label, tokens, tokens / decode, tokens / whole] for label, (tokens, whole, decode) in totals.items()],
         )
 
 

@@ -43,9 +43,7 @@ class Recital:
 
 
 def per_token() -> None:
-    words = read_tokenizer(
-        Weights(bytes(llama_source() / "models/ggml-vocab-qwen2.gguf"), vocabulary_only=True)
-    )
+    words = read_tokenizer(Weights(bytes(llama_source() / "models/ggml-vocab-qwen2.gguf"), vocabulary_only=True))
     files = sorted(release("click", "8.1.7").rglob("*.py"))
     code = words.encode("".join(file.read_text(encoding="utf-8") for file in files))
     modes = {
@@ -60,16 +58,11 @@ def per_token() -> None:
             for name, options in modes.items():
                 model = Model(TreeCache(Recital(text, len(words.vocabulary))), words)
                 stats = model.generate(text[:context], max_tokens=1000, **options).stats
-                times.setdefault((context, name), []).append(
-                    1e6 * stats.decode_seconds / stats.completion_tokens
-                )
+                times.setdefault((context, name), []).append(1e6 * stats.decode_seconds / stats.completion_tokens)
     table(
         f"Microseconds of our own work per greedy token, {len(words.vocabulary):,}-token vocabulary",
         ["context", *modes],
-        [
-            [size, *(round(statistics.median(times[size, name])) for name in modes)]
-            for size in (1_000, 32_000)
-        ],
+        [[size, *(round(statistics.median(times[size, name])) for name in modes)] for size in (1_000, 32_000)],
     )
 
 
@@ -113,9 +106,7 @@ def memory() -> None:
 
 def _peak(program: str) -> int:
     report = "; print(next(line for line in open('/proc/self/status') if 'VmHWM' in line))"
-    done = subprocess.run(
-        [sys.executable, "-c", program + report], check=True, capture_output=True, text=True
-    )
+    done = subprocess.run([sys.executable, "-c", program + report], check=True, capture_output=True, text=True)
     return int(done.stdout.split()[-2]) // 1024
 
 

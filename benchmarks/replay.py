@@ -1,6 +1,5 @@
 """Real edits through the drafter alone, timed by a fixed cost curve. Needs no model, only its tokenizer."""
 
-import os
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -36,9 +35,7 @@ class Case:
         self.after = words.continuation(pair.after.encode())
 
 
-def ours(
-    words: Tokenizer, cases: list[Case], price: Cost, *, fresh: bool = False, predict: bool = True
-) -> float:
+def ours(words: Tokenizer, cases: list[Case], price: Cost, *, fresh: bool = False, predict: bool = True) -> float:
     """The budget starts knowing nothing of the curve. With `fresh`, each edit starts that way."""
     budget, odds, total = Budget(), Odds(), 0.0
     pieces = words.vocabulary.pieces
@@ -122,7 +119,8 @@ def oracle(case: Case) -> Policy:
 
 
 def _agreement(first: list[int], second: list[int]) -> int:
-    return len(os.path.commonprefix([first, second]))  # type: ignore[list-item]
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((at for at, (a, b) in pairs if a != b), min(len(first), len(second)))
 
 
 def main() -> None:
@@ -141,9 +139,7 @@ def main() -> None:
             sizes = fixed(cases, policy)
             totals[label] = [sum(map(price, sizes)) for price in prices]
         totals["tokentree"] = [ours(words, cases, price) for price in prices]
-        totals["tokentree, restarted for each edit"] = [
-            ours(words, cases, price, fresh=True) for price in prices
-        ]
+        totals["tokentree, restarted for each edit"] = [ours(words, cases, price, fresh=True) for price in prices]
         totals["tokentree, lookup only"] = [ours(words, cases, price, predict=False) for price in prices]
         plain = [price(1) * sum(len(case.after) for case in cases) for price in prices]
         table(

@@ -60,9 +60,7 @@ class Model:
         Options.parse(options)
         return run_many(self._driver, prompts, options, self._generation, on_error)
 
-    def edit(
-        self, text: str, instruction: str = "", *, snippet: str | None = None, **options: Any
-    ) -> Completion:
+    def edit(self, text: str, instruction: str = "", *, snippet: str | None = None, **options: Any) -> Completion:
         """Rewrite `text`, which also serves as the prediction. Raises `IncompleteError` if cut short.
 
         `snippet` is an abbreviated edit to merge in, for fast-apply models.

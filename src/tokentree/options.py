@@ -66,9 +66,7 @@ class Options(BaseModel):
     prediction: str | None = None
     lookup: Literal["auto"] | bool = "auto"
     banned: Annotated[tuple[_Text, ...], _Several] = ()
-    banned_tokens: Annotated[
-        tuple[Annotated[tuple[int, ...], _Several, Field(min_length=1)], ...], _Several
-    ] = ()
+    banned_tokens: Annotated[tuple[Annotated[tuple[int, ...], _Several, Field(min_length=1)], ...], _Several] = ()
     logits_processors: Annotated[tuple[Callable[..., Any], ...], _Several] = ()
 
     @field_validator("logit_bias")
@@ -90,9 +88,7 @@ class Options(BaseModel):
         """Check a call's keywords. `None` stands for an option's default."""
         for name in keywords.keys() - cls.model_fields.keys():
             close = difflib.get_close_matches(name, cls.model_fields, n=1)
-            hint = (
-                f"did you mean {close[0]!r}?" if close else f"the options are {', '.join(cls.model_fields)}"
-            )
+            hint = f"did you mean {close[0]!r}?" if close else f"the options are {', '.join(cls.model_fields)}"
             raise InputError(f"unknown option {name!r}; {hint}")
         try:
             return cls(**{name: value for name, value in keywords.items() if value is not None})

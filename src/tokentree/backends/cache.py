@@ -35,9 +35,7 @@ class TreeCache:
         self._clock = 0
         self._forget()
 
-    def evaluate(
-        self, paths: Sequence[Path], warm: Sequence[Path] = (), hold: Sequence[Path] = ()
-    ) -> Evaluation:
+    def evaluate(self, paths: Sequence[Path], warm: Sequence[Path] = (), hold: Sequence[Path] = ()) -> Evaluation:
         started = time.perf_counter()
         result = Evaluation([])
         goals = [(path, True) for path in paths] + [(path, False) for path in warm]
@@ -135,9 +133,7 @@ class TreeCache:
         rows: dict[_Cell, Logits] = {}
         for start in range(0, len(fresh), self.batch):
             slots = fresh[start : start + self.batch]
-            rows.update(
-                zip([cell for cell in slots if cell.wanted], self.runtime.forward(slots), strict=True)
-            )
+            rows.update(zip([cell for cell in slots if cell.wanted], self.runtime.forward(slots), strict=True))
             result.passes += 1
         result.tokens += len(fresh)
         for (path, wanted), cell in zip(goals, ends, strict=True):
@@ -161,9 +157,7 @@ class TreeCache:
             ends.append(cell)
         return list(fresh.values()), ends
 
-    def _make_room(
-        self, cells: int, tips: int, bases: Set[_Cell], anchors: Set[_Cell], spared: Set[_Cell]
-    ) -> bool:
+    def _make_room(self, cells: int, tips: int, bases: Set[_Cell], anchors: Set[_Cell], spared: Set[_Cell]) -> bool:
         """Evict the least recently used idle branches, and those of paused work only if that is too little."""
 
         def fits(limit: int) -> bool:

@@ -88,9 +88,7 @@ def _download_gguf(repository: str, quantisation: str, revision: str | None) -> 
             folder = Path(hub.snapshot_download(repository, revision=revision, local_files_only=True))
         except Exception:
             cause = (str(error).strip() or type(error).__name__).splitlines()[0]
-            raise LoadError(
-                f"cannot list {repository}: {cause} (check the name and your connection)"
-            ) from error
+            raise LoadError(f"cannot list {repository}: {cause} (check the name and your connection)") from error
         files = [file.relative_to(folder).as_posix() for file in folder.rglob("*")]
     models: dict[str, list[str]] = {}
     for file in sorted(files):
@@ -99,9 +97,7 @@ def _download_gguf(repository: str, quantisation: str, revision: str | None) -> 
     ending = re.compile(rf"(^|[-_./]){re.escape(quantisation)}(\.gguf)?$", re.IGNORECASE)
     matches = sorted(filter(ending.search, models), key=len)
     if not matches:
-        raise LoadError(
-            f"{repository} has no {quantisation} file; it has: {', '.join(models) or 'no GGUF files'}"
-        )
+        raise LoadError(f"{repository} has no {quantisation} file; it has: {', '.join(models) or 'no GGUF files'}")
     try:
         shards = [hub.hf_hub_download(repository, file, revision=revision) for file in models[matches[0]]]
     except Exception as error:

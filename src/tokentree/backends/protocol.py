@@ -61,9 +61,7 @@ class Backend(Protocol):
     branches: bool
     """Whether branching and backtracking are cheap. If not, each one re-evaluates the whole path."""
 
-    def evaluate(
-        self, paths: Sequence[Path], warm: Sequence[Path] = (), hold: Sequence[Path] = ()
-    ) -> Evaluation:
+    def evaluate(self, paths: Sequence[Path], warm: Sequence[Path] = (), hold: Sequence[Path] = ()) -> Evaluation:
         """Return the logits after each of `paths`, and compute `warm` without logits.
 
         Earlier work is freed unless it was kept or leads to one of `paths`, `warm` or `hold`.

@@ -23,9 +23,7 @@ def write(text: str, colour: str | None = None) -> None:
     """Exact UTF-8 bytes to a pipe. On a terminal, control characters are shown rather than obeyed."""
     if sys.stdout.isatty():
         text = re.sub(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], text)
-    sys.stdout.buffer.write(
-        (typer.style(text, fg=colour) if colour else text).encode(errors="surrogateescape")
-    )
+    sys.stdout.buffer.write((typer.style(text, fg=colour) if colour else text).encode(errors="surrogateescape"))
     sys.stdout.buffer.flush()
 
 

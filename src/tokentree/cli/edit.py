@@ -23,9 +23,7 @@ def edit(
     decoding: DecodingFlags,
     file: Annotated[Path, Argument(help="The file to edit.")],
     instruction: Annotated[str, Argument(help="What to change.", show_default=False)] = "",
-    write: Annotated[
-        bool, Option("--write", "-w", help="Replace the file, besides printing the diff.")
-    ] = False,
+    write: Annotated[bool, Option("--write", "-w", help="Replace the file, besides printing the diff.")] = False,
     snippet: Annotated[Path | None, Option(help="A file with an abbreviated edit to merge in.")] = None,
     encoding: Annotated[str | None, Option(help="If not UTF-8, UTF-16, UTF-32 or Windows-1252.")] = None,
     quiet: Annotated[bool, Option("--quiet", "-q", help="Print no statistics.")] = False,

@@ -58,9 +58,7 @@ class TextFile:
                 continue
             if "\0" not in text and text.encode(candidate) == data:
                 return cls(path, data, candidate, text)
-        raise InputError(
-            f"{path} is not text in {known or 'UTF-8, UTF-16 or Windows-1252'}; save it as UTF-8"
-        )
+        raise InputError(f"{path} is not text in {known or 'UTF-8, UTF-16 or Windows-1252'}; save it as UTF-8")
 
     def replace(self, text: str) -> None:
         """Swap in the new text all at once, with the same encoding, mode and owner."""
@@ -85,9 +83,7 @@ class TextFile:
                 os.chown(name, status.st_uid, group)
             shutil.copymode(target, name)
             if target.read_bytes() != self.data:
-                raise InputError(
-                    f"{self.path} changed while the model worked, so it was not written; run again"
-                )
+                raise InputError(f"{self.path} changed while the model worked, so it was not written; run again")
             os.replace(name, target)
         finally:
             Path(name).unlink(missing_ok=True)

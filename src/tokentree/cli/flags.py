@@ -18,18 +18,14 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 class ModelFlags:
     model: Annotated[
         str,
-        Option(
-            "--model", "-m", envvar="TOKENTREE_MODEL", help="Hub id, folder, GGUF file or org/repo:QUANT."
-        ),
+        Option("--model", "-m", envvar="TOKENTREE_MODEL", help="Hub id, folder, GGUF file or org/repo:QUANT."),
     ] = DEFAULT_MODEL
     threads: Annotated[int | None, Option(help="CPU threads.  [default: the usable cores]")] = None
     context: Annotated[int | None, Option(help="Most tokens of prompt and output together.")] = None
     device: Annotated[str | None, Option(help="cpu, cuda or mps.  [default: the best present]")] = None
     dtype: Annotated[str | None, Option(help="float32, bfloat16 or float16.  [default: by hardware]")] = None
     revision: Annotated[str | None, Option(help="Hub branch, tag or commit.")] = None
-    trust_remote_code: Annotated[bool, Option("--trust-remote-code", help="Run the model's own code.")] = (
-        False
-    )
+    trust_remote_code: Annotated[bool, Option("--trust-remote-code", help="Run the model's own code.")] = False
 
     def load(self) -> "Model":
         from ..model import load
@@ -40,23 +36,17 @@ class ModelFlags:
 @dataclass
 class DecodingFlags:
     max_tokens: Annotated[int | None, Option(help="Most tokens to write.")] = None
-    temperature: Annotated[float | None, Option("--temperature", "-t", help="0, the default, is greedy.")] = (
-        None
-    )
+    temperature: Annotated[float | None, Option("--temperature", "-t", help="0, the default, is greedy.")] = None
     seed: Annotated[int | None, Option(help="Makes sampling repeatable.")] = None
     top_p: Annotated[float | None, Option(help="Sample from this much of the probability.")] = None
     top_k: Annotated[int | None, Option(help="Sample from this many tokens.")] = None
     min_p: Annotated[float | None, Option(help="Drop tokens below this share of the best.")] = None
     presence_penalty: Annotated[float | None, Option(help="Subtracted from tokens already written.")] = None
     frequency_penalty: Annotated[float | None, Option(help="Subtracted for each time written.")] = None
-    repetition_penalty: Annotated[float | None, Option(help="Divides the logits of tokens already seen.")] = (
-        None
-    )
+    repetition_penalty: Annotated[float | None, Option(help="Divides the logits of tokens already seen.")] = None
     banned: Annotated[list[str] | None, Option("--ban", help="Text that never appears. Repeatable.")] = None
     lookup: Annotated[bool | None, Option(help="Guess from the prompt and the output so far.")] = None
-    deterministic: Annotated[bool, Option("--deterministic", help="Repeat exactly, even when quantised.")] = (
-        False
-    )
+    deterministic: Annotated[bool, Option("--deterministic", help="Repeat exactly, even when quantised.")] = False
 
     def options(self, **more: Any) -> dict[str, Any]:
         """The keyword options, checked now so that a mistake does not wait for the model to load."""
@@ -75,9 +65,7 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def flattened(**values: Any) -> None:
-        built = {
-            name: group(**{key: values.pop(key) for key in fields[name]}) for name, group in groups.items()
-        }
+        built = {name: group(**{key: values.pop(key) for key in fields[name]}) for name, group in groups.items()}
         command(**values, **built)
 
     flat = [one for one in parameters if one.name not in groups]

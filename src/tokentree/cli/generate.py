@@ -39,17 +39,13 @@ def generate(
     options = decoding.options(
         prediction=read_text(prediction) if prediction else None,
         suffix=suffix,
-        heal=f"rollback-{heal[1:]}"
-        if heal[:1] == "r" and heal[1:].isdigit()
-        else _HEAL_SPELLINGS.get(heal, heal),
+        heal=f"rollback-{heal[1:]}" if heal[:1] == "r" and heal[1:].isdigit() else _HEAL_SPELLINGS.get(heal, heal),
         stop=stop,
         n=n,
         logprobs=logprobs,
     )
     text = read_prompt(prompt)
-    messages = [{"role": "system", "content": system}] * (system is not None) + [
-        {"role": "user", "content": text}
-    ]
+    messages = [{"role": "system", "content": system}] * (system is not None) + [{"role": "user", "content": text}]
     as_json |= logprobs is not None
     stream = loading.load().stream(messages if chat or system is not None else text, **options)
     for chunk in display.chunks(stream):
@@ -75,7 +71,7 @@ def generate(
 
 def _plain(result: Completion) -> dict[str, Any]:
     fields = {name: getattr(result, name) for name in ("text", "tokens", "finish_reason", "logprob", "score")}
-    return fields | {"logprobs": result.logprobs and list(map(_token, result.logprobs))}
+    return fields | {"logprobs": None if result.logprobs is None else list(map(_token, result.logprobs))}
 
 
 def _token(token: TokenLogprob) -> dict[str, Any]:

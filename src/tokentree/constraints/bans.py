@@ -30,9 +30,7 @@ class BannedText:
         if owed:
             suspects = np.intersect1d(self.containing, self.vocabulary.starting_with(owed)).tolist()
             pieces = self.vocabulary.pieces
-            scores[
-                [token for token in suspects if not self.allows(token, pieces[token][len(owed) :])]
-            ] = -np.inf
+            scores[[token for token in suspects if not self.allows(token, pieces[token][len(owed) :])]] = -np.inf
             return
         scores[self.containing] = -np.inf
         for start in range(len(self.tail)):
@@ -43,9 +41,7 @@ class BannedText:
         return not self.patterns.matches(self.tail + piece)
 
     def advance(self, token: int, piece: bytes) -> "BannedText":
-        return BannedText(
-            self.vocabulary, self.patterns, self.containing, self.patterns.tail(self.tail + piece)
-        )
+        return BannedText(self.vocabulary, self.patterns, self.containing, self.patterns.tail(self.tail + piece))
 
 
 @dataclass(frozen=True, slots=True)

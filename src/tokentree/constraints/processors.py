@@ -10,9 +10,7 @@ from ..errors import InputError
 from ..options import LogitsProcessor
 
 
-def run_processors(
-    processors: Sequence[LogitsProcessor], tokens: list[int], count: int, scores: Logits
-) -> Logits:
+def run_processors(processors: Sequence[LogitsProcessor], tokens: list[int], count: int, scores: Logits) -> Logits:
     """Apply each processor after `tokens`, whose last `count` are output. `scores` may be overwritten."""
     split = len(tokens) - count
     for processor in processors:

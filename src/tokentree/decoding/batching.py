@@ -44,12 +44,7 @@ def _in_order(driver: Driver, tasks: Iterator[Task[T]], raises: bool) -> Iterato
     while True:
         running = [task for task in window if not task.done]
         try:
-            while (
-                not broken
-                and len(running) < _RUNNING
-                and len(window) < _WINDOW
-                and (task := next(tasks, None))
-            ):
+            while not broken and len(running) < _RUNNING and len(window) < _WINDOW and (task := next(tasks, None)):
                 window.append(task)
                 running += [task] * (not task.done)
         except Exception as error:  # The caller's iterable failed. What it gave before still counts.

@@ -35,14 +35,10 @@ def generation(
 ) -> Task[Completion]:
     """Check the request, and return its task, not yet started."""
     backend, vocabulary = driver.backend, tokenizer.vocabulary
-    tokens, open_ended = encode_prompt(
-        tokenizer, prompt, backend.context, options.template_args, options.suffix
-    )
+    tokens, open_ended = encode_prompt(tokenizer, prompt, backend.context, options.template_args, options.suffix)
     opening = open_prompt(driver, tokenizer, tokens, options.heal if open_ended else "off")
     ends = vocabulary.ends
-    if tokenizer.infill and tokenizer.infill.is_open(
-        tokens
-    ):  # Models end a middle with all sorts of markers.
+    if tokenizer.infill and tokenizer.infill.is_open(tokens):  # Models end a middle with all sorts of markers.
         ends = ends.union(vocabulary.specials.values())
     rules = Rules(vocabulary, options, backend.context, ends, opening.cover)
     sources = _sources(driver, tokenizer, tokens, options)
@@ -51,11 +47,7 @@ def generation(
     if options.deterministic:
         budget, odds, seed = Budget(), Odds(), options.seed or 0
     length = min(options.max_tokens, backend.context - len(tokens))
-    width = (
-        min(options.n, MAX_LANES, (backend.context - len(tokens)) // max(length, 1))
-        if backend.branches
-        else 1
-    )
+    width = min(options.n, MAX_LANES, (backend.context - len(tokens)) // max(length, 1)) if backend.branches else 1
     task: Task[Completion] = Task(tokens, width * length, deterministic=options.deterministic)
     progress = task.progress
     progress.lanes = width
@@ -112,6 +104,4 @@ def _sources(driver: Driver, tokenizer: Tokenizer, tokens: list[int], options: O
                 "leave out prediction and lookup"
             )
         return None
-    return (
-        Sources(tokenizer, tokens, prediction, bool(options.lookup)) if prediction or options.lookup else None
-    )
+    return Sources(tokenizer, tokens, prediction, bool(options.lookup)) if prediction or options.lookup else None

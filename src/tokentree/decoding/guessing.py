@@ -13,13 +13,12 @@ from .rules import Rules
 
 
 class Guesser:
-    def __init__(
-        self, rules: Rules, stats: Stats, budget: Budget, start: tuple[Aligner, Cursor] | None
-    ) -> None:
+    def __init__(self, rules: Rules, stats: Stats, budget: Budget, start: tuple[Aligner, Cursor] | None) -> None:
         self._rules = rules
         self._stats = stats
         self._budget = budget
-        self._aligner, self._cursor = start or (None, None)
+        self._aligner = start[0] if start else None
+        self._cursor = start[1] if start else None
         self._ahead: dict[tuple[Path, int], Hypothesis] = {}
 
     def paths(self, alive: Sequence[Hypothesis]) -> list[Path]:

@@ -20,9 +20,7 @@ _MARGIN = 4  # Tokens retokenised before the earliest offset, since a merge can 
 
 def roll_back(vocabulary: Vocabulary, tokens: Sequence[int], mode: str) -> tuple[int, bytes]:
     """For a mask mode: how many tokens stay, and the bytes that the next must spell. Needs no model."""
-    count = (
-        int(mode.removeprefix("rollback-")) if mode.startswith("rollback-") else 1 if mode == "last" else None
-    )
+    count = int(mode.removeprefix("rollback-")) if mode.startswith("rollback-") else 1 if mode == "last" else None
     kept = len(tokens)
     for at in range(len(tokens) - 1, _floor(vocabulary, tokens, count or vocabulary.longest) - 1, -1):
         if count or len(vocabulary.starting_with(vocabulary.spell(tokens[at:]))):
@@ -31,7 +29,7 @@ def roll_back(vocabulary: Vocabulary, tokens: Sequence[int], mode: str) -> tuple
 
 
 def covering_paths(tokenizer: Tokenizer, tokens: Sequence[int]) -> tuple[int, list[Branch]]:
-    """For exact healing: how many tokens stay, and each path after which a token could hold the first new byte."""
+    """For exact healing: how many tokens stay, and each path whose next token could hold the first new byte."""
     vocabulary = tokenizer.vocabulary
     floor = _floor(vocabulary, tokens, vocabulary.longest + _MARGIN)
     text = vocabulary.spell(tokens[floor:])
@@ -46,10 +44,10 @@ def covering_paths(tokenizer: Tokenizer, tokens: Sequence[int]) -> tuple[int, li
     branches = {tuple(tokens[start:]): b""}
     for tail in tails:
         head = window[: len(window) - len(tail)]
-        paths = [_path_to(tokenizer, head, probe) for probe in vocabulary.spanning(tail)]
-        for path in [path for path in paths if path is not None] or [_path_to(tokenizer, head, b"")]:
-            if path is not None:
-                branches[path] = tail
+        paths = [_path_to(tokenizer, head, probes) for probes in vocabulary.spanning(tail)]
+        if all(path is None for path in paths):
+            paths = [_path_to(tokenizer, head, [b""])]
+        branches.update((path, tail) for path in paths if path is not None)
     shared = min(map(len, branches))
     while len({path[:shared] for path in branches}) > 1:
         shared -= 1
@@ -64,15 +62,18 @@ def _floor(vocabulary: Vocabulary, tokens: Sequence[int], reach: int) -> int:
     return floor
 
 
-def _path_to(tokenizer: Tokenizer, head: bytes, after: bytes) -> tuple[int, ...] | None:
-    """The tokens of `head` when `after` follows it, if a token ends between them."""
-    path, size = [], 0
-    for token in tokenizer.continuation(head + after, lossy=True):
-        if size >= len(head):
-            break
-        path.append(token)
-        size += len(tokenizer.vocabulary.pieces[token])
-    return tuple(path) if tokenizer.vocabulary.spell(path) == head else None
+def _path_to(tokenizer: Tokenizer, head: bytes, probes: list[bytes]) -> tuple[int, ...] | None:
+    """The tokens of `head` when followed by the first probe that leaves a token boundary between them."""
+    for probe in probes:
+        path, size = [], 0
+        for token in tokenizer.continuation(head + probe, lossy=True):
+            if size >= len(head):
+                break
+            path.append(token)
+            size += len(tokenizer.vocabulary.pieces[token])
+        if tokenizer.vocabulary.spell(path) == head:
+            return tuple(path)
+    return None
 
 
 @dataclass
@@ -104,12 +105,10 @@ class Opening:
 
     @property
     def cover(self) -> Cover:
-        return (
-            "beyond" if self.mode == "exact" else "whole" if self.mode in ("last", "dynamic-once") else "part"
-        )
+        return "beyond" if self.mode == "exact" else "whole" if self.mode in ("last", "dynamic-once") else "part"
 
     def weigh(self, roots: list[Hypothesis], logits: Mapping[Path, Logits]) -> list[Hypothesis]:
-        """Give each root log p(path) - log p(prompt), so that all covering tokens together have probability 1."""
+        """Give each root log p(path) - log p(prompt), so that the covering tokens' chances sum to 1."""
         if len(roots) == 1:
             return roots
         normalisers = {path: log_sum_exp(logits[path]) for path in self.forks}

@@ -14,9 +14,7 @@ def fetch(paths: Iterable[Path]) -> Job[dict[Path, Logits]]:
     return dict(zip(distinct, (yield distinct), strict=True))
 
 
-def together(
-    jobs: Iterable[Job[T]], width: int, on_width: Callable[[int], None] | None = None
-) -> Job[list[T]]:
+def together(jobs: Iterable[Job[T]], width: int, on_width: Callable[[int], None] | None = None) -> Job[list[T]]:
     """Run up to `width` jobs at a time in shared passes, each at its own pace."""
     waiting = enumerate(jobs)
     running: dict[int, tuple[Job[T], Sequence[Path]]] = {}

@@ -9,14 +9,10 @@ from .rules import Rules
 from .search import Fan, Search
 
 
-def decode(
-    opening: Opening, search: Search, rules: Rules, guesser: Guesser, output: Output
-) -> Job[Hypothesis]:
+def decode(opening: Opening, search: Search, rules: Rules, guesser: Guesser, output: Output) -> Job[Hypothesis]:
     """Returns the hypothesis that the search settles on."""
     roots = [rules.root(path, owed) for path, owed in opening.roots]
-    logits = yield from fetch(
-        [*opening.forks, *guesser.paths([] if roots[0].finish else roots)] or [roots[0].path]
-    )
+    logits = yield from fetch([*opening.forks, *guesser.paths([] if roots[0].finish else roots)] or [roots[0].path])
     if roots[0].finish:
         return roots[0]
     search.alive = opening.weigh(roots, logits)

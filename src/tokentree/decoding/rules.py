@@ -38,6 +38,8 @@ class Rules:
             (tokens[0] for tokens in options.banned_tokens if len(tokens) == 1),
         )
         self._forbidden_ids = np.fromiter(self._forbidden, np.intp)
+        penalties = options.presence_penalty, options.frequency_penalty, options.repetition_penalty - 1
+        self._reweighs = bool(bias or options.logits_processors or any(penalties))
         constraints: list[Constraint] = []
         if options.banned:
             constraints.append(BannedText.of(vocabulary, (utf8(text, "banned") for text in options.banned)))
@@ -84,6 +86,13 @@ class Rules:
         except Exception:  # The output may never get here. If it does, the error is raised then.
             return False
 
+    def favourite(self, hypothesis: Hypothesis, logits: Logits) -> int | None:
+        """The best token, where it can be found without copying the logits or computing any mask."""
+        if self._reweighs or hypothesis.owed:
+            return None
+        best = int(logits.argmax())
+        return best if np.isfinite(logits[best]) and self.permits(hypothesis, best) else None
+
     def scores(self, hypothesis: Hypothesis, logits: Logits) -> Logits:
         """The logits after penalties, biases and processors, with forbidden tokens at minus infinity."""
         scores = logits.copy()
@@ -99,9 +108,7 @@ class Rules:
 
     def dead_end(self, hypothesis: Hypothesis) -> ConstraintError:
         options = self.options
-        named = [
-            name for name in ("logit_bias", "banned_tokens", "logits_processors") if getattr(options, name)
-        ]
+        named = [name for name in ("logit_bias", "banned_tokens", "logits_processors") if getattr(options, name)]
         names = dict.fromkeys([*(constraint.name for constraint in hypothesis.constraints), *named])
         return ConstraintError(
             f"after {hypothesis.text()[-40:]!r} every token is forbidden by "
@@ -109,9 +116,7 @@ class Rules:
         )
 
     def _process(self, hypothesis: Hypothesis, scores: Logits) -> Logits:
-        return run_processors(
-            self.options.logits_processors, hypothesis.path.tokens(), hypothesis.count, scores
-        )
+        return run_processors(self.options.logits_processors, hypothesis.path.tokens(), hypothesis.count, scores)
 
     def _penalise(self, hypothesis: Hypothesis, scores: Logits) -> None:
         options = self.options

@@ -14,7 +14,8 @@ from .search import Fan, check_finite
 def temper(scores: Logits, options: Options) -> Logits:
     """Apply temperature, top-k, top-p and min-p, in transformers' order. The best score becomes 0."""
     with np.errstate(over="ignore"):
-        scores = (scores - scores.max()) / min(max(options.temperature, 1e-20), 1e20)
+        scores = np.subtract(scores, scores.max(), dtype=np.float32)
+        scores /= min(max(options.temperature, 1e-20), 1e20)
     floor = math.log(options.min_p) if options.min_p else -np.inf
     if 0 < options.top_k < len(scores):
         scores[scores < np.partition(scores, -options.top_k)[-options.top_k]] = -np.inf
@@ -51,7 +52,9 @@ class Sampling:
         if self._by_byte and not fans[0].hypothesis.count:
             fan, token = self._choose_among(fans)
         else:
-            fan, token = fans[0], self._choose(fans[0].scores, fans[0])
+            fan = fans[0]
+            quick = None if self._options.temperature else fan.rules.favourite(fan.hypothesis, fan.logits)
+            token = self._choose(fan.scores, fan) if quick is None else quick
         self._last = fan.take(token)
         self.alive = [] if self._last.finish else [self._last]
 
@@ -76,9 +79,7 @@ class Sampling:
         at = self._choose(scores, fans[0])
         if not self._options.temperature:
             # The next byte with the most probability, then the best token for it.
-            firsts = np.concatenate(
-                [f.rules.vocabulary.bytes_at(ids, len(f.hypothesis.owed)) for f, ids in pairs]
-            )
+            firsts = np.concatenate([f.rules.vocabulary.bytes_at(ids, len(f.hypothesis.owed)) for f, ids in pairs])
             byte = np.bincount(firsts, np.exp(scores - scores[at])).argmax()
             at = int(np.where(firsts == byte, scores, -np.inf).argmax())
         owners = np.repeat(np.arange(len(fans)), [len(ids) for ids in allowed])

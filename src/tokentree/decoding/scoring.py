@@ -13,9 +13,7 @@ from .jobs import Job
 from .search import log_sum_exp
 
 
-def scoring(
-    tokenizer: Tokenizer, context: int, prompt: Prompt, continuation: str | Sequence[int]
-) -> Task[Score]:
+def scoring(tokenizer: Tokenizer, context: int, prompt: Prompt, continuation: str | Sequence[int]) -> Task[Score]:
     tokens, _ = encode_prompt(tokenizer, prompt, context, {})
     if isinstance(continuation, str):
         check_size(tokenizer, len(continuation), context)
@@ -23,9 +21,7 @@ def scoring(
     elif isinstance(continuation, list | tuple):
         targets = token_ids(tokenizer, continuation, "the continuation")
     else:
-        raise InputError(
-            f"a continuation is a string or a list of token ids, not {type(continuation).__name__}"
-        )
+        raise InputError(f"a continuation is a string or a list of token ids, not {type(continuation).__name__}")
     if len(tokens) + len(targets) > context:
         raise too_long(f"{len(tokens) + len(targets):,}", context)
     task: Task[Score] = Task(tokens, len(targets))

@@ -69,9 +69,7 @@ class Fan:
 
     def _detail(self, token: int, top: tuple[TokenLogprob, ...] = ()) -> TokenLogprob:
         parent = self.hypothesis
-        before = (
-            0.0 if parent.count else parent.logprob
-        )  # The first token carries the odds of its healed path.
+        before = 0.0 if parent.count else parent.logprob  # The first token carries the odds of its healed path.
         piece = self.rules.vocabulary.pieces[token][len(parent.owed) :]
         return TokenLogprob(token, piece, before + float(self.logits[token]) - self.normaliser, top)
 

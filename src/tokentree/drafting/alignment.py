@@ -5,7 +5,6 @@ it moves along. After a departure it waits, and the candidates are the places wh
 resume, together with the suffix matches nearest to it. `Odds` weighs them against each other.
 """
 
-import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,15 +13,16 @@ from functools import lru_cache
 from ..results import Source
 from ..text.vocabulary import Vocabulary
 from .corpus import TAIL, Corpus, keys
+from .edits import WORD, Edits
 from .odds import Feature, Odds
 
 Place = tuple[Corpus, int]
 Guess = tuple[float, int, Source]
 
-_WORD = re.compile(rb"\s{0,64}\w{1,64}")
 _RUNS = 1, 3, 6, 12, 24, 48, 128, 400
 _DISTANCES = -256, -32, 0, 16, 64, 256
 _LOST = 1, 2, 3, 5, 9, 20
+_LUCK = 0.1, 0.2, 0.3, 0.45, 0.6, 0.8
 _TRUST = 0.7, 0.85, 0.93, 0.97
 
 
@@ -51,6 +51,10 @@ class Cursor:
     """Tokens since the output left the anchor."""
     trust: float
     """A running average of how often the anchor was right."""
+    strayed: int = 0
+    """Bytes since the output left the anchor."""
+    luck: float = 0.4
+    """A running average of how often the likeliest guess was right."""
     places: list[tuple[Place, int, int]] = field(default_factory=list)
     """Each candidate's place, run and token."""
     features: list[list[Feature]] = field(default_factory=list)
@@ -67,9 +71,7 @@ class Aligner:
         self._output = Corpus(vocabulary, "output") if lookup else None
         self._corpora = [*corpora, self._output] if self._output else corpora
         self._odds = odds
-        # Edits seen so far: what replaced an expected token and how often, and where the copy resumed.
-        self._swaps: dict[int, tuple[int, int]] = {}
-        self._resumes: dict[tuple[int | None, bytes], int] = {}
+        self._edits = Edits(vocabulary)
 
     def start(self, tail: bytes, piece: bytes) -> Cursor:
         """The cursor after a prompt that ends in `tail`, and whose last token is `piece`."""
@@ -92,7 +94,8 @@ class Aligner:
         """The cursor if `token` comes next."""
         if token in cursor.after:
             return cursor.after[token]
-        self.guesses(cursor)
+        hit = max(self.guesses(cursor), default=(0, None))[1] == token
+        luck = cursor.luck + 0.08 * (hit - cursor.luck)
         size = len(piece)
         matches = {
             (corpus, offset + size): run + size
@@ -110,7 +113,8 @@ class Aligner:
         if len(matches) > 4:
             best = sorted(matches, key=lambda place: (place != anchor, -matches[place]))
             matches = {place: matches[place] for place in best[:4]}
-        cursor.after[token] = Cursor((cursor.tail + piece)[-TAIL:], piece, matches, anchor, lost, trust)
+        tail, strayed = (cursor.tail + piece)[-TAIL:], cursor.strayed + size if lost else 0
+        cursor.after[token] = Cursor(tail, piece, matches, anchor, lost, trust, strayed, luck)
         return cursor.after[token]
 
     def learn(self, cursor: Cursor, token: int) -> None:
@@ -123,17 +127,12 @@ class Aligner:
         if not cursor.anchor:
             return
         corpus, offset = cursor.anchor
-        expected = corpus.token_at(offset)
-        if cursor.lost:
-            hits = [place for (place, _, _), correct in zip(cursor.places, right, strict=True) if correct]
-            if skips := [at - offset for text, at in hits if text is corpus and 0 <= at - offset < 64]:
-                self._resumes[expected, cursor.piece] = min(skips)
-        elif expected is not None:
-            swap, times = self._swaps.get(expected, (-1, 0))
-            if token != expected:
-                self._swaps[expected] = token, min(times + 1, 3) if token == swap else 1
-            elif times:
-                self._swaps[expected] = swap, times - 1
+        if not cursor.lost:
+            self._edits.compare(corpus, offset, token)
+            return
+        hits = [place for (place, _, _), correct in zip(cursor.places, right, strict=True) if correct]
+        if resumed := [at for text, at in hits if text is corpus and 0 <= at - offset < 64]:
+            self._edits.resumed(corpus, offset, cursor.piece, min(resumed))
 
     @staticmethod
     def _new_anchor(matches: dict[Place, int], anchor: Place | None, size: int) -> Place | None:
@@ -159,18 +158,16 @@ class Aligner:
         elif anchor:
             corpus, offset = anchor
             expected = corpus.token_at(offset)
-            if word := _WORD.match(corpus.text, offset):
+            if word := WORD.match(corpus.text, offset):
                 found[corpus, word.end()] = "word"
             if expected is not None:
                 found[corpus, offset + len(self._pieces[expected])] = "skip"
             found[anchor] = "stay"
-            if (skip := self._resumes.get((expected, cursor.piece))) is not None:
-                found[corpus, min(offset + skip, len(corpus.text))] = "again"
+            if (again := self._edits.resumption(corpus, offset, cursor.piece)) is not None:
+                found[corpus, again] = "again"
         suffixes = keys(cursor.tail, cursor.piece)
         for corpus in self._corpora:
-            hits = [
-                ends for index, key in zip(corpus.indexes, suffixes, strict=True) if (ends := index.get(key))
-            ]
+            hits = [ends for index, key in zip(corpus.indexes, suffixes, strict=True) if (ends := index.get(key))]
             if not hits:
                 continue
             if anchor and corpus is anchor[0]:
@@ -180,13 +177,14 @@ class Aligner:
                         found.setdefault((corpus, offset), "found")
             else:  # The very end of a text matches its own last token, and has nothing after it.
                 usable = next((ends for ends in hits if ends[0] < len(corpus.text)), [])
-                for offset in usable[-3:]:
+                for offset in usable[-3 if corpus.kind == "output" else -2 :]:
                     found.setdefault((corpus, offset), "found")
         return found
 
     def _propose(self, cursor: Cursor) -> None:
         anchor, last = cursor.anchor, _shape(cursor.piece)
         lost = bisect_right(_LOST, cursor.lost) if anchor else "none"
+        luck = "luck", bisect_right(_LUCK, cursor.luck)
         for place, how in self._candidates(cursor).items():
             corpus, offset = place
             token = corpus.token_at(offset)
@@ -195,29 +193,26 @@ class Aligner:
             run = cursor.matches.get(place) or corpus.shared(offset, cursor.tail)
             length, shape = bisect_right(_RUNS, run), _shape(self._pieces[token])
             cursor.places.append((place, run, token))
+            features: list[Feature]
             if how == "anchor":
-                swap, times = self._swaps.get(token, (-1, 0))
-                cursor.features.append(
-                    [
-                        ("anchor", length),
-                        ("anchor-in", corpus.kind),
-                        ("anchor-shape", last, shape),
-                        ("anchor-trust", bisect_right(_TRUST, cursor.trust)),
-                        ("anchor-swapped", times),
-                    ]
-                )
-                if times:
+                swap, history = self._edits.replacement(corpus, offset)
+                features = [("anchor", length), ("anchor-trust", bisect_right(_TRUST, cursor.trust))]
+                own: list[Feature] = [("anchor-in", corpus.kind), ("anchor-shape", last, shape)]
+                cursor.features.append([*features, *own, ("anchor-swapped", *history)])
+                if swap is not None:
                     cursor.places.append((place, run, swap))
-                    cursor.features.append([("swap", times, shape)])
+                    cursor.features.append([*features, ("swap", *history), ("swap-shape", shape, history[1])])
                 continue
             near = anchor is not None and corpus is anchor[0]
             distance = bisect_right(_DISTANCES, offset - anchor[1]) if anchor and near else corpus.kind
-            cursor.features.append(
-                [
-                    ("run", "near" if near else corpus.kind, length),
-                    ("distance", distance, lost),
-                    ("how", how, lost),
-                    ("how-after", how, last),
-                    ("shape", last, shape),
-                ]
-            )
+            features = [
+                ("run", "near" if near else corpus.kind, length),
+                ("distance", distance, lost),
+                ("how", how, lost),
+                ("how-after", how, last),
+                ("shape", last, shape),
+                luck,
+            ]
+            if near and 0 < cursor.strayed <= run:  # All since the departure is here: a deletion or a move.
+                features.append(("jump", length, min(cursor.lost, 3)))
+            cursor.features.append(features)

@@ -7,9 +7,7 @@ import numpy as np
 MAX_PASS = 256
 _KNOTS = np.log([1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 32, 48, 64, 128, MAX_PASS])
 # Row k - 1 interpolates the log-cost of k tokens from the knots.
-_BLEND = np.stack(
-    [np.interp(np.log(np.arange(1, MAX_PASS + 1)), _KNOTS, row) for row in np.eye(len(_KNOTS))], 1
-)
+_BLEND = np.stack([np.interp(np.log(np.arange(1, MAX_PASS + 1)), _KNOTS, row) for row in np.eye(len(_KNOTS))], 1)
 _RELATIVE = _BLEND - _BLEND[0]
 _NOISE = 0.1**2
 _DRIFT = 0.03**2 + np.eye(len(_KNOTS)) * 0.003**2  # The machine's speed wanders; the curve's shape hardly.
@@ -42,9 +40,9 @@ class Budget:
         limit = 2 * math.sqrt(variance)  # One stalled pass must not bend the curve.
         surprise = max(-limit, min(math.log(seconds) - float(row @ self._mean), limit))
         self._mean += gain * (surprise / variance)
-        self._covariance -= np.outer(gain, gain / variance)
+        self._covariance -= gain[:, None] * (gain / variance)
         self._passes += 1
-        if tokens > 1 or self._passes < 16 or self._passes % 8 == 0:
+        if self._passes < 32 or self._passes % 8 == 0 or variance > 1.5 * _NOISE:  # Was there news?
             self._costs = None
 
     def costs(self) -> list[float]:

@@ -21,9 +21,7 @@ class Sources:
             text = vocabulary.spell(prompt)
             if b"\r\n" not in text:  # Models write the line endings that they read.
                 prediction = prediction.replace(b"\r\n", b"\n")
-            self._corpora.append(
-                Corpus(vocabulary, "prediction", tokenizer.continuation(prediction, lossy=True))
-            )
+            self._corpora.append(Corpus(vocabulary, "prediction", tokenizer.continuation(prediction, lossy=True)))
             # The prompt's own copy of the prediction would only repeat every guess.
             if (start := text.find(prediction.strip())) >= 0:
                 ends = accumulate(len(vocabulary.pieces[token]) for token in prompt)

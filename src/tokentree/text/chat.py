@@ -72,9 +72,7 @@ def encode_chat(
     except UnspellableError as error:  # Name the offset in the caller's text, which they can find.
         character = error.character.decode(errors="replace")
         offsets = (message["content"].replace(escape, "").find(character) for message in chat)
-        raise UnspellableError(
-            error.character, next((at for at in offsets if at >= 0), error.offset)
-        ) from None
+        raise UnspellableError(error.character, next((at for at in offsets if at >= 0), error.offset)) from None
     return tokens if tokenizer.template_adds_prefix else tokenizer.with_prefix(tokens)
 
 
@@ -114,8 +112,6 @@ def _compile(source: str) -> jinja2.Template:
         trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
     )
     environment.filters["tojson"] = _to_json
-    environment.globals.update(
-        raise_exception=_refuse, strftime_now=lambda form: datetime.now().strftime(form)
-    )
+    environment.globals.update(raise_exception=_refuse, strftime_now=lambda form: datetime.now().strftime(form))
     # `generation` blocks only mark text for training.
     return environment.from_string(re.sub(r"(\{%[-+]?\s*(?:end)?)generation\b", r"\1with", source))

@@ -59,8 +59,7 @@ class Edit:
             raise InputError(f"edit finds the end of the file itself, so it cannot take {name}; use generate")
         check_size(self._tokenizer, len(self._request), context)
         body, request = (
-            len(self._tokenizer.continuation(text.encode(), lossy=True))
-            for text in (self._body, self._request)
+            len(self._tokenizer.continuation(text.encode(), lossy=True)) for text in (self._body, self._request)
         )
         if body + request >= context:
             raise ContextError(

@@ -36,9 +36,7 @@ def encode_prompt(
         tokens, open_ended = tokenizer.encode(prompt), True
         if suffix is not None:
             if not tokenizer.infill:
-                raise InputError(
-                    "this model has no infill tokens; leave out suffix, or use a code model that has"
-                )
+                raise InputError("this model has no infill tokens; leave out suffix, or use a code model that has")
             tokens = tokenizer.infill.arrange(tokens, tokenizer.continuation(utf8(suffix, "suffix")))
         tokens = tokenizer.with_prefix(tokens)
     elif is_chat:
@@ -55,9 +53,7 @@ def encode_prompt(
 def token_ids(tokenizer: Tokenizer, values: Sequence[Any], name: str) -> list[int]:
     for value in values:
         if not isinstance(value, Integral) or isinstance(value, bool):
-            raise InputError(
-                f"{name} is a list, so it must hold token ids or chat messages, not {value!r:.40}"
-            )
+            raise InputError(f"{name} is a list, so it must hold token ids or chat messages, not {value!r:.40}")
     tokens = [int(value) for value in values]
     tokenizer.vocabulary.check(tokens, name)
     return tokens

@@ -40,7 +40,7 @@ class Vocabulary:
         self._sorted = [pieces[token] for token in order]
         self._order: Ids = np.array(order, dtype=np.intp)
         self._order.flags.writeable = False
-        self._spanning: dict[bytes, list[bytes]] = {}
+        self._spanning: dict[bytes, list[list[bytes]]] = {}
 
     def __len__(self) -> int:
         return len(self.pieces)
@@ -51,9 +51,7 @@ class Vocabulary:
     def check(self, tokens: Iterable[int], name: str) -> None:
         for token in tokens:
             if not 0 <= token < len(self):
-                raise InputError(
-                    f"{name} has token id {token}, but this model's ids are 0 to {len(self) - 1}"
-                )
+                raise InputError(f"{name} has token id {token}, but this model's ids are 0 to {len(self) - 1}")
 
     def find(self, piece: bytes) -> int | None:
         """The token that spells exactly `piece`."""
@@ -65,13 +63,14 @@ class Vocabulary:
         first = (bisect_right if longer else bisect_left)(self._sorted, prefix)
         return self._order[first : bisect_right(self._sorted, prefix + b"\xff" * self.longest, first)]
 
-    def spanning(self, prefix: bytes) -> list[bytes]:
-        """For each kind of character, the first token that goes on from `prefix` with one."""
+    def spanning(self, prefix: bytes) -> list[list[bytes]]:
+        """For each kind of character, the three lowest tokens that go on from `prefix` with one."""
         if prefix in self._spanning:
             return self._spanning[prefix]
         tokens = self.starting_with(prefix, longer=True)
         kinds = _KIND_OF[self.bytes_at(tokens, len(prefix))]
-        found = [self.pieces[tokens[kinds == kind].min()] for kind in set(kinds.tolist())]
+        lowest = (np.sort(tokens[kinds == kind])[:3] for kind in set(kinds.tolist()))
+        found = [[self.pieces[token] for token in group] for group in lowest]
         if len(tokens) > 32:  # Few prefixes are this common, so the cache stays small.
             self._spanning[prefix] = found
         return found

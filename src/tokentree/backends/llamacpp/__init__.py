@@ -12,16 +12,12 @@ from .tokenizer import read_tokenizer
 DEFAULT_CONTEXT = 8192
 
 
-def load(
-    file: Path, *, threads: int, context: int | None, device: str | None
-) -> tuple[LlamaRuntime, Tokenizer]:
+def load(file: Path, *, threads: int, context: int | None, device: str | None) -> tuple[LlamaRuntime, Tokenizer]:
     if device not in (None, "auto", "cpu"):
         raise LoadError(f"llama.cpp finds its own GPUs; use device='cpu' or leave it out, not {device!r}")
     weights = Weights(os.fsencode(file), gpu=device != "cpu")
     trained = weights.trained_context()
     if context and context > trained:
-        raise LoadError(
-            f"context={context} is more than the {trained} tokens that this model was trained for"
-        )
+        raise LoadError(f"context={context} is more than the {trained} tokens that this model was trained for")
     runtime = LlamaRuntime(weights, context or min(trained, DEFAULT_CONTEXT), threads)
     return runtime, read_tokenizer(weights)

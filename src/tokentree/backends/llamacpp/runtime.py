@@ -44,9 +44,7 @@ class LlamaRuntime:
             params.flash_attn_type = lib.LLAMA_FLASH_ATTN_TYPE_DISABLED
         self._context = lib.llama_init_from_model(model, params)
         if not self._context:
-            raise LoadError(
-                f"cannot make a context of {context} tokens ({last_error()}); try a smaller context"
-            )
+            raise LoadError(f"cannot make a context of {context} tokens ({last_error()}); try a smaller context")
         self._memory = lib.llama_get_memory(self._context)
         self._batch = lib.llama_batch_init(self.batch, 0, self.sequences)
         self._free = weakref.finalize(self, _free, self._context, self._batch, weights)

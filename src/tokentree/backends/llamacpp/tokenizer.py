@@ -14,9 +14,7 @@ from .native import Weights
 def read_tokenizer(weights: Weights) -> Tokenizer:
     vocab = weights.vocab
     if lib.llama_vocab_type(vocab) in (lib.LLAMA_VOCAB_TYPE_NONE, lib.LLAMA_VOCAB_TYPE_WPM):
-        raise LoadError(
-            "this GGUF file has no tokenizer that keeps text as it is; use a text-generation model"
-        )
+        raise LoadError("this GGUF file has no tokenizer that keeps text as it is; use a text-generation model")
 
     def name(token: int) -> str:
         return str(lib.llama_vocab_get_text(vocab, token).decode(errors="replace"))
@@ -25,7 +23,7 @@ def read_tokenizer(weights: Weights) -> Tokenizer:
         data = text.encode()
         tokens = (lib.llama_token * (3 * len(data) + 8))()  # A space may become the three bytes of "▁".
         count = lib.llama_tokenize(weights.vocab, data, len(data), tokens, len(tokens), False, special)
-        return tokens[: max(count, 0)]
+        return list(tokens[: max(count, 0)])
 
     names = {name(token): token for token in range(lib.llama_vocab_n_tokens(vocab))}
     stated = lib.llama_vocab_fim_pre(vocab), lib.llama_vocab_fim_suf(vocab), lib.llama_vocab_fim_mid(vocab)

@@ -51,9 +51,7 @@ def load(
     return wrap(model, tokenizer, context=context, threads=threads)
 
 
-def wrap(
-    model: Any, tokenizer: Any, *, context: int | None, threads: int | None
-) -> tuple[Runtime, Tokenizer]:
+def wrap(model: Any, tokenizer: Any, *, context: int | None, threads: int | None) -> tuple[Runtime, Tokenizer]:
     if not isinstance(model, transformers.PreTrainedModel) or model.get_output_embeddings() is None:
         raise LoadError("the model needs a language-model head; load it with AutoModelForCausalLM")
     if not isinstance(tokenizer, transformers.PreTrainedTokenizerBase):
@@ -94,9 +92,7 @@ def _dtype(dtype: object, device: Any) -> Any:
 
 def _explain(source: str, error: Exception) -> str:
     if "trust_remote_code" in str(error):
-        return (
-            f"{source} runs its own code; if you trust it, pass trust_remote_code=True (--trust-remote-code)"
-        )
+        return f"{source} runs its own code; if you trust it, pass trust_remote_code=True (--trust-remote-code)"
     cause = (str(error).strip() or type(error).__name__).splitlines()[0]
     cure = "check that its files are whole" if Path(source).exists() else "check the name and your connection"
     return f"cannot load {source}: {cause} ({cure})"

@@ -19,7 +19,8 @@ class ChainRuntime:
         rope = getattr(network.config, "rope_parameters", None) or {}
         # LongRoPE changes every position's encoding once the text outgrows this length.
         self._rescale_at = rope.get("original_max_position_embeddings") if "long_factor" in rope else None
-        self.clear()
+        self._tokens: list[int] = []
+        self._cache: Any = None
 
     def forward(self, slots: Sequence[Slot]) -> Logits:
         network = self._network
@@ -43,8 +44,8 @@ class ChainRuntime:
         self._cache = None
 
     def clear(self) -> None:
-        self._tokens: list[int] = []
-        self._cache: Any = None
+        self._tokens = []
+        self._cache = None
 
     def close(self) -> None:
         self.clear()

@@ -1,14 +1,21 @@
 """Faster arrangements of PyTorch's own kernels, for models that tokentree loaded and so may change."""
 
+import ctypes
+import mmap
+import sys
+from collections import Counter
 from typing import Any
 
 import torch
 import transformers
 from transformers.pytorch_utils import Conv1D
 
+_LINEAR = torch.nn.Linear, Conv1D
+_MADV_PAGEOUT = 21
+
 
 def native_bfloat16() -> bool:
-    found = getattr(torch.cpu, "get_capabilities", dict)()
+    found: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
     return bool(found.get("avx512_bf16") or found.get("amx_bf16"))
 
 
@@ -17,11 +24,25 @@ def speed_up(model: Any) -> None:
         transformers.AttentionInterface.register("tokentree", _attend)
         model.config._attn_implementation = "tokentree"
     if model.device.type == "cpu" and _can_prepack(model.dtype):
+        uses = Counter(weight.data_ptr() for _, weight in model.named_parameters(remove_duplicate=False))
         for parent in list(model.modules()):
             for name in [name for name, child in parent.named_children() if type(child) in _LINEAR]:
                 child = getattr(parent, name)
                 weight = child.weight.t() if type(child) is Conv1D else child.weight
                 setattr(parent, name, _PackedLinear(weight, child.bias))
+                _release_pages(child.weight, still_used=uses[child.weight.data_ptr()] > 1)
+
+
+def _release_pages(weight: Any, *, still_used: bool) -> None:
+    """Return an unpacked weight's memory. Freeing it does not, while its file stays mapped for other weights.
+
+    A tied embedding is only paged out, which loses nothing: the rows in use are read back.
+    """
+    start = -(-weight.data_ptr() // mmap.PAGESIZE) * mmap.PAGESIZE
+    size = (weight.data_ptr() + weight.nbytes - start) // mmap.PAGESIZE * mmap.PAGESIZE
+    if sys.platform == "linux" and size > 0 and weight.is_contiguous():
+        advice = _MADV_PAGEOUT if still_used else mmap.MADV_DONTNEED
+        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(size), advice)
 
 
 def _attend(
@@ -33,13 +54,8 @@ def _attend(
     if groups > 1 and length > 1:
         attention_mask = attention_mask.repeat(1, 1, groups, 1)
     stacked = query.reshape(1, key.shape[1], groups * length, depth)
-    output = torch.nn.functional.scaled_dot_product_attention(
-        stacked, key, value, attention_mask, scale=scaling
-    )
+    output = torch.nn.functional.scaled_dot_product_attention(stacked, key, value, attention_mask, scale=scaling)
     return output.reshape(1, heads, length, -1).transpose(1, 2).contiguous(), None
-
-
-_LINEAR = torch.nn.Linear, Conv1D
 
 
 class _PackedLinear(torch.nn.Module):
@@ -62,6 +78,4 @@ def _can_prepack(dtype: Any) -> bool:
         packed = _PackedLinear(weight, None)(weight[None, :3])
     except (AttributeError, RuntimeError):
         return False
-    return bool(
-        torch.allclose(packed[0].float(), weight[:3].float() @ weight.float().t(), rtol=0.02, atol=0.02)
-    )
+    return bool(torch.allclose(packed[0].float(), weight[:3].float() @ weight.float().t(), rtol=0.02, atol=0.02))

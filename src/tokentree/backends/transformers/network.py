@@ -19,13 +19,9 @@ class Network:
         self.device = model.device
         self.dtype = model.dtype
         self.width: int = self.config.vocab_size
-        limit = getattr(self.config, "max_position_embeddings", None) or getattr(
-            self.config, "max_seq_len", 0
-        )
+        limit = getattr(self.config, "max_position_embeddings", None) or getattr(self.config, "max_seq_len", 0)
         if context and 0 < limit < context:
-            raise LoadError(
-                f"context={context} is more than the {limit} tokens that this model was trained for"
-            )
+            raise LoadError(f"context={context} is more than the {limit} tokens that this model was trained for")
         self.context: int = context or (limit if limit > 0 else _UNLIMITED_CONTEXT)
         self._threads = threads
         self.parameters = inspect.signature(model.forward).parameters
@@ -35,9 +31,7 @@ class Network:
     def tensor(self, values: Any) -> Any:
         return torch.as_tensor(values, device=self.device)
 
-    def __call__(
-        self, tokens: list[int], slots: Sequence[Slot], cache: Any, **inputs: Any
-    ) -> tuple[Logits, Any]:
+    def __call__(self, tokens: list[int], slots: Sequence[Slot], cache: Any, **inputs: Any) -> tuple[Logits, Any]:
         """Run `tokens`, which end with `slots`. Returns the wanted logits and the model's cache."""
         rows = [at for at, slot in enumerate(slots, len(tokens) - len(slots)) if slot.wanted]
         selects = "logits_to_keep" in self.parameters
@@ -47,9 +41,7 @@ class Network:
             inputs.update({self.cache_name: cache, "use_cache": True})
         if self._threads and torch.get_num_threads() != self._threads:  # The setting is per calling thread.
             torch.set_num_threads(self._threads)
-        training = (
-            [module for module in self.model.modules() if module.training] if self.model.training else []
-        )
+        training = [module for module in self.model.modules() if module.training] if self.model.training else []
         try:
             for module in training:
                 module.training = False

@@ -27,9 +27,7 @@ def read_tokenizer(source: Any, model: Any, width: int) -> Tokenizer:
     names = source.get_vocab()
     added = source.added_tokens_decoder
     specials = {token.content: at for at, token in added.items() if token.special and at < width}
-    specials.update(
-        {name: names[name] for name in source.all_special_tokens if names.get(name, width) < width}
-    )
+    specials.update({name: names[name] for name in source.all_special_tokens if names.get(name, width) < width})
     infill = Infill.find({name: token for name, token in names.items() if token < width})
     specials.update(infill.names if infill else {})
     byte_level = "Ġ" in names and "▁" not in names

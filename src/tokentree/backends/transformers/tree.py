@@ -46,9 +46,7 @@ class _Layer(DynamicLayer):
 
     def update(self, keys: Any, values: Any, *_: Any, **__: Any) -> tuple[Any, Any]:
         if not self.stores:
-            self.stores = [
-                new.new_empty((1, new.shape[1], self.size, new.shape[3])) for new in (keys, values)
-            ]
+            self.stores = [new.new_empty((1, new.shape[1], self.size, new.shape[3])) for new in (keys, values)]
         end = self.used + keys.shape[2]
         all_keys, all_values = self.stores
         all_keys[:, :, self.used : end] = keys
@@ -103,9 +101,7 @@ class TreeRuntime:
     def forward(self, slots: Sequence[Slot]) -> Logits:
         network = self._network
         with torch.inference_mode():
-            start = self._gather(
-                list({sequence for slot in slots for sequence in slot.sequences}), len(slots)
-            )
+            start = self._gather(list({sequence for slot in slots for sequence in slot.sequences}), len(slots))
             end = start + len(slots)
             self.room = max(self.room, min(end, self.capacity))  # That much memory is in use anyway.
             for cell, slot in enumerate(slots, start):
@@ -130,7 +126,7 @@ class TreeRuntime:
     def _gather(self, sequences: list[int], new: int) -> int:
         """Move the cells of `sequences` to the front, with `new` free cells behind. Returns their number."""
         self._reserve(int(np.count_nonzero(self._users)) + new + _GAP)
-        active = self._members[sequences].any(axis=0)
+        active = np.logical_or.reduce(self._members[sequences])
         count = int(np.count_nonzero(active))
         if active[:count].all() and not self._users[count : count + new].any():
             return count

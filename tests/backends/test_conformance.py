@@ -1,0 +1,179 @@
+"""One suite for every back end: a tree's logits equal those of a plain pass over each path."""
+
+import copy
+import random
+from functools import partial
+
+import numpy as np
+import pytest
+
+from tests.tiny import plain_logits, tiny
+from tests.toy import ToyRuntime, random_logits
+from tokentree.backends import llamacpp
+from tokentree.backends.cache import TreeCache
+from tokentree.backends.protocol import Path
+from tokentree.backends.transformers import kernels
+from tokentree.backends.transformers.chain import ChainRuntime
+from tokentree.backends.transformers.network import Network
+from tokentree.backends.transformers.tree import VERIFIED, TreeRuntime, scores_trees
+from tools import assets
+
+LONG_ROPE = {"rope_type": "longrope", "rope_theta": 1e4, "short_factor": [1.0] * 4, "long_factor": [3.0] * 4}
+CHAINS = {
+    "mistral": {"sliding_window": 6},
+    "gemma3_text": {"sliding_window": 6},
+    "lfm2": {"layer_types": ["conv", "full_attention"]},
+    "mamba": {},
+    "bloom": {},
+    "phi3": {"rope_parameters": LONG_ROPE, "original_max_position_embeddings": 12},
+}
+
+
+@pytest.fixture(scope="module")
+def tiny_gguf(tmp_path_factory, hf):
+    folder = tmp_path_factory.mktemp("tiny")
+    model = tiny("llama", vocab_size=len(hf[1]), hidden_size=128, head_dim=32, initializer_range=0.05)
+    model.save_pretrained(folder)
+    hf[1].save_pretrained(folder)
+    return model, assets.convert(folder, folder / "tiny.gguf", "f32")
+
+
+@pytest.fixture(params=["toy", "toy-chain", "transformers", "transformers-chain", "llamacpp"])
+def subject(request):
+    """A back end, its oracle and their tolerance. llama.cpp keeps its cache in half precision."""
+    if request.param.startswith("toy"):
+        logits = random_logits(300)
+        runtime = ToyRuntime(logits, context=200, sequences=1 if "chain" in request.param else 16)
+        return TreeCache(runtime), logits, 0
+    if request.param == "llamacpp":
+        model, file = request.getfixturevalue("tiny_gguf")
+        runtime, _ = llamacpp.load(file, threads=1, context=200, device="cpu")
+        return TreeCache(runtime), partial(plain_logits, model), 5e-3
+    model = tiny("llama")
+    network = Network(model, 200, None)
+    runtime = ChainRuntime(network) if "chain" in request.param else TreeRuntime(network, roomy=True)
+    return TreeCache(runtime), partial(plain_logits, model), 1e-4
+
+
+def check(subject, paths, **more):
+    backend, oracle, tolerance = subject
+    evaluation = backend.evaluate(paths, **more)
+    for path, row in zip(paths, evaluation.logits, strict=True):
+        np.testing.assert_allclose(row, oracle(path.tokens()), atol=tolerance, rtol=0)
+    return evaluation
+
+
+def wander(subject, seed, rounds):
+    """Random trees that extend, fork, repeat and abandon earlier ones."""
+    draw, known = random.Random(seed), [Path()]
+    for _ in range(rounds):
+        paths = []
+        for _ in range(draw.randint(1, 6)):
+            base = draw.choice(paths or known[-4:]) if draw.random() < 0.6 else draw.choice(known)
+            base = base.ancestor(max(0, min(base.length - draw.choice([0, 0, 0, 1, 5]), 120)))
+            if draw.random() < 0.2:
+                base = Path().extend(base.tokens())
+            path = base.extend(draw.randrange(2, 5) for _ in range(draw.choice([0, 1, 1, 1, 3, 20])))
+            paths += [path] * bool(path.length)
+        warm = [draw.choice(known).extend([7])] * (draw.random() < 0.1)
+        check(subject, paths, warm=warm, hold=draw.sample(known, 1))
+        known += paths
+        if draw.random() < 0.3:
+            subject[0].keep(draw.choice(known))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_trees(subject, seed):
+    wander(subject, seed, 25)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_trees_under_cache_pressure(seed):
+    logits = random_logits(8)
+    runtime = ToyRuntime(
+        logits, context=150, batch=7, sequences=2 + seed % 4, rows=3 + seed % 3, room=30 * (seed % 5)
+    )
+    backend = TreeCache(runtime)
+    wander((backend, logits, 0), seed, 60)
+    assert backend.size == runtime.cells()
+
+
+def test_shared_and_cached_prefixes_are_computed_once(subject):
+    backend = subject[0]
+    trunk = Path().extend(range(2, 22))
+    assert check(subject, [trunk]).tokens == 20
+    assert check(subject, [Path().extend(range(2, 23))]).tokens == 1
+    if backend.branches:
+        evaluation = check(subject, [trunk.extend([5, 6]), trunk.extend([5, 7]), trunk.extend([8])])
+        assert (evaluation.tokens, evaluation.passes) == (4, 1)
+
+
+def test_only_kept_and_held_branches_survive(subject):
+    backend = subject[0]
+    kept, held, dropped = (Path().extend([first, 9, 9]) for first in (2, 3, 4))
+    check(subject, [kept, held, dropped])
+    backend.keep(kept)
+    check(subject, [Path().extend([5])], hold=[held])
+    assert [backend.cached(path) for path in (kept, held, dropped)] == ([3, 3, 0] if backend.branches else [0] * 3)
+
+
+def test_a_tree_wider_than_the_runtime_goes_in_waves(subject):
+    trunk = Path().extend([2, 3, 4])
+    evaluation = check(subject, [Path(trunk, token) for token in range(270)])
+    assert evaluation.passes > 1
+    assert evaluation.tokens == 273 or not subject[0].branches
+
+
+def test_paths_that_do_not_fit_together(subject):
+    check(subject, [Path().extend([first] * 200) for first in (2, 3, 4)])
+
+
+def test_an_interrupted_pass_leaves_no_trace(subject, monkeypatch):
+    backend, trunk = subject[0], Path().extend([2, 3, 4])
+    check(subject, [trunk])
+    forward = backend.runtime.forward
+
+    def interrupted(slots):
+        forward(slots[:1])
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(backend.runtime, "forward", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            backend.evaluate([trunk.extend([5, 6])])
+    check(subject, [trunk.extend([5, 6, 7])])
+
+
+def test_the_least_recently_used_branch_goes_first():
+    backend = TreeCache(ToyRuntime(random_logits(8), room=35))
+    paths = [Path().extend([first] * 10) for first in range(2, 6)]
+    for path in paths[:3]:
+        backend.evaluate([path])
+        backend.keep(path)
+    backend.keep(paths[0])
+    backend.evaluate([paths[3]])
+    assert [backend.cached(path) for path in paths] == [10, 0, 10, 10]
+
+
+@pytest.mark.parametrize("kind", sorted(VERIFIED))
+@pytest.mark.parametrize("fast", [False, True], ids=["as-given", "prepacked"])
+def test_verified_architectures(kind, fast):
+    model = tiny(kind)
+    ours = copy.deepcopy(model)
+    if fast:
+        kernels.speed_up(ours)
+    assert scores_trees(ours)
+    backend = TreeCache(TreeRuntime(Network(ours, None, None), roomy=False))
+    wander((backend, partial(plain_logits, model), 3e-4), 0, 8)
+
+
+@pytest.mark.parametrize("kind", CHAINS)
+def test_other_architectures_run_as_chains_past_their_window(kind):
+    model = tiny(kind, **CHAINS[kind])
+    assert not scores_trees(model)
+    subject = TreeCache(ChainRuntime(Network(model, 200, None))), partial(plain_logits, model), 3e-4
+    path = Path().extend([2, 3, 4])
+    for token in range(5, 25):
+        path = Path(path, token)
+        check(subject, [path])
+    check(subject, [path.ancestor(15).extend([9]), path.extend([3, 3])])

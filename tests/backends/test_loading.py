@@ -1,0 +1,164 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import huggingface_hub
+import pytest
+import torch
+
+import tokentree
+from tests.tiny import tiny
+from tokentree.backends.threads import usable_cores
+from tools import assets
+
+
+@pytest.fixture
+def folder(tmp_path, hf):
+    tiny("llama", vocab_size=len(hf[1])).save_pretrained(tmp_path)
+    hf[1].save_pretrained(tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize("name", ["missing.gguf", "./no/such/folder", "/no/such", "two words"])
+def test_a_missing_path(name):
+    with pytest.raises(tokentree.LoadError, match="no such file"):
+        tokentree.load(name)
+
+
+@pytest.mark.parametrize("size", [0, 3, 1000, 3_000_000])
+def test_a_truncated_gguf(tmp_path, size):
+    file = tmp_path / "model.gguf"
+    with assets.gguf(assets.SMALL, "f32").open("rb") as whole:
+        file.write_bytes(whole.read(size))
+    with pytest.raises(tokentree.LoadError, match="download it again"):
+        tokentree.load(file)
+
+
+def test_a_gguf_without_weights():
+    with pytest.raises(tokentree.LoadError, match="cannot load"):
+        tokentree.load(assets.llama_source() / "models/ggml-vocab-llama-spm.gguf")
+
+
+def test_damaged_safetensors(folder):
+    (folder / "model.safetensors").write_bytes(b"junk")
+    with pytest.raises(tokentree.LoadError, match="files are whole"):
+        tokentree.load(folder)
+
+
+def test_missing_weights_are_not_made_up(folder):
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"num_hidden_layers": 3}))
+    with pytest.raises(tokentree.LoadError, match="lacks 9 weights"):
+        tokentree.load(folder)
+
+
+def test_a_models_own_code_needs_an_opt_in(folder):
+    witness = folder / "ran"
+    (folder / "custom.py").write_text(f"open({str(witness)!r}, 'w')")
+    config = {"model_type": "custom", "auto_map": {"AutoConfig": "custom.Config"}}
+    (folder / "config.json").write_text(json.dumps(config))
+    with pytest.raises(tokentree.LoadError, match="trust_remote_code=True"):
+        tokentree.load(folder)
+    assert not witness.exists()
+
+
+def test_an_encoder_decoder_is_refused(tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "t5"}')
+    with pytest.raises(tokentree.LoadError, match="decoder-only"):
+        tokentree.load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"threads": 0}, "threads"),
+        ({"context": -1}, "context"),
+        ({"context": 10**6}, "trained for"),
+        ({"dtype": "int3"}, "dtype"),
+        ({"device": "abacus"}, "abacus"),
+    ],
+)
+def test_bad_settings(folder, settings, cause):
+    for model in folder, assets.gguf(assets.SMALL, "f32"):
+        with pytest.raises(tokentree.LoadError, match=cause):
+            tokentree.load(model, **settings)
+
+
+@pytest.mark.parametrize(("module", "extra"), [("torch", "transformers"), ("llama_cpp", "llamacpp")])
+def test_a_missing_extra_names_its_install_command(module, extra):
+    model = assets.SMALL if extra == "transformers" else "org/repo:Q8_0"
+    program = f"import sys; sys.modules[{module!r}] = None; from tokentree.cli import main; main()"
+    done = subprocess.run(
+        [sys.executable, "-c", program, "generate", "a", "-m", model], capture_output=True, text=True
+    )
+    assert done.returncode == 1
+    assert f"pip install '.[{extra}]'" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_a_quantisation_picks_its_file(monkeypatch):
+    files = [
+        "m-Q4_K_M.gguf",
+        "m-IQ4_K.gguf",
+        "mmproj-Q4_K.gguf",
+        *(f"m-Q4_K-0000{n}-of-00002.gguf" for n in (1, 2)),
+    ]
+    fetched = []
+
+    def download(repository, file, revision):
+        fetched.append(file)
+        return assets.gguf(assets.SMALL, "f32")
+
+    monkeypatch.setattr(huggingface_hub, "list_repo_files", lambda repository, revision: files)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    tokentree.load("org/repo:q4_k", context=64).close()
+    assert fetched == files[3:]
+    with pytest.raises(tokentree.LoadError, match=r"no Q8_0 file; it has: .*m-Q4_K_M"):
+        tokentree.load("org/repo:Q8_0")
+
+
+def test_from_transformers_leaves_the_model_unchanged(hf):
+    model = tiny("llama", vocab_size=len(hf[1]), attention_dropout=0.5).train()
+    before = (
+        repr(model),
+        model.config.to_dict(),
+        {name: value.clone() for name, value in model.state_dict().items()},
+    )
+    with tokentree.from_transformers(model, hf[1]) as ours:
+        tokens = ours.generate([5, 6, 7], max_tokens=8).tokens
+    assert all(module.training for module in model.modules())
+    assert (repr(model), model.config.to_dict()) == before[:2]
+    assert all(torch.equal(value, before[2][name]) for name, value in model.state_dict().items())
+    assert tokens == model.eval().generate(torch.tensor([[5, 6, 7]]), max_new_tokens=8)[0, 3:].tolist()
+
+
+def test_a_closed_gguf_model_fails_cleanly():
+    model = tokentree.load(assets.gguf(assets.SMALL, "f32"), context=64)
+    stream = model.stream("One, two,", max_tokens=20, lookup=False)
+    next(stream)
+    model.close()
+    model.close()
+    for call in lambda: model.generate("a"), lambda: model.tokenize("a"), lambda: list(stream):
+        with pytest.raises(tokentree.Error, match="closed"):
+            call()
+
+
+def test_threads_respect_quotas_and_hyperthreads(tmp_path, monkeypatch):
+    def put(name, text):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(16)), raising=False)
+    assert usable_cores(tmp_path) == 16
+    for cpu in range(16):
+        put(f"sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list", f"{cpu % 8},{cpu % 8 + 8}")
+    put("sys/fs/cgroup/cpu.max", "max 100000")
+    assert usable_cores(tmp_path) == 8
+    put("proc/self/cgroup", "0::/outer/inner")
+    put("sys/fs/cgroup/outer/cpu.max", "350000 100000")
+    assert usable_cores(tmp_path) == 3
+    shutil.rmtree(tmp_path / "sys/fs")
+    put("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "50000")
+    put("sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000")
+    assert usable_cores(tmp_path) == 1

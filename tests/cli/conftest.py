@@ -1,0 +1,24 @@
+import io
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from tokentree.cli import main
+
+
+@pytest.fixture
+def run(monkeypatch, capfdbinary):
+    """Runs the command in this process, on the given model."""
+
+    def run(model, *arguments, stdin=b""):
+        monkeypatch.setattr("tokentree.model.load", lambda **_: model)
+        monkeypatch.setattr("os.environ", {})
+        monkeypatch.setattr(sys, "argv", ["tokentree", *map(str, arguments)])
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
+        with pytest.raises(SystemExit) as caught:
+            main()
+        out, err = capfdbinary.readouterr()
+        return SimpleNamespace(code=caught.value.code, out=out.decode(), err=err.decode())
+
+    return run

@@ -1,0 +1,30 @@
+import pytest
+
+import tokentree
+from tools import assets
+
+
+@pytest.fixture(scope="session")
+def hf():
+    """transformers' own model and tokenizer, the oracle for real weights."""
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    return AutoModelForCausalLM.from_pretrained(assets.SMALL, dtype="float32"), AutoTokenizer.from_pretrained(
+        assets.SMALL
+    )
+
+
+@pytest.fixture(scope="session")
+def on_transformers():
+    return tokentree.load(assets.SMALL, dtype="float32", device="cpu")
+
+
+@pytest.fixture(scope="session")
+def on_llamacpp():
+    return tokentree.load(assets.gguf(assets.SMALL, "f32"), context=1024, device="cpu")
+
+
+@pytest.fixture(params=["transformers", "llamacpp"])
+def real(request):
+    """SmolLM2-135M in float32, on each back end."""
+    return request.getfixturevalue(f"on_{request.param}")

@@ -1,0 +1,182 @@
+"""A model small enough to enumerate, and a slow, obvious decoder for it."""
+
+import re
+import zlib
+
+import numpy as np
+
+from tokentree import Model
+from tokentree.backends.cache import TreeCache
+from tokentree.text.tokenizer import Tokenizer
+from tokentree.text.vocabulary import Vocabulary
+
+TEMPLATE = (
+    "{% for m in messages %}<s>{{ m.role[0] }}\n{{ m.content | trim }}</s>{% endfor %}"
+    "{% if add_generation_prompt %}<s>a\n{% endif %}"
+)
+SMALL = [b"a", b"b", b"c", b" ", b"\n", b"ab", b"bc", b"abc", b" a", b" ab", b"  ", b"aa", b"\xc3", b"\xa9"]
+WORDS = [b"STOP", b" STOP", b"DE", b"FG", b"HIJ", b" ...", b" ,", b"\n   ", b"\n       ", b"def", b" return"]
+BYTES = [bytes([byte]) for byte in range(1, 256)] + [piece for piece in SMALL if len(piece) > 1] + WORDS
+PRETOKEN = re.compile(rb" ?[A-Za-z\x80-\xff]+| ?[^\sA-Za-z\x80-\xff]+|\s+(?!\S)|\s+")
+START, END = 0, 1
+
+
+def tokenizer(pieces=SMALL, *, ends=(END,), prefix=(START,), padding=0):
+    """Longest-match inside GPT-2 style pre-tokens. Like real ones, it drops bytes that it lacks."""
+    specials = {"<s>": START, "</s>": END}
+    vocabulary = Vocabulary([b"", b"", *pieces, *[b""] * padding], specials, ends)
+    ids = {piece: token for token, piece in enumerate(pieces, 2)}
+
+    def native(text, special):
+        tokens = []
+        for part in re.split("(</?s>)", text) if special else [text]:
+            if special and part in specials:
+                tokens.append(specials[part])
+                continue
+            for word in PRETOKEN.findall(part.encode()):
+                while word:
+                    size = next((size for size in range(min(len(word), 8), 0, -1) if word[:size] in ids), 0)
+                    tokens += [ids[word[:size]]] if size else []
+                    word = word[size or 1 :]
+        return tokens
+
+    return Tokenizer(vocabulary, native, prefix=prefix, template=TEMPLATE)
+
+
+def random_logits(width, seed=0, *, end=-2.0, memory=1000):
+    """Arbitrary logits that depend on the last `memory` tokens."""
+
+    def logits(tokens):
+        key = zlib.crc32(np.array(tokens[-memory:], np.int32).tobytes())
+        row = 2 * np.random.default_rng([seed, key]).standard_normal(width, np.float32)
+        row[START] -= 8
+        row[END] += end
+        return row
+
+    return logits
+
+
+class ToyRuntime:
+    """Computes logits from what its sequences really hold, so that any book-keeping slip changes them."""
+
+    def __init__(self, logits, *, context=512, batch=64, sequences=16, rows=32, room=None):
+        self.logits = logits
+        self.context, self.batch, self.sequences, self.rows = context, batch, sequences, rows
+        self.capacity = context
+        self.room = room or context
+        self.held = {}
+        self.passes = []
+        self.seen = []
+
+    def forward(self, slots):
+        assert 0 < len(slots) <= self.batch
+        rows = []
+        for slot in slots:
+            cell = object()
+            before = self.held.get(slot.sequences[0], [])
+            assert len(before) == slot.position < self.context
+            for sequence in slot.sequences:
+                assert 0 <= sequence < self.sequences
+                assert self.held.get(sequence, []) == before
+                self.held[sequence] = [*before, (cell, slot.token)]
+            if slot.wanted:
+                self.seen.append([token for _, token in before] + [slot.token])
+                rows.append(self.logits(self.seen[-1]))
+        assert len(rows) <= self.rows
+        assert self.cells() <= self.capacity
+        self.passes.append([slot.token for slot in slots])
+        return np.array(rows, np.float32)
+
+    def cells(self):
+        return len({cell for cells in self.held.values() for cell in cells})
+
+    def fork(self, source, target, length):
+        assert not self.held.get(target)
+        assert len(self.held[source]) >= length
+        self.held[target] = self.held[source][:length]
+
+    def cut(self, sequence, length):
+        assert self.sequences > 1
+        self.held[sequence] = self.held[sequence][:length]
+
+    def clear(self):
+        self.held = {}
+
+    def close(self):
+        self.clear()
+
+
+class Clockless(TreeCache):
+    """Reports made-up times, so that no test depends on the clock. By default long drafts are free."""
+
+    cost = staticmethod(lambda tokens: 1.0)
+
+    def evaluate(self, *arguments):
+        evaluation = super().evaluate(*arguments)
+        evaluation.seconds = self.cost(evaluation.tokens)
+        return evaluation
+
+
+class Toy(Model):
+    def __init__(self, logits=None, words=None, seed=0, **limits):
+        self.words = words or tokenizer()
+        self.pieces = self.words.vocabulary.pieces
+        self.logits = logits or random_logits(len(self.pieces), seed)
+        self.runtime = ToyRuntime(self.logits, **limits)
+        super().__init__(Clockless(self.runtime), self.words)
+        for size in [1, 2, 4, 8, 16, 32, 128] * 4:
+            self._driver.budget.observe(size, 1.0)
+
+    def spell(self, tokens):
+        return self.words.vocabulary.spell(tokens)
+
+    def logprobs(self, tokens):
+        row = self.logits(list(tokens)).astype(np.float64)
+        return row - np.logaddexp.reduce(row)
+
+
+def reciter(text, *, after="Q", words=None, **limits):
+    """A model that writes `text` (or these tokens) after the last `after`, and then ends."""
+    words = words or tokenizer(BYTES)
+    script = text if isinstance(text, list) else words.encode(text)
+    cue = words.encode(after)
+
+    def logits(tokens):
+        starts = [at + len(cue) for at in range(len(tokens)) if tokens[at : at + len(cue)] == cue]
+        done = len(tokens) - starts[-1] if starts else 0
+        row = np.zeros(len(words.vocabulary), np.float32)
+        if starts:
+            row[script[done] if done < len(script) else min(words.vocabulary.ends)] = 30
+        else:  # Healing may cut into the cue. Only its own last token is likely then.
+            row[cue[-1]] = 30
+        return row
+
+    return Toy(logits, words, **{"context": 4096, **limits})
+
+
+def reference(toy, prompt, *, max_tokens, stop=(), banned=(), banned_tokens=(), logit_bias=None, **options):
+    """Greedy decoding, one token at a time, checking every rule against the whole output."""
+    output = []
+    while len(output) < max_tokens:
+        row = toy.logits(prompt + output).astype(np.float64)
+        for token in range(len(row)):
+            if token in prompt + output:
+                penalty = options.get("repetition_penalty", 1)
+                row[token] = row[token] * penalty if row[token] < 0 else row[token] / penalty
+            row[token] -= options.get("presence_penalty", 0) * (token in output)
+            row[token] -= options.get("frequency_penalty", 0) * output.count(token)
+            row[token] += (logit_bias or {}).get(token, 0)
+        for processor in options.get("logits_processors", ()):
+            row = processor(prompt, output, row)
+        for token in range(len(row)):
+            longer = [*output, token]
+            if any(text.encode() in toy.spell(longer) for text in banned):
+                row[token] = -np.inf
+            if any(longer[-len(ids) :] == list(ids) for ids in banned_tokens):
+                row[token] = -np.inf
+        output.append(int(row.argmax()))
+        data = toy.spell(output)
+        cuts = [data.find(text.encode()) for text in stop if text.encode() in data]
+        if cuts or output[-1] == END:
+            return data[: min(cuts, default=len(data))].decode(errors="replace"), output, "stop"
+    return toy.spell(output).decode(errors="replace"), output, "length"
