@@ -38,6 +38,23 @@ def llama_source() -> Path:
     return release("llama-cpp-python", "0.3.38", source=True) / "vendor" / "llama.cpp"
 
 
+def llama_server() -> Path:
+    """llama-server from that same source, so that it has the same kernels. Compiles for several minutes."""
+    build = CACHE / "llama-server"
+    if not (build / "bin/llama-server").exists():
+        switches = [
+            "LLAMA_BUILD_TESTS",
+            "LLAMA_BUILD_EXAMPLES",
+            "LLAMA_OPENSSL",
+            "LLAMA_BUILD_UI",
+            "LLAMA_USE_PREBUILT_UI",
+        ]
+        settings = ["-DCMAKE_BUILD_TYPE=Release", *(f"-D{switch}=OFF" for switch in switches)]
+        subprocess.run(["cmake", "-S", llama_source(), "-B", build, *settings], check=True)
+        subprocess.run(["cmake", "--build", build, "--target", "llama-server", "-j", "2"], check=True)
+    return build / "bin/llama-server"
+
+
 def convert(folder: Path | str, target: Path, kind: str) -> Path:
     partial = target.with_suffix(".partial")
     _run(

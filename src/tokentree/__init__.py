@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from .errors import ConstraintError, ContextError, Error, IncompleteError, InputError, LoadError
-from .results import Chunk, Completion, Score, Stats, TokenLogprob
+from .results import Choice, Chunk, Completion, Score, Stats, TokenLogprob, TraceStep
 
 if TYPE_CHECKING:
     from .constraints.processors import transformers_processor
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .stream import Stream
 
 __all__ = [
+    "Choice",
     "Chunk",
     "Completion",
     "ConstraintError",
@@ -27,6 +28,7 @@ __all__ = [
     "Stats",
     "Stream",
     "TokenLogprob",
+    "TraceStep",
     "from_transformers",
     "load",
     "transformers_processor",

@@ -9,12 +9,13 @@ from .backends.cache import TreeCache
 from .backends.loading import open_model, wrap_transformers
 from .backends.protocol import Backend
 from .decoding.batching import run_many
-from .decoding.driver import Driver, Task
+from .decoding.choice import Chooser
+from .decoding.driver import Task
+from .decoding.engine import Engine
 from .decoding.generation import generation
 from .decoding.scoring import scoring
-from .drafting.odds import Odds
-from .options import Options, Prompt, Request, utf8
-from .results import Chunk, Completion, Score
+from .options import ChoiceOptions, Options, Prompt, Request, utf8
+from .results import Choice, Chunk, Completion, Score
 from .stream import Stream
 from .text.edits import Edit
 from .text.tokenizer import Tokenizer
@@ -27,9 +28,9 @@ class Model:
     """
 
     def __init__(self, backend: Backend, tokenizer: Tokenizer) -> None:
-        self._driver = Driver(backend)
+        self._engine = Engine(backend, tokenizer)
+        self._driver = self._engine.driver
         self._tokenizer = tokenizer
-        self._odds = Odds()
 
     @property
     def context(self) -> int:
@@ -59,6 +60,37 @@ class Model:
         """Generate for each prompt in shared passes, and yield the results in order."""
         Options.parse(options)
         return run_many(self._driver, prompts, options, self._generation, on_error)
+
+    def choose(self, prompt: Prompt, options: Any, **settings: Any) -> Choice:
+        """The likeliest of a list of strings, an `Enum` or a `Literal`, with each one's probability."""
+        self._driver.check_open()
+        return self._driver.finish(Chooser(self._engine, options).task(prompt, ChoiceOptions.parse(settings)))
+
+    @overload
+    def choose_many(
+        self,
+        prompts: Iterable[Prompt | Request],
+        options: Any,
+        *,
+        on_error: Literal["raise"] = "raise",
+        **settings: Any,
+    ) -> Iterator[Choice]: ...
+    @overload
+    def choose_many(
+        self, prompts: Iterable[Prompt | Request], options: Any, *, on_error: Literal["return"], **settings: Any
+    ) -> Iterator[Choice | Exception]: ...
+    def choose_many(
+        self, prompts: Iterable[Prompt | Request], options: Any, *, on_error: str = "raise", **settings: Any
+    ) -> Iterator[Choice | Exception]:
+        """Choose for each prompt in shared passes, and yield the results in order."""
+        ChoiceOptions.parse(settings)
+        chooser = Chooser(self._engine, options)
+
+        def make(prompt: Prompt, given: Mapping[str, Any]) -> Task[Choice]:
+            self._driver.check_open()
+            return chooser.task(prompt, ChoiceOptions.parse(given))
+
+        return run_many(self._driver, prompts, settings, make, on_error)
 
     def edit(self, text: str, instruction: str = "", *, snippet: str | None = None, **options: Any) -> Completion:
         """Rewrite `text`, which also serves as the prediction. Raises `IncompleteError` if cut short.
@@ -94,7 +126,7 @@ class Model:
         self, prompt: Prompt, options: Mapping[str, Any], emit: Callable[[Chunk], None] | None = None
     ) -> Task[Completion]:
         self._driver.check_open()
-        return generation(self._driver, self._tokenizer, self._odds, prompt, Options.parse(options), emit)
+        return generation(self._engine, prompt, Options.parse(options), emit)
 
     def _start_edit(
         self, text: str, instruction: str, snippet: str | None, options: Mapping[str, Any]

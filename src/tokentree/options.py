@@ -3,13 +3,22 @@
 import difflib
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from enum import Enum
 from numbers import Integral
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from .errors import InputError
 
@@ -17,6 +26,8 @@ Prompt = str | Sequence[Mapping[str, Any]] | Sequence[int]
 LogitsProcessor = Callable[[list[int], list[int], NDArray[np.float32]], NDArray[np.float32]]
 
 MAX_SAMPLES = 1024
+MAX_BEAMS = 256
+MAX_OPTIONS = 100_000
 
 
 def utf8(text: str, name: str) -> bytes:
@@ -31,6 +42,28 @@ def utf8(text: str, name: str) -> bytes:
         ) from None
 
 
+def labels(options: Any, name: str, *, empty: bool = False) -> dict[str, Any]:
+    """The text of each member of a list, an `Enum` or a `Literal`, and the member that it stands for."""
+    members = get_args(options) if get_origin(options) is Literal else options
+    if isinstance(members, str | bytes) or not isinstance(members, Iterable) or get_origin(members):
+        raise InputError(f"{name} must be a list of strings, an Enum or a Literal, not {options!r:.60}")
+    found: dict[str, Any] = {}
+    for count, member in enumerate(members, 1):
+        if count > MAX_OPTIONS:
+            raise InputError(f"there are more than {MAX_OPTIONS:,} {name}; split them into groups")
+        text = (
+            (member.value if isinstance(member.value, str) else member.name) if isinstance(member, Enum) else member
+        )
+        text = str(text) if isinstance(text, int | float) else text
+        if not utf8(text, f"each of the {name}") and not empty:
+            raise InputError(f"one of the {name} is empty; give it some text")
+        if found.setdefault(text, member) != member:
+            raise InputError(f"two of the {name} are both written {text!r}; make them differ")
+    if not found:
+        raise InputError(f"{name} is empty; give at least one")
+    return found
+
+
 def _several(value: object) -> object:
     if value is None:
         return ()
@@ -41,11 +74,57 @@ _Several = BeforeValidator(_several)
 _Text = Annotated[str, Field(min_length=1)]
 
 
-class Options(BaseModel):
+class _Keywords(BaseModel):
     """`docs/reference.md` explains each field."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
+    template_args: dict[str, Any] = {}
+    deterministic: bool = False
+    heal: str = "auto"
+
+    @field_validator("heal")
+    @classmethod
+    def _check_heal(cls, mode: str) -> str:
+        if not re.fullmatch(r"auto|exact|off|last|dynamic|dynamic-once|rollback-[1-9]\d{0,2}", mode):
+            raise ValueError("use auto, exact, off, last, dynamic-once, dynamic or rollback-N (N up to 999)")
+        return mode
+
+    @classmethod
+    def names(cls) -> list[str]:
+        return [field.alias or name for name, field in cls.model_fields.items()]
+
+    @classmethod
+    def parse(cls, keywords: Mapping[str, Any]) -> Self:
+        """Check a call's keywords. `None` stands for an option's default."""
+        for name in keywords.keys() - cls.names():
+            close = difflib.get_close_matches(name, cls.names(), n=1)
+            hint = f"did you mean {close[0]!r}?" if close else f"the options are {', '.join(cls.names())}"
+            raise InputError(f"unknown option {name!r}; {hint}")
+        try:
+            return cls(**{name: value for name, value in keywords.items() if value is not None})
+        except ValidationError as error:
+            first = error.errors()[0]
+            reason = first["msg"].removeprefix("Value error, ")
+            where = f"bad value {first['input']!r:.60} for {first['loc'][0]}: " if first["loc"] else ""
+            raise InputError(where + reason) from None
+
+
+class ChoiceOptions(_Keywords):
+    normalize: bool = False
+    calibrate: Any = False
+    prune: bool = False
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        if self.prune and (self.normalize or self.calibrate is not False):
+            raise ValueError("prune cannot prove a winner under normalize or calibrate; leave one out")
+        if self.heal not in ("auto", "exact", "off"):
+            raise ValueError("choose heals exactly or not at all; use heal='exact' or 'off'")
+        return self
+
+
+class Options(_Keywords):
     max_tokens: int = Field(256, ge=0)
     stop: Annotated[tuple[_Text, ...], _Several] = ()
     seed: int | None = None
@@ -59,15 +138,43 @@ class Options(BaseModel):
     repetition_penalty: float = Field(1.0, ge=0.01, le=100)
     logit_bias: dict[int, Annotated[float, Field(allow_inf_nan=True)]] = {}
     logprobs: int | None = Field(None, ge=0)
-    template_args: dict[str, Any] = {}
-    deterministic: bool = False
-    heal: str = "auto"
     suffix: str | None = None
     prediction: str | None = None
     lookup: Literal["auto"] | bool = "auto"
     banned: Annotated[tuple[_Text, ...], _Several] = ()
     banned_tokens: Annotated[tuple[Annotated[tuple[int, ...], _Several, Field(min_length=1)], ...], _Several] = ()
     logits_processors: Annotated[tuple[Callable[..., Any], ...], _Several] = ()
+    regex: str | None = None
+    json_schema: Any = Field(None, alias="schema")  # Pydantic has its own use for that name.
+    grammar: str | None = None
+    choices: Any = None
+    beams: int | None = Field(None, ge=1, le=MAX_BEAMS)
+    beam_mode: Literal["best", "diverse", "stochastic", "resample"] = "best"
+    length_penalty: float = Field(1.0, ge=-10, le=10)
+    early_stopping: Literal["never"] | bool = False
+    beam_groups: int | None = Field(None, ge=1)
+    diversity_penalty: float = Field(2.0, ge=0, le=1000)
+    renormalize: bool = False
+    trace: bool = False
+
+    @property
+    def scored(self) -> bool:
+        """Whether every token needs its log-probability."""
+        return self.logprobs is not None or self.beams is not None or self.trace
+
+    @property
+    def heat(self) -> float:
+        """What divides the logits. At temperature 0 beams use the model's own distribution."""
+        return min(max(self.temperature, 1e-20), 1e20) if self.temperature else 1.0
+
+    @property
+    def truncates(self) -> bool:
+        return bool(self.top_k or self.min_p or self.top_p < 1)
+
+    @field_validator("choices")
+    @classmethod
+    def _keep_choices(cls, choices: Any) -> Any:
+        return list(labels(choices, "choices", empty=True).values())
 
     @field_validator("logit_bias")
     @classmethod
@@ -76,26 +183,31 @@ class Options(BaseModel):
             raise ValueError("a bias must be a number up to 1e30, or minus infinity")
         return bias
 
-    @field_validator("heal")
-    @classmethod
-    def _check_heal(cls, mode: str) -> str:
-        if not re.fullmatch(r"auto|exact|off|last|dynamic|dynamic-once|rollback-[1-9]\d{0,2}", mode):
-            raise ValueError("use auto, exact, off, last, dynamic-once, dynamic or rollback-N (N up to 999)")
-        return mode
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        shapes = {"regex": self.regex, "schema": self.json_schema, "grammar": self.grammar, "choices": self.choices}
+        if len(given := [name for name, shape in shapes.items() if shape is not None]) > 1:
+            raise ValueError(f"{' and '.join(given)} each describe the whole output; give one of them")
+        for name, modes in _BEAM_OPTIONS.items():
+            if getattr(self, name) != Options.model_fields[name].default:
+                if not self.beams:
+                    raise ValueError(f"{name} belongs to beam search; give beams too")
+                if self.beam_mode not in modes:
+                    raise ValueError(f"{name} has no meaning with beam_mode={self.beam_mode!r}; leave it out")
+        for name in "n", "beam_groups":
+            if self.beams and (getattr(self, name) or 1) > self.beams:
+                raise ValueError(f"{name}={getattr(self, name)} needs at least as many beams, not {self.beams}")
+        return self
 
-    @classmethod
-    def parse(cls, keywords: Mapping[str, Any]) -> Self:
-        """Check a call's keywords. `None` stands for an option's default."""
-        for name in keywords.keys() - cls.model_fields.keys():
-            close = difflib.get_close_matches(name, cls.model_fields, n=1)
-            hint = f"did you mean {close[0]!r}?" if close else f"the options are {', '.join(cls.model_fields)}"
-            raise InputError(f"unknown option {name!r}; {hint}")
-        try:
-            return cls(**{name: value for name, value in keywords.items() if value is not None})
-        except ValidationError as error:
-            first = error.errors()[0]
-            reason = first["msg"].removeprefix("Value error, ")
-            raise InputError(f"bad value {first['input']!r:.60} for {first['loc'][0]}: {reason}") from None
+
+_BEAM_OPTIONS = {
+    "beam_mode": ("best", "diverse", "stochastic", "resample"),
+    "renormalize": ("best", "diverse", "stochastic", "resample"),
+    "length_penalty": ("best", "diverse"),
+    "early_stopping": ("best", "diverse"),
+    "beam_groups": ("diverse",),
+    "diversity_penalty": ("diverse",),
+}
 
 
 class Request:

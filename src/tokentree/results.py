@@ -1,9 +1,12 @@
 """What calls return."""
 
-from dataclasses import dataclass, field
-from typing import Literal
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
 
-Source = Literal["model", "healed", "prediction", "lookup", "forced"]
+from .errors import IncompleteError
+
+Source = Literal["model", "healed", "prediction", "lookup", "draft", "forced"]
 FinishReason = Literal["stop", "length"]
 
 
@@ -47,6 +50,24 @@ class Chunk:
 
 
 @dataclass(frozen=True, slots=True)
+class TraceStep:
+    """The hypotheses that one step of a search made, heaviest first. The lists run in parallel."""
+
+    tokens: list[int]
+    pieces: list[bytes]
+    ancestors: list[int]
+    """Positions in the step before, or -1 for the prompt."""
+    weights: list[float]
+    """Cumulative, as logarithms."""
+    kept: list[bool]
+    """Whether each leads to a result."""
+
+    def plain(self) -> dict[str, Any]:
+        """In a form that JSON can hold."""
+        return asdict(self) | {"pieces": [piece.decode(errors="replace") for piece in self.pieces]}
+
+
+@dataclass(frozen=True, slots=True)
 class Completion:
     """Generated text. `alternatives` holds all `n` results, starting with this one."""
 
@@ -59,6 +80,34 @@ class Completion:
     logprobs: list[TokenLogprob] | None = None
     score: float | None = None
     alternatives: list["Completion"] = field(default_factory=list, repr=False)
+    trace: list[TraceStep] | None = field(default=None, repr=False)
+    means: str = "local"
+    """How a remote model was steered."""
+    _read: Callable[[str], Any] | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def value(self) -> Any:
+        """The parsed JSON, the chosen member or the matched text. Without a constraint, `None`."""
+        if self._read and self.finish_reason == "length":
+            raise IncompleteError("the output was cut short, so it has no value; raise max_tokens", self.text)
+        return self._read(self.text) if self._read else None
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    """The best option, and each option's probability among them, best first."""
+
+    value: Any
+    probabilities: dict[Any, float]
+    stats: Stats
+    mass: float | None = None
+    """How much of the model's probability the options took together."""
+    unscored: float = 0.0
+    """The most that `mass` could grow by if everything were scored."""
+    heal: str = "off"
+    means: str = "local"
+    estimated: bool = False
+    """Whether the probabilities are only estimates, with no bound on their error."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,10 +1,11 @@
+import ast
 import json
 import subprocess
 import sys
 
 import pytest
 
-from tests.toy import reciter
+from tests.toy import BYTES, Toy, reciter, tokenizer
 from tools import assets
 
 
@@ -81,3 +82,25 @@ def test_a_real_run_writes_nothing_but_its_result():
     ]
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "y", "")
+
+
+def test_constraint_flags(run, tmp_path):
+    toy = Toy(words=tokenizer(BYTES))
+    (tmp_path / "schema.json").write_text('{"const": {"a": 1}, "titel": "x"}', encoding="utf-16")
+    (tmp_path / "g.gbnf").write_text('root ::= "é" "b"')
+    with pytest.warns(UserWarning, match="titel"):
+        done = run(toy, "generate", "Q", "--schema", tmp_path / "schema.json", "--json")
+    assert json.loads(done.out)["value"] == {"a": 1}
+    for flags in ("--grammar", tmp_path / "g.gbnf"), ("--regex", "éb"), ("--choice", "éb"):
+        assert run(toy, "generate", "Q", *flags).out == "éb"
+
+
+def test_the_beam_tree(run):
+    toy = Toy()
+    flags = "generate", "ab", "--beams", 3, "--max-tokens", 5, "--early-stopping", "true", "--tree"
+    tree, _, text = run(toy, *flags).out.partition("--- 1 (score ")
+    kept = [ast.literal_eval(line[2:].rpartition(" ")[0]) for line in tree.splitlines() if "pruned" not in line]
+    best = toy.generate("ab", beams=3, max_tokens=5, early_stopping=True)
+    assert "(pruned)" in tree
+    assert ("".join(kept), text) == (best.text, f"{best.score:.3f}) ---\n{best.text}\n")
+    assert run(toy, *flags, "--color").out.count("\x1b[2m") == tree.count("(pruned)")

@@ -26,6 +26,8 @@ def covers(toy, prompt):
         fitting = [
             t for t, piece in enumerate(toy.pieces) if not tail or (piece.startswith(tail) and piece != tail)
         ]
+        if not fitting:
+            continue
         splits = [toy.words.continuation(head + toy.pieces[token]) for token in fitting]
         paths = {
             tuple(split[:n]) for split in splits for n in range(len(split) + 1) if toy.spell(split[:n]) == head

@@ -2,10 +2,12 @@
 
 import os
 import sys
+import warnings
 
 import typer
 
 from ..errors import Error
+from .choose import choose
 from .edit import edit
 from .generate import generate
 
@@ -17,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in generate, edit:
+for command in generate, edit, choose:
     app.command()(command)
 
 
@@ -25,6 +27,7 @@ def main() -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    warnings.formatwarning = lambda message, *_: f"warning: {message}\n"
     try:
         app()
     except (Error, OSError, MemoryError) as error:

@@ -15,15 +15,16 @@ if TYPE_CHECKING:
 
     from ..stream import Stream
 
-COLOURS = {"healed": "magenta", "prediction": "green", "lookup": "cyan", "forced": "yellow"}
+COLOURS = {"healed": "magenta", "prediction": "green", "lookup": "cyan", "draft": "blue", "forced": "yellow"}
 _LONG_PROMPT = 256
 
 
-def write(text: str, colour: str | None = None) -> None:
+def write(text: str, colour: str | None = None, *, dim: bool = False) -> None:
     """Exact UTF-8 bytes to a pipe. On a terminal, control characters are shown rather than obeyed."""
     if sys.stdout.isatty():
         text = re.sub(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], text)
-    sys.stdout.buffer.write((typer.style(text, fg=colour) if colour else text).encode(errors="surrogateescape"))
+    styled = typer.style(text, fg=colour, dim=dim or None) if colour or dim else text
+    sys.stdout.buffer.write(styled.encode(errors="surrogateescape"))
     sys.stdout.buffer.flush()
 
 
@@ -32,12 +33,15 @@ def note(text: str) -> None:
 
 
 @contextmanager
-def progress_bar() -> Iterator["Progress"]:
+def progress_bar(*, shown: bool = True) -> Iterator["Progress"]:
     from rich.console import Console
     from rich.progress import Progress
 
     with Progress(
-        console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty(), redirect_stdout=False
+        console=Console(stderr=True),
+        transient=True,
+        disable=not (shown and sys.stderr.isatty()),
+        redirect_stdout=False,
     ) as bar:
         yield bar
 

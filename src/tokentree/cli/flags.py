@@ -4,9 +4,12 @@ import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, is_dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
+
+from .files import read_text
 
 if TYPE_CHECKING:
     from ..model import Model
@@ -31,6 +34,46 @@ class ModelFlags:
         from ..model import load
 
         return load(**asdict(self))
+
+
+@dataclass
+class ChatFlags:
+    chat: Annotated[bool, Option("--chat", help="Send the prompt as a user message.")] = False
+    system: Annotated[str | None, Option(help="A system message. Implies --chat.")] = None
+
+    def prompt(self, text: str) -> str | list[dict[str, str]]:
+        user = [{"role": "user", "content": text}]
+        if self.system is not None:
+            return [{"role": "system", "content": self.system}, *user]
+        return user if self.chat else text
+
+
+@dataclass
+class ShapeFlags:
+    regex: Annotated[str | None, Option(help="The output must match this.")] = None
+    schema: Annotated[str | None, Option(help="A JSON Schema: a file, or the JSON itself.")] = None
+    grammar: Annotated[Path | None, Option(help="A file with a Lark or GBNF grammar.")] = None
+    choices: Annotated[
+        list[str] | None, Option("--choice", "--choices", help="The output is one of these. Repeatable.")
+    ] = None
+
+    def options(self) -> dict[str, Any]:
+        inline = self.schema is None or self.schema.lstrip().startswith("{")
+        return asdict(self) | {
+            "schema": self.schema if inline else read_text(Path(self.schema or "")),
+            "grammar": read_text(self.grammar) if self.grammar else None,
+        }
+
+
+@dataclass
+class BeamFlags:
+    beams: Annotated[int | None, Option(help="Search with this many beams.")] = None
+    beam_mode: Annotated[str | None, Option(help="best (the default), diverse, stochastic or resample.")] = None
+    length_penalty: Annotated[float | None, Option(help="Scores are divided by length to this power.")] = None
+    early_stopping: Annotated[str | None, Option(help="true, false (the default) or never.")] = None
+    beam_groups: Annotated[int | None, Option(help="Groups of diverse beams.  [default: one for each]")] = None
+    diversity_penalty: Annotated[float | None, Option(help="For a token that an earlier group took.")] = None
+    renormalize: Annotated[bool, Option("--renormalize", help="Share out what the masks forbid.")] = False
 
 
 @dataclass

@@ -8,21 +8,23 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from ..results import Completion, TokenLogprob
+from ..results import Completion, TokenLogprob, TraceStep
 from . import display
 from .files import read_prompt, read_text
-from .flags import DecodingFlags, ModelFlags, with_groups
+from .flags import BeamFlags, ChatFlags, DecodingFlags, ModelFlags, ShapeFlags, with_groups
+from .tree import draw
 
 _HEAL_SPELLINGS = {"0": "off", "1": "last", "d1": "dynamic-once", "d": "dynamic"}
 
 
 @with_groups
 def generate(
-    loading: ModelFlags,
+    talk: ChatFlags,
+    shape: ShapeFlags,
+    search: BeamFlags,
     decoding: DecodingFlags,
+    loading: ModelFlags,
     prompt: Annotated[str | None, Argument(help="Text to continue.  [default: standard input]")] = None,
-    chat: Annotated[bool, Option("--chat", help="Send the prompt as a user message.")] = False,
-    system: Annotated[str | None, Option(help="A system message. Implies --chat.")] = None,
     prediction: Annotated[Path | None, Option(help="A file with the expected output.")] = None,
     suffix: Annotated[str | None, Option(help="The text after the cursor, for infill models.")] = None,
     heal: Annotated[
@@ -32,6 +34,7 @@ def generate(
     n: Annotated[int, Option("-n", "--n", help="How many results.")] = 1,
     logprobs: Annotated[int | None, Option(help="Runners-up to list for each token. Implies --json.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print the whole result as JSON.")] = False,
+    tree: Annotated[bool, Option("--tree", help="Draw the search, pruned branches dimmed.")] = False,
     color: Annotated[bool, Option("--color", help="Colour the text by where it came from.")] = False,
     quiet: Annotated[bool, Option("--quiet", "-q", help="Print no statistics.")] = False,
 ) -> None:
@@ -43,25 +46,27 @@ def generate(
         stop=stop,
         n=n,
         logprobs=logprobs,
+        trace=tree,
+        **shape.options(),
+        **asdict(search),
     )
-    text = read_prompt(prompt)
-    messages = [{"role": "system", "content": system}] * (system is not None) + [{"role": "user", "content": text}]
+    question = talk.prompt(read_prompt(prompt))
     as_json |= logprobs is not None
-    stream = loading.load().stream(messages if chat or system is not None else text, **options)
+    stream = loading.load().stream(question, **options)
     for chunk in display.chunks(stream):
-        if n == 1 and not as_json:
+        if n == 1 and not as_json and not tree:
             display.write(chunk.text, display.COLOURS.get(chunk.source) if color else None)
     result = stream.result
     if as_json:
-        whole = {
-            "heal": result.heal,
-            "stats": asdict(result.stats),
-            "alternatives": list(map(_plain, result.alternatives)),
-        }
+        whole: dict[str, Any] = {"heal": result.heal, "means": result.means, "stats": asdict(result.stats)}
+        whole["alternatives"] = list(map(_plain, result.alternatives))
         display.write(json.dumps(_plain(result) | whole, ensure_ascii=False) + "\n")
-    elif n > 1:
+    elif n > 1 or tree:
         for number, one in enumerate(result.alternatives, 1):
-            display.write(f"--- {number} ---\n{one.text}\n")
+            if one.trace and (number == 1 or not search.beams):
+                _print_tree(one.trace, dims=color or sys.stdout.isatty())
+            score = "" if one.score is None else f" (score {one.score:.3f})"
+            display.write(f"--- {number}{score} ---\n{one.text}\n")
     elif not result.text.endswith("\n") and (sys.stdout.isatty() or not quiet):
         display.note("")
     if not quiet:
@@ -69,8 +74,19 @@ def generate(
         display.note(display.summary(result.stats) + cut)
 
 
+def _print_tree(trace: list[TraceStep], *, dims: bool) -> None:
+    for guides, label, kept in draw(trace):
+        display.write(guides)
+        display.write(label if kept or dims else f"{label} (pruned)", dim=dims and not kept)
+        display.write("\n")
+
+
 def _plain(result: Completion) -> dict[str, Any]:
     fields = {name: getattr(result, name) for name in ("text", "tokens", "finish_reason", "logprob", "score")}
+    if result.finish_reason == "stop" and result.value is not None:
+        fields["value"] = result.value
+    if result.trace is not None:
+        fields["trace"] = [step.plain() for step in result.trace]
     return fields | {"logprobs": None if result.logprobs is None else list(map(_token, result.logprobs))}
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..backends.protocol import Logits
-from ..text.output import Patterns
+from ..text.patterns import Patterns
 from ..text.vocabulary import Ids, Vocabulary
 
 

@@ -123,7 +123,7 @@ class Opening:
                 masses[at] += log_sum_exp(fitting) - normalisers[root.path]
         total = float(np.logaddexp.reduce(masses))
         for root in roots:
-            root.logprob = logprobs[root.path] - total
+            root.logprob = root.weight = logprobs[root.path] - total
         return roots
 
 

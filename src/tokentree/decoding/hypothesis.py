@@ -1,18 +1,24 @@
 """An output in the making."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from ..backends.protocol import Path
 from ..constraints.protocol import Constraint
+from ..drafting.alignment import Cursor
 from ..results import FinishReason, Source, TokenLogprob
+
+if TYPE_CHECKING:
+    from ..constraints.grammar import Match
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class Hypothesis:
-    """Never changed once a search holds it, so forking one is free."""
+    """Never changed while a search holds it, so forking one is free."""
 
     path: Path
-    constraints: tuple[Constraint, ...]
+    bans: tuple[Constraint, ...]
+    match: "Match | None"
     owed: bytes = b""
     """The end of the prompt, which healing removed and the next tokens must spell again."""
     parent: "Hypothesis | None" = None
@@ -20,18 +26,29 @@ class Hypothesis:
     """The new bytes of the last token."""
     count: int = 0
     """Output tokens, not counting those that only repeat the prompt."""
+    length: int = 0
+    """Output bytes."""
     size: int = 0
     """Output bytes that are certain: neither a stop string nor possibly the start of one."""
     held: bytes = b""
+    inert: frozenset[int] = frozenset()
+    """Offsets in `held` where no stop string counts, because the grammar is not satisfied there."""
     finish: FinishReason | None = None
     source: Source = "model"
     logprob: float = 0.0
+    weight: float = 0.0
+    """The logarithm of what a search weighs it by."""
     detail: TokenLogprob | None = None
+    cursor: Cursor | None = None
 
-    def lineage(self, after: "Hypothesis | None" = None) -> list["Hypothesis"]:
-        """The steps that led here, from the root or from just after an ancestor."""
+    def retire(self) -> None:
+        """It stays on as history, so let go of the large states that only its children needed."""
+        self.match = self.cursor = None
+
+    def lineage(self, after: int = -1) -> list["Hypothesis"]:
+        """The steps that led here: all, or those that end past the first `after` bytes."""
         steps, step = [], self
-        while step.parent and step is not after:
+        while step.parent and step.length > after:
             steps.append(step)
             step = step.parent
         return steps[::-1]
@@ -39,5 +56,11 @@ class Hypothesis:
     def tokens(self) -> list[int]:
         return self.path.tokens(self.path.length - self.count)
 
+    def data(self, start: int = 0) -> bytes:
+        """The certain bytes, from `start` on."""
+        data = b"".join(step.piece for step in self.lineage(start))
+        skipped = self.length - len(data)
+        return data[start - skipped : self.size - skipped]
+
     def text(self) -> str:
-        return b"".join(step.piece for step in self.lineage())[: self.size].decode(errors="replace")
+        return self.data().decode(errors="replace")

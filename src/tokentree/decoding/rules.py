@@ -1,6 +1,6 @@
 """What a request's options allow, prefer and end on, at any hypothesis."""
 
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
@@ -11,9 +11,12 @@ from ..constraints.protocol import Constraint
 from ..errors import ConstraintError
 from ..options import Options, utf8
 from ..results import FinishReason, Source
-from ..text.output import Patterns
+from ..text.patterns import Patterns
 from ..text.vocabulary import Vocabulary
 from .hypothesis import Hypothesis
+
+if TYPE_CHECKING:
+    from ..constraints.grammar import Match
 
 Cover = Literal["beyond", "whole", "part"]
 """How much of the owed bytes one token must spell: all and more, all, or any part."""
@@ -21,7 +24,13 @@ Cover = Literal["beyond", "whole", "part"]
 
 class Rules:
     def __init__(
-        self, vocabulary: Vocabulary, options: Options, context: int, ends: frozenset[int], cover: Cover
+        self,
+        vocabulary: Vocabulary,
+        options: Options,
+        context: int,
+        ends: frozenset[int],
+        cover: Cover,
+        match: "Match | None",
     ) -> None:
         vocabulary.check(options.logit_bias, "logit_bias")
         vocabulary.check((token for tokens in options.banned_tokens for token in tokens), "banned_tokens")
@@ -30,6 +39,9 @@ class Rules:
         self.ends = ends
         self._context = context
         self._cover = cover
+        self._match = match
+        self._end_ids = np.fromiter(ends, np.intp)
+        self._blind = not options.scored and not options.logits_processors
         self._stops = Patterns(utf8(stop, "stop") for stop in options.stop) if options.stop else None
         bias = {token: value for token, value in options.logit_bias.items() if value > -1e30}
         self._bias = np.fromiter(bias, np.intp), np.fromiter(bias.values(), np.float32)
@@ -40,42 +52,80 @@ class Rules:
         self._forbidden_ids = np.fromiter(self._forbidden, np.intp)
         penalties = options.presence_penalty, options.frequency_penalty, options.repetition_penalty - 1
         self._reweighs = bool(bias or options.logits_processors or any(penalties))
-        constraints: list[Constraint] = []
+        bans: list[Constraint] = []
         if options.banned:
-            constraints.append(BannedText.of(vocabulary, (utf8(text, "banned") for text in options.banned)))
+            bans.append(BannedText.of(vocabulary, (utf8(text, "banned") for text in options.banned)))
         if sequences := [tokens for tokens in options.banned_tokens if len(tokens) > 1]:
-            constraints.append(BannedSequences.of(sequences))
-        self._constraints = tuple(constraints)
+            bans.append(BannedSequences.of(sequences))
+        self._bans = tuple(bans)
 
     def root(self, path: Path, owed: bytes) -> Hypothesis:
-        return Hypothesis(path, self._constraints, owed, finish=None if self.options.max_tokens else "length")
+        ended = self._match and self._match.ended
+        finish: FinishReason | None = "stop" if ended else None if self.options.max_tokens else "length"
+        return Hypothesis(path, self._bans, self._match, owed, finish=finish)
 
     def extend(self, parent: Hypothesis, token: int, source: Source = "model") -> Hypothesis:
-        path, whole = Path(parent.path, token), self.vocabulary.pieces[token]
-        finish: FinishReason | None = "length" if path.length >= self._context else None
+        whole = self.vocabulary.pieces[token]
+        child = Hypothesis(Path(parent.path, token), parent.bans, parent.match, b"", parent)
+        if child.path.length >= self._context:
+            child.finish = "length"
         if parent.owed and len(whole) <= len(parent.owed):
-            return Hypothesis(path, parent.constraints, parent.owed[len(whole) :], parent, finish=finish)
-        if parent.count + 1 == self.options.max_tokens:
-            finish = "length"
-        piece, constraints = whole[len(parent.owed) :], parent.constraints
+            child.owed = parent.owed[len(whole) :]
+            return child
+        child.count = parent.count + 1
+        child.source = "healed" if parent.owed else source
+        if child.count == self.options.max_tokens:
+            child.finish = "length"
         if token in self.ends:
-            piece, finish = b"", "stop"
-        elif constraints:
-            constraints = tuple(constraint.advance(token, piece) for constraint in constraints)
-        text, held = parent.held + piece, b""
+            child.finish = "stop"
+        else:
+            child.piece = piece = whole[len(parent.owed) :]
+            if parent.bans:
+                child.bans = tuple(ban.advance(token, piece) for ban in parent.bans)
+            if parent.match:
+                if not parent.owed and token == parent.match.forced:
+                    child.source = "forced"
+                child.match = parent.match.advance(token, piece)
+                child.finish = "stop" if child.match.ended else child.finish
+        child.size = child.length = parent.length + len(child.piece)
         if self._stops:
-            if starts := self._stops.matches(text, len(parent.held)):
-                text, finish = text[: starts[0]], "stop"
-            elif not finish:
-                held = self._stops.tail(text)
-        size = parent.size + len(text) - len(held)
-        source = "healed" if parent.owed else source
-        return Hypothesis(path, constraints, b"", parent, piece, parent.count + 1, size, held, finish, source)
+            self._watch(self._stops, parent, child)
+        return child
+
+    @staticmethod
+    def _watch(stops: Patterns, parent: Hypothesis, child: Hypothesis) -> None:
+        """End `child` at a stop string, or hold back what may begin one."""
+        text, old, inert = parent.held + child.piece, len(parent.held), parent.inert
+        if match := parent.match:
+            inert = inert.union(
+                old + at for at in stops.openings(child.piece) if not match.completed_by(child.piece[:at])
+            )
+        if starts := [at for at in stops.matches(text, old) if at not in inert]:
+            child.size -= len(text) - starts[0]
+            child.finish = "stop"
+        elif not child.finish:
+            child.held = stops.tail(text, inert)
+            child.size -= len(child.held)
+            start = len(text) - len(child.held)
+            child.inert = frozenset(at - start for at in inert if at >= start) if inert else inert
+
+    def forced(self, hypothesis: Hypothesis) -> int | None:
+        """The token that the grammar demands next, if no other rule is known to forbid it."""
+        token = hypothesis.match.forced if hypothesis.match and not hypothesis.owed else None
+        return token if token is not None and self.permits(hypothesis, token) else None
+
+    def skips(self, hypothesis: Hypothesis) -> bool:
+        """Whether the next token can be had without logits."""
+        return hypothesis.match is not None and self._blind and self.forced(hypothesis) is not None
 
     def permits(self, hypothesis: Hypothesis, token: int) -> bool:
         """Whether `token` may be drafted, as far as that can be told without the model."""
         piece = self.vocabulary.pieces[token]
-        if token in self._forbidden or not all(rule.allows(token, piece) for rule in hypothesis.constraints):
+        if token in self._forbidden or not all(rule.allows(token, piece) for rule in hypothesis.bans):
+            return False
+        if (match := hypothesis.match) and not (
+            match.complete if token in self.ends else match.allows(token, piece)
+        ):
             return False
         if not self.options.logits_processors:
             return True
@@ -102,14 +152,19 @@ class Rules:
         if self.options.logits_processors:
             scores = self._process(hypothesis, scores)
         scores[self._forbidden_ids] = -np.inf
-        for constraint in hypothesis.constraints:
-            constraint.mask(scores, hypothesis.owed)
+        for ban in hypothesis.bans:
+            ban.mask(scores, hypothesis.owed)
+        if match := hypothesis.match:
+            endings = scores[self._end_ids]
+            match.mask(scores, hypothesis.owed)
+            scores[self._end_ids] = endings if match.complete else -np.inf
         return self._respell(hypothesis.owed, logits, scores) if hypothesis.owed else scores
 
     def dead_end(self, hypothesis: Hypothesis) -> ConstraintError:
         options = self.options
         named = [name for name in ("logit_bias", "banned_tokens", "logits_processors") if getattr(options, name)]
-        names = dict.fromkeys([*(constraint.name for constraint in hypothesis.constraints), *named])
+        rules = [self._match, *self._bans] if self._match else self._bans
+        names = dict.fromkeys([*(rule.name for rule in rules), *named])
         return ConstraintError(
             f"after {hypothesis.text()[-40:]!r} every token is forbidden by "
             f"{' and '.join(names) or 'the model itself'}; leave at least one way to continue"

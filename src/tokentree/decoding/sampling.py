@@ -8,14 +8,14 @@ import numpy as np
 from ..backends.protocol import Logits
 from ..options import Options
 from .hypothesis import Hypothesis
-from .search import Fan, check_finite
+from .search import Fan, Outcome, check_finite
 
 
 def temper(scores: Logits, options: Options) -> Logits:
     """Apply temperature, top-k, top-p and min-p, in transformers' order. The best score becomes 0."""
     with np.errstate(over="ignore"):
-        scores = np.subtract(scores, scores.max(), dtype=np.float32)
-        scores /= min(max(options.temperature, 1e-20), 1e20)
+        scores = scores - np.float32(scores.max())
+        scores /= options.heat
     floor = math.log(options.min_p) if options.min_p else -np.inf
     if 0 < options.top_k < len(scores):
         scores[scores < np.partition(scores, -options.top_k)[-options.top_k]] = -np.inf
@@ -43,23 +43,32 @@ class Sampling:
 
     def __init__(self, options: Options, seed: int, index: int, *, by_byte: bool) -> None:
         self.alive: list[Hypothesis] = []
-        self._last: Hypothesis | None = None
+        self.finished: list[Hypothesis] = []
         self._options = options
         self._key = seed % (1 << 64), index
         self._by_byte = by_byte
 
     def step(self, fans: Sequence[Fan]) -> None:
-        if self._by_byte and not fans[0].hypothesis.count:
+        fan = fans[0]
+        if self._by_byte and not fan.hypothesis.count:
             fan, token = self._choose_among(fans)
+        elif (quick := self._shortcut(fan)) is not None:
+            token = quick
         else:
-            fan = fans[0]
-            quick = None if self._options.temperature else fan.rules.favourite(fan.hypothesis, fan.logits)
-            token = self._choose(fan.scores, fan) if quick is None else quick
-        self._last = fan.take(token)
-        self.alive = [] if self._last.finish else [self._last]
+            token = self._choose(fan.scores, fan)
+        last = fan.take(token)
+        self.alive, self.finished = ([], [last]) if last.finish else ([last], [])
 
-    def settled(self) -> Hypothesis | None:
-        return self._last
+    def contenders(self) -> list[Hypothesis]:
+        return self.alive or self.finished
+
+    def outcomes(self) -> list[Outcome]:
+        return [Outcome(self.finished[0], None)]
+
+    def _shortcut(self, fan: Fan) -> int | None:
+        if fan.row is None:
+            return fan.rules.forced(fan.hypothesis)
+        return None if self._options.temperature else fan.rules.favourite(fan.hypothesis, fan.row)
 
     def _choose(self, scores: Logits, fan: Fan) -> int:
         hypothesis = fan.hypothesis

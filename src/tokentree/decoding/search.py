@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..backends.protocol import Logits
 from ..errors import Error
@@ -19,7 +20,7 @@ def log_sum_exp(values: Logits) -> float:
     return peak + float(np.log(np.exp(values - peak).sum())) if np.isfinite(peak) else peak
 
 
-def largest(values: Logits, count: int) -> list[int]:
+def largest(values: NDArray[np.floating[Any]], count: int) -> list[int]:
     """The indices of the `count` largest values above minus infinity, largest first."""
     count = min(count, len(values))
     if not count:
@@ -39,9 +40,15 @@ class Fan:
     """A hypothesis and the model's view of its next token."""
 
     hypothesis: Hypothesis
-    logits: Logits
+    row: Logits | None
+    """Absent where the next token is forced and nothing needs its probability."""
     rules: Rules
     extend: Callable[[Hypothesis, int], Hypothesis]
+
+    @property
+    def logits(self) -> Logits:
+        assert self.row is not None
+        return self.row
 
     @cached_property
     def scores(self) -> Logits:
@@ -52,11 +59,12 @@ class Fan:
         """Subtracted from a logit, it gives the model's log-probability."""
         return log_sum_exp(self.logits)
 
-    def take(self, token: int, *, scored: bool = False) -> Hypothesis:
+    def take(self, token: int, weight: float | None = None) -> Hypothesis:
         parent, runners_up = self.hypothesis, self.rules.options.logprobs
         child = self.extend(parent, token)
-        if scored or runners_up is not None:
+        if self.rules.options.scored:
             child.logprob = parent.logprob + float(self.logits[token]) - self.normaliser
+            child.weight = child.logprob if weight is None else weight
         if runners_up is not None and child.count:
             logits, owed = self.logits, parent.owed
             if owed:
@@ -74,11 +82,30 @@ class Fan:
         return TokenLogprob(token, piece, before + float(self.logits[token]) - self.normaliser, top)
 
 
+class Outcome(NamedTuple):
+    last: Hypothesis
+    score: float | None
+
+
+def distinct(outcomes: Sequence[Outcome]) -> list[Outcome]:
+    """The first outcome for each text."""
+    by_text: dict[str, Outcome] = {}
+    for outcome in outcomes:
+        by_text.setdefault(outcome.last.text(), outcome)
+    return list(by_text.values())
+
+
 class Search(Protocol):
     alive: list[Hypothesis]
+
+    @property
+    def finished(self) -> list[Hypothesis]: ...
 
     def step(self, fans: Sequence[Fan]) -> None:
         """Replace `alive`, given one fan for each."""
 
-    def settled(self) -> Hypothesis | None:
-        """The longest hypothesis that is sure to begin the result."""
+    def contenders(self) -> list[Hypothesis]:
+        """The first result is sure to be one of these, or to go on from one."""
+
+    def outcomes(self) -> list[Outcome]:
+        """The results, once none is alive."""

@@ -90,11 +90,14 @@ class Aligner:
             cursor.guesses = list(totals.values())
         return cursor.guesses
 
+    def likeliest(self, cursor: Cursor) -> Guess:
+        return max(self.guesses(cursor), default=(0.0, -1, "lookup"))
+
     def advance(self, cursor: Cursor, token: int, piece: bytes) -> Cursor:
         """The cursor if `token` comes next."""
         if token in cursor.after:
             return cursor.after[token]
-        hit = max(self.guesses(cursor), default=(0, None))[1] == token
+        hit = self.likeliest(cursor)[1] == token
         luck = cursor.luck + 0.08 * (hit - cursor.luck)
         size = len(piece)
         matches = {

@@ -2,7 +2,7 @@
 
 import heapq
 from collections.abc import Callable, Sequence
-from itertools import count
+from itertools import accumulate, count
 from typing import TypeVar
 
 from ..results import Source
@@ -58,3 +58,10 @@ def grow(
             best_rate, best_size = expected / costs[len(nodes)], len(nodes)
         offer(nodes[-1], at, -minus_reach)
     return nodes[:best_size]
+
+
+def worthwhile_depth(chance: float, costs: Sequence[float]) -> int:
+    """The best length for a chain of guesses that are each right with the same chance."""
+    yields = accumulate(chance**depth for depth in range(min(len(costs), 17)))
+    rates = [expected / cost for expected, cost in zip(yields, costs, strict=False)]
+    return rates.index(max(rates)) if max(rates) > _MARGIN else 0

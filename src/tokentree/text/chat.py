@@ -38,15 +38,14 @@ def encode_chat(
     if not tokenizer.template:
         raise InputError("this model has no chat template; give it a string prompt, or use an instruct model")
     chat = [_flatten(message, number) for number, message in enumerate(messages)]
-    escape, cursor = _unused_characters(json.dumps([chat, arguments], ensure_ascii=False, default=str))
-    names = re.compile(f"(?={tokenizer.special_pattern.pattern})(.)", re.DOTALL)
+    escape, cursor = unused_characters(json.dumps([chat, arguments], ensure_ascii=False, default=str))
 
     def protect(value: Any, depth: int = 0) -> Any:
         if depth > _MAX_NESTING:
             raise InputError(f"the messages or template_args nest more than {_MAX_NESTING} levels deep")
         if isinstance(value, str):
             utf8(value, "a message or template value")
-            return names.sub(rf"\2{escape}", value)
+            return tokenizer.disarm(value, escape)
         if isinstance(value, Mapping):
             return {protect(key): protect(item, depth + 1) for key, item in value.items()}
         return [protect(item, depth + 1) for item in value] if isinstance(value, list | tuple) else value
@@ -91,7 +90,7 @@ def _flatten(message: Mapping[str, Any], number: int) -> dict[str, Any]:
     return {**message, "content": content}
 
 
-def _unused_characters(text: str) -> tuple[str, str]:
+def unused_characters(text: str) -> tuple[str, str]:
     used = set(text)
     free = (character for character in map(chr, range(0x10FFFD, 0xF0000, -1)) if character not in used)
     return next(free), next(free)

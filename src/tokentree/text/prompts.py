@@ -8,8 +8,29 @@ import numpy as np
 
 from ..errors import ContextError, InputError
 from ..options import Prompt, utf8
-from .chat import encode_chat, is_unfinished
+from .chat import encode_chat, is_unfinished, unused_characters
 from .tokenizer import Tokenizer
+
+
+class Filled(str):
+    """A string prompt made from a template. Its own text may spell special tokens, and the values never do."""
+
+    texts: Sequence[str]
+    values: Sequence[str]
+
+    def __new__(cls, texts: Sequence[str], values: Sequence[str]) -> "Filled":
+        filled = super().__new__(cls, _interleave(texts, values))
+        filled.texts, filled.values = texts, values
+        return filled
+
+    def tokens(self, tokenizer: Tokenizer) -> list[int]:
+        escape, _ = unused_characters(self)
+        values = [tokenizer.disarm(value, escape) for value in self.values]
+        return tokenizer.encode(_interleave(self.texts, values), escape=escape)
+
+
+def _interleave(texts: Sequence[str], values: Sequence[str]) -> str:
+    return "".join(text + value for text, value in zip(texts, [*values, ""], strict=True))
 
 
 def encode_prompt(
@@ -33,7 +54,10 @@ def encode_prompt(
         raise InputError("suffix needs a string prompt: the text before the cursor")
     if isinstance(prompt, str):
         check_size(tokenizer, len(utf8(prompt, "the prompt")) + len(suffix or ""), context)
-        tokens, open_ended = tokenizer.encode(prompt), True
+        tokens, open_ended = (
+            prompt.tokens(tokenizer) if isinstance(prompt, Filled) else tokenizer.encode(prompt),
+            True,
+        )
         if suffix is not None:
             if not tokenizer.infill:
                 raise InputError("this model has no infill tokens; leave out suffix, or use a code model that has")

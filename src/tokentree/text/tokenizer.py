@@ -51,6 +51,10 @@ class Tokenizer:
         """Let go of the runtime's tokenizer, which keeps a GGUF file's weights loaded."""
         self.native = _closed
 
+    def disarm(self, text: str, escape: str) -> str:
+        """Put `escape` inside every special token's name, so that `encode` keeps it as text."""
+        return re.sub(f"(?s)(?={self.special_pattern.pattern})(.)", rf"\2{escape}", text)
+
     def with_prefix(self, tokens: list[int]) -> list[int]:
         return tokens if tokens[: len(self.prefix)] == list(self.prefix) else [*self.prefix, *tokens]
 

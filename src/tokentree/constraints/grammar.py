@@ -1,0 +1,151 @@
+"""llguidance's matcher as an immutable constraint."""
+
+from functools import cached_property, lru_cache
+from itertools import groupby
+
+import numpy as np
+from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
+
+from ..backends.protocol import Logits
+from ..errors import ConstraintError, InputError
+from ..text.tokenizer import Tokenizer, UnspellableError
+from ..text.vocabulary import Ids
+
+# Above llguidance's own, since GBNF is parsed a character at a time and a list of choices can be long.
+LIMITS = LLParserLimits(
+    max_items_in_row=50_000,
+    initial_lexer_fuel=20_000_000,
+    step_lexer_fuel=20_000_000,
+    step_max_items=20_000_000,
+    verbose_errors=False,
+)
+
+
+class Grammars:
+    """A model's vocabulary as llguidance sees it, and the grammars compiled for it.
+
+    Two kinds of token are added past the real ones: an end, since a model may have none or ten, and
+    each byte that has no token, so that any bytes can be fed.
+    """
+
+    bos_token_id = None
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
+        self.vocabulary = vocabulary = tokenizer.vocabulary
+        self.eos_token_id = len(vocabulary)
+        names = {token: name.encode() for name, token in vocabulary.specials.items()}
+        self.tokens = [
+            piece or b"\xff" + names.get(at, b"<[%d]>" % at) for at, piece in enumerate(vocabulary.pieces)
+        ]
+        self.tokens.append(b"\xff<[end]>")
+        self._by_byte = []
+        for piece in (bytes([byte]) for byte in range(256)):
+            token = vocabulary.find(piece)
+            self._by_byte.append(len(self.tokens) if token is None else token)
+            self.tokens += [piece] * (token is None)
+        self._native = LLTokenizer(TokenizerWrapper(self))
+        self.start = lru_cache(maxsize=64)(self._compile)
+
+    def __call__(self, data: bytes) -> list[int]:
+        """The canonical tokens of forced text."""
+        try:
+            return self._tokenizer.continuation(data)
+        except UnspellableError:
+            return self.bytewise(data)
+
+    def bytewise(self, data: bytes) -> list[int]:
+        return [self._by_byte[byte] for byte in data]
+
+    def _compile(self, name: str, grammar: str) -> "Match":
+        matcher = LLMatcher(self._native, grammar, log_level=0, limits=LIMITS)
+        if matcher.is_error():
+            raise InputError(f"the {name} cannot be used: {matcher.get_error().strip():.600}")
+        for warning in matcher.get_grammar_warnings():
+            raise InputError(f"the {name} cannot be fully enforced: {warning:.300}")
+        start = Match(name, self, matcher)
+        start.settle()
+        return start
+
+
+class Match:
+    """A grammar after some output. It says nothing of end tokens; `complete` says where they may come."""
+
+    def __init__(self, name: str, grammars: Grammars, matcher: LLMatcher) -> None:
+        self.name = name
+        self._grammars = grammars
+        self._matcher = matcher
+        self._check(matcher)
+        self.ended = matcher.is_stopped()
+        """Whether nothing can follow."""
+        self.complete = matcher.is_accepting()
+
+    def settle(self) -> None:
+        """Do all the lazy work. Afterwards the matcher is only copied, so threads can share it."""
+        only_end = int.from_bytes(self._bits, "little") == 1 << self._grammars.eos_token_id
+        self.ended |= self.forced is None and only_end
+
+    @cached_property
+    def forced(self) -> int | None:
+        """The canonical token for the text that must come next."""
+        tokens = [] if self.ended else self._matcher.compute_ff_tokens()
+        return tokens[0] if tokens and tokens[0] < self._grammars.eos_token_id else None
+
+    @cached_property
+    def _bits(self) -> bytes:
+        if self.ended:
+            return bytes(len(self._grammars.tokens) // 8 + 1)
+        bits = self._matcher.compute_bitmask()
+        self._check(self._matcher)
+        return bits
+
+    def allows(self, token: int, piece: bytes) -> bool:
+        if self.forced is not None:
+            return token == self.forced
+        return bool(self._bits[token >> 3] >> (token & 7) & 1)
+
+    def mask(self, scores: Logits, owed: bytes) -> None:
+        """Comes after all other masks: where they forbid a forced token, its text may be spelled another way."""
+        vocabulary = self._grammars.vocabulary
+        if owed:
+            allowed = self._fitting(vocabulary.starting_with(owed, longer=True), len(owed))
+        elif self.forced is None:
+            bits = np.unpackbits(np.frombuffer(self._bits, np.uint8), count=len(scores), bitorder="little")
+            np.putmask(scores, bits == 0, -np.inf)
+            return
+        elif scores[self.forced] > -np.inf:
+            allowed = [self.forced]
+        else:
+            allowed = self._fitting(vocabulary.starting_with(vocabulary.pieces[self.forced][:1] or b"\xff"), 0)
+        kept = scores[allowed]
+        scores.fill(-np.inf)
+        scores[allowed] = kept
+
+    def advance(self, token: int, piece: bytes) -> "Match":
+        matcher = self._matcher.deep_copy()
+        whole = piece == self._grammars.vocabulary.pieces[token]
+        matcher.consume_tokens([token] if whole else self._grammars.bytewise(piece))
+        return Match(self.name, self._grammars, matcher)
+
+    def completed_by(self, data: bytes) -> bool:
+        """Whether the output would be a whole match if it ended after `data`."""
+        if not data:
+            return self.complete
+        matcher = self._matcher.deep_copy()
+        return matcher.consume_tokens(self._grammars.bytewise(data)) and matcher.is_accepting()
+
+    def _fitting(self, tokens: Ids, skip: int) -> list[int]:
+        """Those of `tokens`, which are in byte order, whose bytes after the first `skip` can come next."""
+        if self.ended:
+            return []
+        pieces, bytewise = self._grammars.vocabulary.pieces, self._grammars.bytewise
+        validate = self._matcher.deep_copy().validate_tokens
+        found: list[int] = []
+        for first, group in groupby(tokens.tolist(), lambda token: pieces[token][skip : skip + 1]):
+            if validate(bytewise(first)):
+                found += [t for t in group if validate(bytewise(pieces[t][skip:])) == len(pieces[t]) - skip]
+        return found
+
+    def _check(self, matcher: LLMatcher) -> None:
+        if matcher.is_error():
+            raise ConstraintError(f"the {self.name} cannot go on: {matcher.get_error().strip():.300}; simplify it")

@@ -1,0 +1,159 @@
+"""The job for one `choose` call."""
+
+import heapq
+import math
+from collections.abc import Mapping
+from functools import lru_cache
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from ..backends.protocol import Path, logit_rows
+from ..errors import ConstraintError
+from ..options import ChoiceOptions, Prompt, labels
+from ..results import Choice, Stats
+from ..text.prompts import check_size, encode_prompt, too_long
+from .driver import Task
+from .engine import Engine
+from .healing import covering_paths
+from .jobs import Job
+from .trie import Floats, Node, Tally, Trie
+
+Visit = tuple[Node, Path]
+_ROUND = 24  # Nodes in one pass of a pruned search.
+
+
+def _score(tally: Tally, visits: list[Visit], rows: int) -> Job[None]:
+    for start in range(0, len(visits), rows):
+        batch = visits[start : start + rows]
+        for (node, _), logits in zip(batch, (yield [path for _, path in batch]), strict=True):
+            tally.add(node, logits)
+
+
+def _below(visit: Visit) -> list[Visit]:
+    return [(child, Path(visit[1], token)) for token, child in visit[0].children.items()]
+
+
+def _depth_first(root: Visit, limit: float = math.inf) -> list[Visit]:
+    """The nodes that spell at most `limit` bytes. In this order, each pass builds on the one before."""
+    visits, stack = [], [root]
+    while stack:
+        visits.append(stack.pop())
+        stack += [visit for visit in reversed(_below(visits[-1])) if visit[0].spelled <= limit]
+    return visits
+
+
+def _best_first(tally: Tally, root: Visit, rows: int) -> Job[None]:
+    """Score the likeliest nodes until no option's upper bound reaches the leader's lower bound."""
+    size, order = len(tally.trie.window), count()
+    visits = _depth_first(root, size)
+    frontier: list[tuple[float, int, Visit]] = []
+    while visits:
+        yield from _score(tally, visits, rows)
+        for node, path in (below for visit in visits for below in _below(visit)):
+            if node.spelled > size:
+                heapq.heappush(frontier, (-tally.reach[node], next(order), (node, path)))
+        undecided, visits = tally.undecided(), []
+        while frontier and len(visits) < _ROUND:
+            if visits and -frontier[0][0] < tally.reach[visits[0][0]] - 3:  # It may yet be pruned.
+                break
+            visit = heapq.heappop(frontier)[2]
+            if undecided[visit[0].through].any():
+                visits.append(visit)
+
+
+class Chooser:
+    """One set of options, for any number of prompts."""
+
+    def __init__(self, engine: Engine, options: Any) -> None:
+        self._engine = engine
+        self._members = labels(options, "options")
+        check_size(engine.tokenizer, max(map(len, self._members)), engine.backend.context)
+        tokenizer, texts = engine.tokenizer, list(self._members)
+        self._trie = lru_cache(maxsize=16)(lambda *ending: Trie(tokenizer, texts, *ending))
+        self._blanks: dict[tuple[Any, ...], Floats] = {}
+
+    def task(self, prompt: Prompt, settings: ChoiceOptions) -> Task[Choice]:
+        tokens, trie, heal = self._open(prompt, settings)
+        blank = None
+        if settings.calibrate is not False:
+            blank = self._open(_emptied(prompt) if settings.calibrate is True else settings.calibrate, settings)
+        rows = logit_rows(len(self._engine.tokenizer.vocabulary))
+        task: Task[Choice] = Task(tokens, min(sum(trie.lengths), rows), deterministic=settings.deterministic)
+        stats = task.stats
+        task.progress.lanes = max(1, task.growth // 8)
+
+        def tally(tokens: list[int], trie: Trie) -> Job[Tally]:
+            found, root = Tally(self._engine.tokenizer, trie), (trie.root, Path().extend(tokens))
+            yield from _best_first(found, root, rows) if settings.prune else _score(found, _depth_first(root), rows)
+            return found
+
+        def run() -> Job[Choice]:
+            found = yield from tally(tokens, trie)
+            scores = _scores(found, settings)
+            if blank:
+                key = tuple(blank[0]), blank[1].window, settings.normalize
+                if key not in self._blanks or settings.deterministic:
+                    self._blanks = {key: _scores((yield from tally(*blank[:2])), settings)}
+                scores = np.where(scores > -np.inf, scores - np.maximum(self._blanks[key], -1e4), scores)
+            return self._choice(found, scores, stats, heal)
+
+        task.job = run()
+        return task
+
+    def _open(self, prompt: Prompt, settings: ChoiceOptions) -> tuple[list[int], Trie, str]:
+        """The tokens that stay as they are, the trie that hangs from them, and the healing mode."""
+        tokenizer, context = self._engine.tokenizer, self._engine.backend.context
+        vocabulary = tokenizer.vocabulary
+        tokens, open_ended = encode_prompt(tokenizer, prompt, context, settings.template_args)
+        heals = open_ended and settings.heal != "off" and bool(vocabulary.pieces[tokens[-1]])
+        kept, branches = covering_paths(tokenizer, tokens) if heals else (len(tokens), [])
+        space = (
+            not vocabulary.spell(tokens[-4:]).decode(errors="replace")[-1:].isspace()
+            or not vocabulary.pieces[tokens[-1]]
+        )
+        trie = self._trie(vocabulary.spell(tokens[kept:]), tuple(path for path, _ in branches), space)
+        head = tokens[:kept] or [tokenizer.start]
+        if len(head) + trie.depth > context:
+            raise too_long(f"{len(head) + trie.depth:,}", context)
+        return head, trie, "exact" if heals else "off"
+
+    def _choice(self, tally: Tally, scores: Floats, stats: Stats, heal: str) -> Choice:
+        # A pruned search reports the options of which it finished a spelling.
+        reached = tally.by_option(np.where(tally.pending == -np.inf, 0.0, -np.inf)) > -np.inf
+        if scores[reached].max() == -np.inf:
+            raise ConstraintError("the model gives every option a probability of zero; check the prompt")
+        shares = np.exp(scores - np.logaddexp.reduce(scores[reached]))
+        members = list(self._members.values())
+        ranked = [at for at in np.argsort(-scores, kind="stable").tolist() if reached[at]]
+        earned = np.exp(tally.by_option(tally.credit) - tally.prompt)
+        unscored = sum(math.exp(reach - tally.prompt) for reach in tally.reach.values()) + float(
+            earned[~reached].sum()
+        )
+        return Choice(
+            members[ranked[0]],
+            {members[at]: float(shares[at]) for at in ranked},
+            stats,
+            mass=min(float(earned[reached].sum()), 1.0),
+            unscored=min(unscored, 1.0),
+            heal=heal,
+        )
+
+
+def _scores(tally: Tally, settings: ChoiceOptions) -> Floats:
+    logprobs = tally.credit - tally.prompt
+    if not settings.normalize:
+        return tally.by_option(logprobs)
+    lengths = np.ones(max(tally.trie.owners) + 1)
+    for number in np.argsort(logprobs):  # The likeliest spelling comes last, and sets its option's length.
+        lengths[tally.trie.owners[number]] = tally.trie.lengths[number]
+    return tally.by_option(logprobs) / lengths
+
+
+def _emptied(prompt: Any) -> Prompt:
+    """The prompt without its input: the last user message's content, or else all of it."""
+    if isinstance(prompt, str) or not len(prompt) or not isinstance(prompt[0], Mapping):
+        return ""
+    last = max((at for at, message in enumerate(prompt) if message["role"] == "user"), default=-1)
+    return [{**message, "content": ""} if at == last else message for at, message in enumerate(prompt)]
