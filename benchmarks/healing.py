@@ -10,6 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from pydoc_data.topics import topics
+from typing import Any
 from unittest.mock import patch
 
 import tokentree
@@ -67,15 +68,20 @@ def transformers_healing(model: tokentree.Model, dtype: str, sample: list[Cut]) 
 
     peer = transformers.AutoModelForCausalLM.from_pretrained(SMALL, dtype=dtype)
     words = transformers.AutoTokenizer.from_pretrained(SMALL)
+
+    def heal(ids: Any) -> list[int]:
+        try:
+            return list(peer.heal_tokens(ids, words)[0].tolist())
+        except KeyError:  # It fails on some last tokens. Those prompts go on unhealed.
+            return list(ids[0].tolist())
+
     vocabulary = words.get_vocab()
     trie = transformers.generation.utils.ExtensionsTrie(vocabulary)  # It would build the same one for every prompt.
     with (
         patch.object(words, "get_vocab", lambda: vocabulary),
         patch("transformers.generation.utils.ExtensionsTrie", lambda _: trie),
     ):
-        healed = [
-            peer.heal_tokens(words(text, return_tensors="pt").input_ids, words)[0].tolist() for text, _ in sample
-        ]
+        healed = [heal(words(text, return_tensors="pt").input_ids) for text, _ in sample]
     results = model.generate_many(healed, max_tokens=AHEAD + 2, lookup=False)
     texts = (words.decode(tokens) + result.text for tokens, result in zip(healed, results, strict=True))
     kept = (before.lstrip() for before, _ in sample)
