@@ -70,7 +70,7 @@ def pruning(model: tokentree.Model, texts: list[str], draw: random.Random) -> No
     options = set(LABELS)
     while len(options) < 10_000:
         options.add(" ".join(draw.sample(common, draw.randint(1, 4))))
-    chooser, shares, rows = Chooser(model._engine, sorted(options)), [], [0]
+    chooser, shares, rows = Chooser(model._runner.engine, sorted(options)), [], [0]
     evaluate = model._driver.backend.evaluate
 
     def counting(paths: list[Path], *more: object) -> object:

@@ -13,10 +13,10 @@ Item = TypeVar("Item")
 def tokenizer() -> Tokenizer:
     from transformers import AutoTokenizer
 
-    from tokentree.backends.transformers.tokenizer import read_tokenizer
+    from tokentree.text.pretrained import read_tokenizer
 
     source = AutoTokenizer.from_pretrained(SMALL)
-    return read_tokenizer(source, None, len(source))
+    return read_tokenizer(source, len(source))
 
 
 def timed(action: Callable[[], object]) -> float:

@@ -106,7 +106,7 @@ def accuracy(model: tokentree.Model, dtype: str, count: int, seed: int) -> None:
             ]
             rows.append([group, len(members), *(f"{100 * one:.1f} / {100 * four:.1f}" for one, four in right)])
         table(f"{name}: % right, next 1 / next {AHEAD} characters", ["cut", "cuts", *answers], rows)
-        words = model._tokenizer
+        words = model._runner.engine.tokenizer
         nodes = [len(Opening.of(words, words.encode(before), "exact").forks) - 1 for before, _ in sample]
         print(
             f"\nTree nodes below the shared prefix: {statistics.mean(nodes):.1f} on average, {max(nodes)} at most."
@@ -115,7 +115,7 @@ def accuracy(model: tokentree.Model, dtype: str, count: int, seed: int) -> None:
 
 def costs(model: tokentree.Model, seed: int) -> None:
     text = next(iter(corpora().values()))
-    spell = model._tokenizer.vocabulary.spell
+    spell = model._runner.engine.tokenizer.vocabulary.spell
     offsets = random.Random(seed).sample(range(5000, len(text)), 20)
     prompts = [spell(model.tokenize(text[at - 5000 : at])[-500:]).decode(errors="ignore") for at in offsets]
 

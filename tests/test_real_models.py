@@ -5,7 +5,6 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, NoRepeatNGramLogitsProcessor
 
 import tokentree
-from tests.tiny import tiny
 from tools import assets
 
 PROMPTS = [
@@ -89,21 +88,3 @@ def test_gpt2_to_the_end_of_its_positions():
     with tokentree.load(name, dtype="float32") as model:
         assert model.generate(PROMPTS[1], max_tokens=24, heal="off").tokens == expected
         assert len(model.generate([100, 200] * 508, banned_tokens=[50256]).tokens) == 8
-
-
-@pytest.mark.parametrize(
-    ("kind", "settings"),
-    [("mistral", {"sliding_window": 8}), ("lfm2", {"layer_types": ["conv", "full_attention"]})],
-)
-def test_windowed_and_recurrent_models_run_plainly_on_both_back_ends(hf, tmp_path, kind, settings):
-    model = tiny(kind, vocab_size=len(hf[1]), **settings)
-    expected = greedy(model, hf[1], "a b a b a b")
-    result = tokentree.from_transformers(model, hf[1]).generate("a b a b a b", max_tokens=24, heal="off", n=2)
-    assert [one.tokens for one in result.alternatives] == [expected] * 2
-    assert result.stats.drafted_tokens == 0
-    if kind == "lfm2":  # The converter drops Mistral's window.
-        model.save_pretrained(tmp_path)
-        hf[1].save_pretrained(tmp_path)
-        with tokentree.load(assets.convert(tmp_path, tmp_path / "tiny.gguf", "f32")) as native:
-            result = native.generate("a b a b a b", max_tokens=24, heal="off", n=2)
-        assert [one.tokens for one in result.alternatives] == [expected] * 2

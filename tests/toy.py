@@ -7,6 +7,9 @@ import numpy as np
 
 from tokentree import Model
 from tokentree.backends.cache import TreeCache
+from tokentree.backends.checkpoints import Checkpoints
+from tokentree.backends.shelf import Shelf
+from tokentree.decoding.local import Local
 from tokentree.text.tokenizer import Tokenizer
 from tokentree.text.vocabulary import Vocabulary
 
@@ -59,7 +62,8 @@ def random_logits(width, seed=0, *, end=-2.0, memory=1000):
 class ToyRuntime:
     """Computes logits from what its sequences really hold, so that any book-keeping slip changes them."""
 
-    def __init__(self, logits, *, context=512, batch=64, sequences=16, rows=32, room=None):
+    def __init__(self, logits, *, context=512, batch=64, sequences=16, rows=32, room=None, recurrent=False):
+        self.recurrent = recurrent or sequences == 1
         self.logits = logits
         self.context, self.batch, self.sequences, self.rows = context, batch, sequences, rows
         self.capacity = context
@@ -92,12 +96,24 @@ class ToyRuntime:
 
     def fork(self, source, target, length):
         assert not self.held.get(target)
-        assert len(self.held[source]) >= length
+        assert len(self.held[source]) == length if self.recurrent else len(self.held[source]) >= length
         self.held[target] = self.held[source][:length]
 
     def cut(self, sequence, length):
-        assert self.sequences > 1
+        assert not (self.recurrent and length)
         self.held[sequence] = self.held[sequence][:length]
+
+    def measure(self, sequence):
+        return 8 * len(self.held[sequence])
+
+    def save(self, sequence):
+        return np.array([token for _, token in self.held[sequence]], np.int64).view(np.uint8)
+
+    def restore(self, sequence, state):
+        assert not self.held.get(sequence)
+        self.held[sequence] = [(object(), token) for token in state.view(np.int64).tolist()]
+        assert self.cells() <= self.capacity
+        return True
 
     def clear(self):
         self.held = {}
@@ -106,24 +122,37 @@ class ToyRuntime:
         self.clear()
 
 
-class Clockless(TreeCache):
+class Clockless:
     """Reports made-up times, so that no test depends on the clock. By default long drafts are free."""
 
     cost = staticmethod(lambda tokens: 1.0)
 
     def evaluate(self, *arguments):
         evaluation = super().evaluate(*arguments)
-        evaluation.seconds = self.cost(evaluation.tokens)
+        if evaluation.lesson:
+            evaluation.lesson = evaluation.lesson[0], self.cost(evaluation.lesson[0])
         return evaluation
 
 
+class ClocklessTree(Clockless, TreeCache):
+    pass
+
+
+class ClocklessCheckpoints(Clockless, Checkpoints):
+    pass
+
+
 class Toy(Model):
-    def __init__(self, logits=None, words=None, seed=0, **limits):
+    def __init__(self, logits=None, words=None, seed=0, shelf=False, **limits):
         self.words = words or tokenizer()
         self.pieces = self.words.vocabulary.pieces
         self.logits = logits or random_logits(len(self.pieces), seed)
         self.runtime = ToyRuntime(self.logits, **limits)
-        super().__init__(Clockless(self.runtime), self.words)
+        if self.runtime.recurrent:
+            backend = ClocklessCheckpoints(self.runtime)
+        else:
+            backend = ClocklessTree(self.runtime, Shelf(self.runtime, 1 << 20) if shelf else None)
+        super().__init__(Local(backend, self.words))
         for size in [1, 2, 4, 8, 16, 32, 128] * 4:
             self._driver.budget.observe(size, 1.0)
 

@@ -55,7 +55,7 @@ def llama_server() -> Path:
     return build / "bin/llama-server"
 
 
-def convert(folder: Path | str, target: Path, kind: str) -> Path:
+def convert(folder: Path | str, target: Path, kind: str, *flags: str) -> Path:
     partial = target.with_suffix(".partial")
     _run(
         str(llama_source() / "convert_hf_to_gguf.py"),
@@ -64,6 +64,7 @@ def convert(folder: Path | str, target: Path, kind: str) -> Path:
         kind,
         "--outfile",
         str(partial),
+        *flags,
     )
     return partial.rename(target)
 

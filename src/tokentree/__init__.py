@@ -3,12 +3,12 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from .errors import ConstraintError, ContextError, Error, IncompleteError, InputError, LoadError
+from .errors import ConstraintError, ContextError, Error, IncompleteError, InputError, LoadError, RemoteError
 from .results import Choice, Chunk, Completion, Score, Stats, TokenLogprob, TraceStep
 
 if TYPE_CHECKING:
     from .constraints.processors import transformers_processor
-    from .model import Model, from_transformers, load
+    from .model import Model, connect, from_transformers, load
     from .options import Request
     from .stream import Stream
 
@@ -23,12 +23,14 @@ __all__ = [
     "InputError",
     "LoadError",
     "Model",
+    "RemoteError",
     "Request",
     "Score",
     "Stats",
     "Stream",
     "TokenLogprob",
     "TraceStep",
+    "connect",
     "from_transformers",
     "load",
     "transformers_processor",
@@ -39,6 +41,7 @@ _LAZY = {
     "Model": ".model",
     "Request": ".options",
     "Stream": ".stream",
+    "connect": ".model",
     "from_transformers": ".model",
     "load": ".model",
     "transformers_processor": ".constraints.processors",

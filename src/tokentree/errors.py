@@ -21,6 +21,14 @@ class ConstraintError(Error):
     """The bans and constraints leave no token to choose."""
 
 
+class RemoteError(Error):
+    """A server failed, refused, or answered with something unusable. `status` is its HTTP status, if any."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
 class IncompleteError(Error):
     """The output was cut short. `text` holds what was written."""
 

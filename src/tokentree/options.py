@@ -82,6 +82,7 @@ class _Keywords(BaseModel):
     template_args: dict[str, Any] = {}
     deterministic: bool = False
     heal: str = "auto"
+    means: Literal["auto", "local", "native", "steered", "logprobs", "bias", "schema"] = "auto"
 
     @field_validator("heal")
     @classmethod
@@ -89,6 +90,11 @@ class _Keywords(BaseModel):
         if not re.fullmatch(r"auto|exact|off|last|dynamic|dynamic-once|rollback-[1-9]\d{0,2}", mode):
             raise ValueError("use auto, exact, off, last, dynamic-once, dynamic or rollback-N (N up to 999)")
         return mode
+
+    def changed(self) -> dict[str, Any]:
+        """The options that differ from their defaults."""
+        fields = type(self).model_fields
+        return {name: value for name, value in self if value != fields[name].default}
 
     @classmethod
     def names(cls) -> list[str]:
@@ -125,37 +131,44 @@ class ChoiceOptions(_Keywords):
 
 
 class Options(_Keywords):
-    max_tokens: int = Field(256, ge=0)
+    max_tokens: int = Field(default=256, ge=0)
     stop: Annotated[tuple[_Text, ...], _Several] = ()
     seed: int | None = None
-    n: int = Field(1, ge=1, le=MAX_SAMPLES)
-    temperature: float = Field(0.0, ge=0)
-    top_p: float = Field(1.0, ge=0, le=1)
-    top_k: int = Field(0, ge=0)
-    min_p: float = Field(0.0, ge=0, le=1)
-    presence_penalty: float = Field(0.0, ge=-100, le=100)
-    frequency_penalty: float = Field(0.0, ge=-100, le=100)
-    repetition_penalty: float = Field(1.0, ge=0.01, le=100)
+    n: int = Field(default=1, ge=1, le=MAX_SAMPLES)
+    temperature: float = Field(default=0.0, ge=0)
+    top_p: float = Field(default=1.0, ge=0, le=1)
+    top_k: int = Field(default=0, ge=0)
+    min_p: float = Field(default=0.0, ge=0, le=1)
+    presence_penalty: float = Field(default=0.0, ge=-100, le=100)
+    frequency_penalty: float = Field(default=0.0, ge=-100, le=100)
+    repetition_penalty: float = Field(default=1.0, ge=0.01, le=100)
     logit_bias: dict[int, Annotated[float, Field(allow_inf_nan=True)]] = {}
-    logprobs: int | None = Field(None, ge=0)
+    logprobs: int | None = Field(default=None, ge=0)
     suffix: str | None = None
     prediction: str | None = None
     lookup: Literal["auto"] | bool = "auto"
+    draft_model: Any = None
     banned: Annotated[tuple[_Text, ...], _Several] = ()
     banned_tokens: Annotated[tuple[Annotated[tuple[int, ...], _Several, Field(min_length=1)], ...], _Several] = ()
     logits_processors: Annotated[tuple[Callable[..., Any], ...], _Several] = ()
     regex: str | None = None
-    json_schema: Any = Field(None, alias="schema")  # Pydantic has its own use for that name.
+    json_schema: Any = Field(default=None, alias="schema")  # Pydantic has its own use for that name.
     grammar: str | None = None
     choices: Any = None
-    beams: int | None = Field(None, ge=1, le=MAX_BEAMS)
+    beams: int | None = Field(default=None, ge=1, le=MAX_BEAMS)
     beam_mode: Literal["best", "diverse", "stochastic", "resample"] = "best"
-    length_penalty: float = Field(1.0, ge=-10, le=10)
+    length_penalty: float = Field(default=1.0, ge=-10, le=10)
     early_stopping: Literal["never"] | bool = False
-    beam_groups: int | None = Field(None, ge=1)
-    diversity_penalty: float = Field(2.0, ge=0, le=1000)
+    beam_groups: int | None = Field(default=None, ge=1)
+    diversity_penalty: float = Field(default=2.0, ge=0, le=1000)
     renormalize: bool = False
     trace: bool = False
+
+    def defaulting(self, **defaults: Any) -> "Options":
+        """With other defaults, which still do not count as asked for."""
+        values = {**dict(self), **defaults, **{name: getattr(self, name) for name in self.model_fields_set}}
+        values["schema"] = values.pop("json_schema")
+        return Options.model_construct(self.model_fields_set, **values)
 
     @property
     def scored(self) -> bool:
@@ -166,6 +179,10 @@ class Options(_Keywords):
     def heat(self) -> float:
         """What divides the logits. At temperature 0 beams use the model's own distribution."""
         return min(max(self.temperature, 1e-20), 1e20) if self.temperature else 1.0
+
+    @property
+    def penalises(self) -> bool:
+        return bool(self.presence_penalty or self.frequency_penalty or self.repetition_penalty != 1)
 
     @property
     def truncates(self) -> bool:

@@ -19,6 +19,8 @@ class Stats:
     completion_tokens: int = 0
     drafted_tokens: int = 0
     accepted_tokens: int = 0
+    accepted_prediction_tokens: int = 0
+    rejected_prediction_tokens: int = 0
     forced_tokens: int = 0
     forward_passes: int = 0
     requests: int = 0
@@ -47,6 +49,12 @@ class Chunk:
     text: str
     source: Source
     index: int = 0
+    logprobs: tuple[TokenLogprob, ...] = ()
+    """With the `logprobs` option, those of the tokens that start in this text."""
+
+
+Emit = Callable[[Chunk], bool | None]
+"""Takes each chunk. Returning `True` ends that sample early."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,6 +91,8 @@ class Completion:
     trace: list[TraceStep] | None = field(default=None, repr=False)
     means: str = "local"
     """How a remote model was steered."""
+    error_bound: float = 0.0
+    """On a remote model, the most probability that healing could not see."""
     _read: Callable[[str], Any] | None = field(default=None, repr=False, compare=False)
 
     @property
@@ -106,6 +116,8 @@ class Choice:
     """The most that `mass` could grow by if everything were scored."""
     heal: str = "off"
     means: str = "local"
+    error_bound: float = 0.0
+    """The most that any of the probabilities could be off, through pruning or a server's partial answers."""
     estimated: bool = False
     """Whether the probabilities are only estimates, with no bound on their error."""
 

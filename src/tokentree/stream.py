@@ -4,15 +4,15 @@ from collections import deque
 from collections.abc import Callable
 from typing import Self
 
-from .decoding.driver import Driver, Task
+from .decoding.tasks import Scheduler, Task
 from .errors import Error
 from .results import Chunk, Completion
 
 
 class Stream:
-    """An iterator of chunks. The model works only while someone waits for the next one."""
+    """An iterator of chunks. A local model works only while someone waits for the next one."""
 
-    def __init__(self, driver: Driver, task: Task[Completion], chunks: deque[Chunk]) -> None:
+    def __init__(self, driver: Scheduler, task: Task[Completion], chunks: deque[Chunk]) -> None:
         self._driver = driver
         self._task = task
         self._chunks = chunks
@@ -44,6 +44,9 @@ class Stream:
         """Cancel the remaining work."""
         self._closed = True
         self._task.fail(Error("the stream was closed before it finished, so it has no result"))
+
+    def __del__(self) -> None:
+        self._task.cancel()
 
     def __enter__(self) -> Self:
         return self

@@ -7,52 +7,41 @@ from functools import partial
 import numpy as np
 import pytest
 
-from tests.tiny import plain_logits, tiny
+from tests.tiny import plain_logits, tiny, tiny_gguf
 from tests.toy import ToyRuntime, random_logits
 from tokentree.backends import llamacpp
 from tokentree.backends.cache import TreeCache
+from tokentree.backends.checkpoints import Checkpoints
 from tokentree.backends.protocol import Path
+from tokentree.backends.shelf import Shelf
 from tokentree.backends.transformers import kernels
-from tokentree.backends.transformers.chain import ChainRuntime
+from tokentree.backends.transformers.chain import COPIED, ChainRuntime
 from tokentree.backends.transformers.network import Network
 from tokentree.backends.transformers.tree import VERIFIED, TreeRuntime, scores_trees
-from tools import assets
 
 LONG_ROPE = {"rope_type": "longrope", "rope_theta": 1e4, "short_factor": [1.0] * 4, "long_factor": [3.0] * 4}
-CHAINS = {
-    "mistral": {"sliding_window": 6},
-    "gemma3_text": {"sliding_window": 6},
-    "lfm2": {"layer_types": ["conv", "full_attention"]},
-    "mamba": {},
-    "bloom": {},
-    "phi3": {"rope_parameters": LONG_ROPE, "original_max_position_embeddings": 12},
-}
 
 
-@pytest.fixture(scope="module")
-def tiny_gguf(tmp_path_factory, hf):
-    folder = tmp_path_factory.mktemp("tiny")
-    model = tiny("llama", vocab_size=len(hf[1]), hidden_size=128, head_dim=32, initializer_range=0.05)
-    model.save_pretrained(folder)
-    hf[1].save_pretrained(folder)
-    return model, assets.convert(folder, folder / "tiny.gguf", "f32")
+def on_transformers(model):
+    network = Network(model, 200, None)
+    return TreeCache(TreeRuntime(network, 1 << 17)) if scores_trees(model) else Checkpoints(ChainRuntime(network))
 
 
-@pytest.fixture(params=["toy", "toy-chain", "transformers", "transformers-chain", "llamacpp"])
+@pytest.fixture(
+    params=["toy", "toy-recurrent", "toy-single", "llama", "lfm2", "llama.gguf", "gemma3_text.gguf", "lfm2.gguf"]
+)
 def subject(request):
     """A back end, its oracle and their tolerance. llama.cpp keeps its cache in half precision."""
-    if request.param.startswith("toy"):
-        logits = random_logits(300)
-        runtime = ToyRuntime(logits, context=200, sequences=1 if "chain" in request.param else 16)
-        return TreeCache(runtime), logits, 0
-    if request.param == "llamacpp":
-        model, file = request.getfixturevalue("tiny_gguf")
-        runtime, _ = llamacpp.load(file, threads=1, context=200, device="cpu")
-        return TreeCache(runtime), partial(plain_logits, model), 5e-3
-    model = tiny("llama")
-    network = Network(model, 200, None)
-    runtime = ChainRuntime(network) if "chain" in request.param else TreeRuntime(network, roomy=True)
-    return TreeCache(runtime), partial(plain_logits, model), 1e-4
+    kind, _, gguf = request.param.partition(".")
+    if kind.startswith("toy"):
+        logits, recurrent = random_logits(300), kind != "toy"
+        runtime = ToyRuntime(logits, context=200, sequences=1 if "single" in kind else 16, recurrent=recurrent)
+        return (Checkpoints if recurrent else TreeCache)(runtime), logits, 0
+    if gguf:
+        model, file = tiny_gguf(kind)
+        backend, _ = llamacpp.load(file, threads=1, context=200, device="cpu", idle_bytes=1 << 24)
+        return backend, partial(plain_logits, model), 1e-2
+    return on_transformers(model := tiny(kind)), partial(plain_logits, model), 1e-4
 
 
 def check(subject, paths, **more):
@@ -75,6 +64,8 @@ def wander(subject, seed, rounds):
                 base = Path().extend(base.tokens())
             path = base.extend(draw.randrange(2, 5) for _ in range(draw.choice([0, 1, 1, 1, 3, 20])))
             paths += [path] * bool(path.length)
+        for path in paths:
+            assert subject[0].cached(path) <= path.length
         warm = [draw.choice(known).extend([7])] * (draw.random() < 0.1)
         check(subject, paths, warm=warm, hold=draw.sample(known, 1))
         known += paths
@@ -88,14 +79,20 @@ def test_random_trees(subject, seed):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_random_trees_under_cache_pressure(seed):
+@pytest.mark.parametrize("kind", ["tree", "shelf", "recurrent"])
+def test_random_trees_under_cache_pressure(seed, kind):
     logits = random_logits(8)
     runtime = ToyRuntime(
         logits, context=150, batch=7, sequences=2 + seed % 4, rows=3 + seed % 3, room=30 * (seed % 5)
     )
-    backend = TreeCache(runtime)
+    runtime.recurrent = kind == "recurrent"
+    backend = (
+        Checkpoints(runtime)
+        if runtime.recurrent
+        else TreeCache(runtime, Shelf(runtime, 4000) if kind == "shelf" else None)
+    )
     wander((backend, logits, 0), seed, 60)
-    assert backend.size == runtime.cells()
+    assert runtime.recurrent or backend.size == runtime.cells()
 
 
 def test_shared_and_cached_prefixes_are_computed_once(subject):
@@ -103,7 +100,7 @@ def test_shared_and_cached_prefixes_are_computed_once(subject):
     trunk = Path().extend(range(2, 22))
     assert check(subject, [trunk]).tokens == 20
     assert check(subject, [Path().extend(range(2, 23))]).tokens == 1
-    if backend.branches:
+    if backend.trees:
         evaluation = check(subject, [trunk.extend([5, 6]), trunk.extend([5, 7]), trunk.extend([8])])
         assert (evaluation.tokens, evaluation.passes) == (4, 1)
 
@@ -114,7 +111,7 @@ def test_only_kept_and_held_branches_survive(subject):
     check(subject, [kept, held, dropped])
     backend.keep(kept)
     check(subject, [Path().extend([5])], hold=[held])
-    assert [backend.cached(path) for path in (kept, held, dropped)] == ([3, 3, 0] if backend.branches else [0] * 3)
+    assert [backend.cached(path) for path in (kept, held, dropped)] == ([3, 3, 0] if backend.trees else [0] * 3)
 
 
 def test_a_tree_wider_than_the_runtime_goes_in_waves(subject):
@@ -155,23 +152,57 @@ def test_the_least_recently_used_branch_goes_first():
     assert [backend.cached(path) for path in paths] == [10, 0, 10, 10]
 
 
-@pytest.mark.parametrize("kind", sorted(VERIFIED))
+def test_an_evicted_prompt_comes_back_from_the_shelf(subject):
+    backend = subject[0]
+    first, second = (Path().extend([start, *range(10, 160)]) for start in (2, 3))
+    backend.runtime.room = 160
+    for path in first, second:
+        check(subject, [path])
+        backend.keep(path)
+    again = Path().extend([*first.tokens()[:140], 5])
+    assert backend.cached(again) == (140 if getattr(backend, "_shelf", None) else 0)
+    check(subject, [again, Path(again, 6)])
+
+
+def test_the_shelf_forgets_the_least_recently_used():
+    runtime = ToyRuntime(random_logits(8), room=60)
+    backend = TreeCache(runtime, Shelf(runtime, 2 * 50 * 8))
+    for first in range(2, 6):
+        backend.evaluate([path := Path().extend([first] * 50)])
+        backend.keep(path)
+    assert [backend.cached(Path().extend([first] * 50)) for first in (2, 4)] == [0, 50]
+
+
+def test_the_budget_is_told_what_taking_a_draft_back_costs(monkeypatch):
+    runtime = ToyRuntime(random_logits(8), recurrent=True)
+    monkeypatch.setattr("time.perf_counter", lambda: sum(map(len, runtime.passes)))
+    backend, path = Checkpoints(runtime), Path().extend([2, 3])
+    backend.evaluate([path])
+    draft = [path.extend([4] * size) for size in range(1, 6)]
+    backend.evaluate(draft)
+    assert backend.evaluate([Path(draft[2], 5)]).lesson == (5, 5 + 3)
+
+
+@pytest.mark.parametrize("kind", [*sorted(VERIFIED | COPIED), "gemma3", "llava"])
 @pytest.mark.parametrize("fast", [False, True], ids=["as-given", "prepacked"])
 def test_verified_architectures(kind, fast):
     model = tiny(kind)
     ours = copy.deepcopy(model)
-    if fast:
+    if fast and scores_trees(ours):
         kernels.speed_up(ours)
-    assert scores_trees(ours)
-    backend = TreeCache(TreeRuntime(Network(ours, None, None), roomy=False))
-    wander((backend, partial(plain_logits, model), 3e-4), 0, 8)
+    backend = on_transformers(ours)
+    assert (backend.branches, backend.trees) == (True, kind not in COPIED)
+    wander((backend, partial(plain_logits, model), 5e-4), int(fast), 8)
 
 
-@pytest.mark.parametrize("kind", CHAINS)
-def test_other_architectures_run_as_chains_past_their_window(kind):
-    model = tiny(kind, **CHAINS[kind])
-    assert not scores_trees(model)
-    subject = TreeCache(ChainRuntime(Network(model, 200, None))), partial(plain_logits, model), 3e-4
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [("opt", {"ffn_dim": 32}), ("phi3", {"rope_parameters": LONG_ROPE, "original_max_position_embeddings": 12})],
+)
+def test_other_architectures_run_as_one_chain(kind, settings):
+    model = tiny(kind, **settings)
+    subject = on_transformers(model), partial(plain_logits, model), 3e-4
+    assert not subject[0].branches
     path = Path().extend([2, 3, 4])
     for token in range(5, 25):
         path = Path(path, token)

@@ -17,7 +17,7 @@ def toy():
 
 
 def accepts(toy, grammar, text):
-    return toy._engine.match(Shape("grammar", grammar, str)).completed_by(text.encode())
+    return toy._runner.engine.match(Shape("grammar", grammar, str)).completed_by(text.encode())
 
 
 def bundled(name):

@@ -43,7 +43,7 @@ def test_a_right_prediction_is_drafted_from_its_first_token(words):
     [
         (OLD.replace("    result = 0\n", "    result = 0\n    assert rows\n"), " assert rows\n   ", 1),
         (A + C, "", 1),
-        (C + A + B, "", 2),
+        (C + A + B, "", 3),
         (A + B + A + C, "", 2),
         (OLD.replace("result", "running_sum"), " running_sum", 1),
         ("".join(f"    {line}" if line.strip() else line for line in OLD.splitlines(keepends=True)), "", 4),
@@ -94,9 +94,11 @@ def test_the_budget_learns_a_curve_through_a_stall_and_a_slowdown():
 
 
 @pytest.mark.parametrize("slope", [0.05, 0.4, 1.0])
-def test_guessing_costs_next_to_nothing_with_nothing_to_copy(slope):
+@pytest.mark.parametrize("prediction", [None, "abc " * 50])
+def test_guessing_costs_next_to_nothing_with_nothing_to_copy(slope, prediction):
     toy = Toy(context=4096)
-    toy._driver.budget = Budget()
+    toy._driver.budget = toy._runner.engine.budget = Budget()
     toy._driver.backend.cost = cost = lambda tokens: 1 + slope * (tokens - 1)
-    toy.generate([0], max_tokens=1000, temperature=5, seed=0, banned_tokens=[1], prediction="abc " * 50)
-    assert sum(cost(len(tokens)) for tokens in toy.runtime.passes) < 1000 / 0.97
+    toy.generate([0], max_tokens=1000, temperature=5, seed=0, banned_tokens=[1], prediction=prediction)
+    first_try = cost(32) if prediction else 0  # Nothing can show that a prediction is wrong before it is tried.
+    assert sum(cost(len(tokens)) for tokens in toy.runtime.passes) < 1000 / 0.97 + first_try

@@ -11,9 +11,9 @@ from transformers import PreTrainedTokenizerFast
 from tests.toy import Toy, random_logits, reciter
 from tokentree.backends.llamacpp.native import Weights
 from tokentree.backends.llamacpp.tokenizer import read_tokenizer
-from tokentree.backends.transformers.tokenizer import read_tokenizer as read_transformers
 from tokentree.decoding.healing import Opening
 from tokentree.text.infill import Infill
+from tokentree.text.pretrained import read_tokenizer as read_transformers
 from tokentree.text.prompts import encode_prompt
 from tokentree.text.vocabulary import Vocabulary
 from tools import assets

@@ -4,6 +4,9 @@ import time
 from collections.abc import Iterator, Sequence, Set
 
 from .protocol import Evaluation, Logits, Path, Runtime
+from .shelf import Shelf
+
+_WORTH_COPYING = 32  # Tokens. Below this, and below an eighth of a sequence, computing again is as quick.
 
 
 class _Cell:
@@ -27,11 +30,15 @@ class _Cell:
 class TreeCache:
     """Implements `Backend` on a `Runtime`."""
 
-    def __init__(self, runtime: Runtime) -> None:
+    branches = trees = True
+    partial = False
+    lanes = 32
+
+    def __init__(self, runtime: Runtime, shelf: Shelf | None = None) -> None:
         self.runtime = runtime
+        self._shelf = shelf
         self.context = runtime.context
         self.batch = runtime.batch
-        self.branches = runtime.sequences > 1
         self._clock = 0
         self._forget()
 
@@ -41,20 +48,23 @@ class TreeCache:
         goals = [(path, True) for path in paths] + [(path, False) for path in warm]
         try:
             spared = {self._anchor(*goal) for goal in goals} | {self._locate(path).memo for path in hold}
-            if self.branches:
-                for leaf in [leaf for leaf in self._leaves if not leaf.kept and leaf not in spared]:
-                    self._drop(leaf, spared)
+            self._busy: set[_Cell] = spared
+            for leaf in [leaf for leaf in self._leaves if not leaf.kept and leaf not in spared]:
+                self._drop(leaf, spared)
             for wave in self._waves(goals):
                 self._run(wave, spared, result)
         except BaseException:  # Also Ctrl-C: the trie and the runtime may now disagree.
             self.clear()
             raise
-        result.seconds = time.perf_counter() - started
+        if result.passes == 1 and result.tokens == len(paths) and not warm:
+            result.lesson = result.tokens, time.perf_counter() - started
         return result
 
     def cached(self, path: Path) -> int:
-        known = self._locate(path)
-        return known.length if self.branches or known.memo in self._leaves else 0
+        known = self._locate(path).length
+        if self._shelf and path.length >= (least := known + max(_WORTH_COPYING, known // 8)):
+            return self._restore(self._shelf, path, least) or known
+        return known
 
     def keep(self, path: Path) -> None:
         cell = self._locate(path).memo
@@ -73,7 +83,43 @@ class TreeCache:
         self._root = _Cell()
         self._leaves: dict[_Cell, int] = {}
         self._free = list(reversed(range(self.runtime.sequences)))
+        self._busy = set()
         self.size = 0
+        if self._shelf:
+            self._shelf.entries.clear()
+
+    def _shelve(self, shelf: Shelf, leaf: _Cell, protected: Set[_Cell]) -> None:
+        """Copy out a sequence that is about to be evicted, if much of it would be lost."""
+        cell = leaf.parent
+        while cell is not self._root and cell not in protected and sum(map(len, cell.children.values())) == 1:
+            cell = cell.parent
+        if leaf.position - cell.position >= max(_WORTH_COPYING, leaf.position // 8):
+            cells = [leaf]
+            while cells[-1].parent is not self._root:
+                cells.append(cells[-1].parent)
+            shelf.put(self._leaves[leaf], [cell.token for cell in reversed(cells)])
+
+    def _restore(self, shelf: Shelf, path: Path, least: int) -> int:
+        """Bring back the shelved sequence that covers the most of `path`. Returns how many tokens that is."""
+        if not (found := shelf.find(path.tokens(), least)):
+            return 0
+        entry, shared = found
+        if not self._make_room(len(entry.tokens), 1, set(), self._busy, self._busy):
+            return 0
+        if not shelf.runtime.restore(self._free[-1], entry.state):
+            return 0
+        sequence, cell = self._free.pop(), self._root
+        self.runtime.cut(sequence, shared)
+        steps = [path.ancestor(shared)]
+        while steps[-1].length > 1:
+            steps.append(steps[-1].parent)
+        for step in reversed(steps):
+            cell = step.memo = _Cell(cell, step.token)
+            cell.parent.children.setdefault(cell.token, []).append(cell)
+        self._leaves[cell] = sequence
+        self._busy.add(cell)
+        self.size += shared
+        return shared
 
     def _locate(self, path: Path) -> Path:
         """The longest cached prefix of `path`, with its cell in `memo`."""
@@ -114,8 +160,6 @@ class TreeCache:
             yield wave
 
     def _run(self, goals: list[tuple[Path, bool]], spared: set[_Cell], result: Evaluation) -> None:
-        if not self.branches and self._anchor(*goals[0]) not in self._leaves:
-            self.clear()
         fresh, ends = self._plan(goals)
         forks = {cell.parent for cell in fresh}
         bases = forks.difference(fresh)
@@ -166,7 +210,10 @@ class TreeCache:
 
         for protected, limit in (spared, self.runtime.room), (anchors, self.runtime.capacity):
             while not fits(limit) and (idle := [leaf for leaf in self._leaves if leaf not in protected]):
-                self._drop(min(idle, key=lambda leaf: leaf.used), protected)
+                oldest = min(idle, key=lambda leaf: leaf.used)
+                if self._shelf:
+                    self._shelve(self._shelf, oldest, protected)
+                self._drop(oldest, protected)
         return fits(self.runtime.capacity)
 
     def _drop(self, cell: _Cell, protected: Set[_Cell]) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..errors import LoadError
 from ..text.tokenizer import Tokenizer
-from .protocol import Runtime
+from .protocol import Backend
 from .threads import usable_cores
 
 _SHARD = re.compile(r"-\d{5}-of-\d{5}(?=\.gguf$)", re.IGNORECASE)
@@ -24,10 +24,11 @@ def open_model(
     dtype: object,
     revision: str | None,
     trust_remote_code: bool,
-) -> tuple[Runtime, Tokenizer]:
+    cache_mb: int,
+) -> tuple[Backend, Tokenizer]:
     if not isinstance(source, str | os.PathLike) or not os.fspath(source):
         raise LoadError(f"a model is a hub id, a folder or a GGUF file, not {source!r}")
-    _check_counts(threads=threads, context=context)
+    check_counts(threads=threads, context=context, cache_mb=cache_mb)
     name = os.path.expanduser(source)
     threads = min(threads, os.cpu_count() or threads) if threads else usable_cores()
     hub = re.fullmatch(r"((?:\w[\w.-]*/)?\w[\w.-]*)(?::([\w.-]+))?", name)
@@ -35,7 +36,7 @@ def open_model(
         raise LoadError(f"no such file or folder: {name}")
     quantisation = hub[2] if hub and not os.path.exists(name) else None
     if not quantisation and not os.path.isfile(name):
-        with _extra("transformers"):
+        with extra("transformers"):
             from . import transformers
         return transformers.load(
             name,
@@ -45,35 +46,36 @@ def open_model(
             dtype=dtype,
             revision=revision,
             trust_remote_code=trust_remote_code,
+            idle_bytes=cache_mb << 20,
         )
     if dtype not in (None, "auto"):
         raise LoadError("a GGUF file fixes its own precision; leave out dtype")
-    with _extra("llamacpp"):
+    with extra("llamacpp"):
         from . import llamacpp
     file = _download_gguf(hub[1], quantisation, revision) if hub and quantisation else Path(name)
-    return llamacpp.load(file, threads=threads, context=context, device=device)
+    return llamacpp.load(file, threads=threads, context=context, device=device, idle_bytes=cache_mb << 20)
 
 
-def wrap_transformers(model: Any, tokenizer: Any, context: int | None) -> tuple[Runtime, Tokenizer]:
-    _check_counts(context=context)
-    with _extra("transformers"):
+def wrap_transformers(model: Any, tokenizer: Any, context: int | None, cache_mb: int) -> tuple[Backend, Tokenizer]:
+    check_counts(context=context, cache_mb=cache_mb)
+    with extra("transformers"):
         from . import transformers
-    return transformers.wrap(model, tokenizer, context=context, threads=None)
+    return transformers.wrap(model, tokenizer, context=context, threads=None, idle_bytes=cache_mb << 20)
 
 
-def _check_counts(**counts: object) -> None:
+def check_counts(**counts: object) -> None:
     for name, count in counts.items():
         if count is not None and (not isinstance(count, int) or count < 1):
             raise LoadError(f"{name} must be a whole number of at least 1, not {count!r}")
 
 
 @contextmanager
-def _extra(name: str) -> Iterator[None]:
+def extra(name: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
         raise LoadError(
-            f"this model needs the '{name}' extra ({error}); in tokentree's checkout, run: pip install '.[{name}]'"
+            f"this needs the '{name}' extra ({error}); in tokentree's checkout, run: pip install '.[{name}]'"
         ) from error
 
 

@@ -1,6 +1,6 @@
 """What the decoder asks of a back end, and what a back end asks of a model runtime."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -13,13 +13,15 @@ Logits = NDArray[np.float32]
 class Path:
     """A token sequence as a linked list, so that extending or forking it takes constant time."""
 
-    __slots__ = ("length", "memo", "parent", "token")
+    __slots__ = ("focus", "length", "memo", "parent", "token")
 
     def __init__(self, parent: "Path | None" = None, token: int = -1) -> None:
         self.parent = parent or self  # The empty path is its own parent.
         self.token = token
         self.length: int = parent.length + 1 if parent else 0
         self.memo: Any = None  # The back end's note of where it last saw this path.
+        self.focus: Callable[[], Sequence[NDArray[np.intp]]] | None = None
+        """For a source of partial rows: the sets of next tokens that matter here."""
 
     def extend(self, tokens: Iterable[int]) -> "Path":
         path = self
@@ -48,18 +50,30 @@ class Evaluation:
     logits: list[Logits]
     tokens: int = 0
     passes: int = 0
-    seconds: float = 0.0
+    lesson: tuple[int, float] | None = None
+    """A number of tokens, each with logits, and the seconds that a pass of them really costs."""
 
 
-class Backend(Protocol):
-    """Scores trees of tokens, computing no shared or cached prefix twice."""
+class Traits(Protocol):
+    """What jobs need to know of where their logits come from."""
 
     context: int
     """The length of the longest path."""
+    lanes: int
+    """How many hypotheses are worth decoding at once."""
+    branches: bool
+    """Whether it can go back to an earlier token. If not, that re-evaluates the whole path."""
+    trees: bool
+    """Whether several branches share a pass."""
+    partial: bool
+    """Whether a row holds only some log-probabilities. The rest are minus infinity, and their sum comes last."""
+
+
+class Backend(Traits, Protocol):
+    """Scores trees of tokens, computing no shared or cached prefix twice."""
+
     batch: int
     """How many new tokens make a full pass."""
-    branches: bool
-    """Whether branching and backtracking are cheap. If not, each one re-evaluates the whole path."""
 
     def evaluate(self, paths: Sequence[Path], warm: Sequence[Path] = (), hold: Sequence[Path] = ()) -> Evaluation:
         """Return the logits after each of `paths`, and compute `warm` without logits.
@@ -88,12 +102,15 @@ class Slot(Protocol):
 
 
 class Runtime(Protocol):
-    """A model whose cache holds numbered sequences that share the cells of their common prefixes."""
+    """A model whose cache holds numbered sequences that share the cells of their common prefixes.
+
+    Under `Checkpoints` a pass has one sequence, `fork` takes all of one, and `cut` empties it.
+    """
 
     context: int
     batch: int
     sequences: int
-    """How many sequences can exist. With one, the cache is only ever extended or cleared."""
+    """How many sequences can exist."""
     rows: int
     """The most rows of logits in one pass."""
     capacity: int

@@ -10,6 +10,7 @@ from ..errors import Error
 from .choose import choose
 from .edit import edit
 from .generate import generate
+from .serve import serve
 
 app = typer.Typer(
     help="Steer how a language model decodes.",
@@ -19,7 +20,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in generate, edit, choose:
+for command in generate, edit, choose, serve:
     app.command()(command)
 
 

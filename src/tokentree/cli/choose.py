@@ -49,6 +49,7 @@ def choose(
     calibrate: Annotated[bool, Option("--calibrate", help="Divide by the odds for an empty input.")] = False,
     prune: Annotated[bool, Option("--prune", help="Skip the options that cannot win.")] = False,
     deterministic: Annotated[bool, Option("--deterministic", help="Repeat exactly, even when quantised.")] = False,
+    means: Annotated[str | None, Option(help="With --url: logprobs, bias or schema.  [default: the best]")] = None,
     as_json: Annotated[bool, Option("--json", help="Print the whole result as JSON.")] = False,
     quiet: Annotated[bool, Option("--quiet", "-q", help="Print no statistics.")] = False,
 ) -> None:
@@ -60,7 +61,13 @@ def choose(
     if not options:
         raise InputError("give the options, as in --option yes --option no")
     labels(options, "options")
-    settings = {"normalize": normalize, "calibrate": calibrate, "prune": prune, "deterministic": deterministic}
+    settings = {
+        "normalize": normalize,
+        "calibrate": calibrate,
+        "prune": prune,
+        "deterministic": deterministic,
+        "means": means,
+    }
     ChoiceOptions.parse(settings)
     if table.source:
         _classify(
@@ -128,7 +135,7 @@ def _classify(
     if table.output and not piped and table.output.exists() and source.exists() and table.output.samefile(source):
         raise InputError("--output is the input file; name another")
     setup = json.dumps(
-        [loading.model, template, options, asdict(talk), settings["normalize"], settings["calibrate"]]
+        [loading.model, loading.url, template, options, asdict(talk), settings["normalize"], settings["calibrate"]]
     )
     if settings["calibrate"]:
         settings["calibrate"] = talk.prompt(fill({}))

@@ -60,6 +60,9 @@ def chunks(stream: "Stream") -> Iterator[Chunk]:
 
 
 def summary(stats: Stats) -> str:
+    if stats.requests:
+        calls = f"{stats.requests} request{'s' * (stats.requests != 1)}"
+        return f"{stats.prompt_tokens} tokens billed as input and {stats.completion_tokens} as output, {calls}"
     parts = [f"{stats.prompt_tokens} tokens read in {stats.prefill_seconds:.2f} s"]
     seconds = stats.decode_seconds
     speed = f" in {seconds:.2f} s ({stats.completion_tokens / seconds:.1f}/s)" if seconds else ""

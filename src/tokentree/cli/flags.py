@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from ..errors import InputError
 from .files import read_text
 
 if TYPE_CHECKING:
@@ -20,20 +21,37 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 @dataclass
 class ModelFlags:
     model: Annotated[
-        str,
-        Option("--model", "-m", envvar="TOKENTREE_MODEL", help="Hub id, folder, GGUF file or org/repo:QUANT."),
-    ] = DEFAULT_MODEL
+        str | None,
+        Option(
+            "--model",
+            "-m",
+            envvar="TOKENTREE_MODEL",
+            help=f"Hub id, folder, GGUF file, org/repo:QUANT, or a name at --url.  [default: {DEFAULT_MODEL}]",
+        ),
+    ] = None
     threads: Annotated[int | None, Option(help="CPU threads.  [default: the usable cores]")] = None
     context: Annotated[int | None, Option(help="Most tokens of prompt and output together.")] = None
     device: Annotated[str | None, Option(help="cpu, cuda or mps.  [default: the best present]")] = None
     dtype: Annotated[str | None, Option(help="float32, bfloat16 or float16.  [default: by hardware]")] = None
     revision: Annotated[str | None, Option(help="Hub branch, tag or commit.")] = None
     trust_remote_code: Annotated[bool, Option("--trust-remote-code", help="Run the model's own code.")] = False
+    draft_model: Annotated[str | None, Option(help="A small model with the same vocabulary, to guess ahead.")] = (
+        None
+    )
+    url: Annotated[str | None, Option(help="Use this server's model. The key is read from OPENAI_API_KEY.")] = None
+    tokenizer: Annotated[str | None, Option(help="With --url: a hub id, a folder or a tiktoken name.")] = None
+    concurrency: Annotated[int | None, Option(help="With --url: most requests in flight.  [default: 16]")] = None
 
-    def load(self) -> "Model":
-        from ..model import load
+    def load(self, **local: Any) -> "Model":
+        from ..model import connect, load
 
-        return load(**asdict(self))
+        given = {name: value for name, value in asdict(self).items() if value is not None and value is not False}
+        for name in given.keys() - {"model"}:
+            if (name in ("url", "tokenizer", "concurrency")) != (self.url is not None):
+                raise InputError(
+                    f"--{name.replace('_', '-')} {'needs' if self.url is None else 'does not go with'} --url"
+                )
+        return load(**{"model": DEFAULT_MODEL, **local, **given}) if self.url is None else connect(**given)
 
 
 @dataclass
@@ -90,6 +108,9 @@ class DecodingFlags:
     banned: Annotated[list[str] | None, Option("--ban", help="Text that never appears. Repeatable.")] = None
     lookup: Annotated[bool | None, Option(help="Guess from the prompt and the output so far.")] = None
     deterministic: Annotated[bool, Option("--deterministic", help="Repeat exactly, even when quantised.")] = False
+    means: Annotated[str | None, Option(help="With --url: native, steered or logprobs.  [default: the best]")] = (
+        None
+    )
 
     def options(self, **more: Any) -> dict[str, Any]:
         """The keyword options, checked now so that a mistake does not wait for the model to load."""

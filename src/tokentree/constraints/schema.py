@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 from llguidance import LLMatcher
 
-from ..errors import InputError
+from ..errors import ConstraintError, InputError
 from .grammar import LIMITS
 
 MAX_DEPTH = 100
@@ -41,14 +41,35 @@ Node = dict[str, Any]
 
 def schema_grammar(text: str) -> str:
     """The llguidance grammar for a schema given as JSON text."""
-    grammar, doubts = _convert(text)
+    return _grammar(closed(text))
+
+
+def closed(text: str) -> Any:
+    """The schema, checked, with its objects closed. It is shared, so it must not be changed."""
+    schema, doubts = _convert(text)
     for doubt in doubts:
-        warnings.warn(doubt, stacklevel=2)
-    return grammar
+        warnings.warn(doubt, stacklevel=3)
+    return schema
+
+
+def check_value(text: str, output: str) -> None:
+    """For output that a server's own grammar engine held to the schema."""
+    import jsonschema
+
+    schema = _convert(text)[0]
+    try:
+        jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)(schema).validate(
+            json.loads(output)
+        )
+    except (ValueError, RecursionError, jsonschema.ValidationError) as error:
+        cause = getattr(error, "message", error)
+        raise ConstraintError(
+            f"the server's output breaks the schema: {cause!s:.200} (it wrote {output!r:.200})"
+        ) from None
 
 
 @lru_cache(maxsize=64)
-def _convert(text: str) -> tuple[str, list[str]]:
+def _convert(text: str) -> tuple[Any, list[str]]:
     schema = _read(text)
     nodes = list(_walk(schema, "#"))
     doubts = [doubt for place, node in nodes for doubt in _clean(node, place)]
@@ -62,7 +83,7 @@ def _convert(text: str) -> tuple[str, list[str]]:
             listed = node.get("properties") and set(node.get("required", ())) <= node["properties"].keys()
             if listed and not {"patternProperties", "minProperties"} & node.keys():
                 node.setdefault("additionalProperties", False)
-    return _grammar(schema), doubts
+    return schema, doubts
 
 
 def _read(text: str) -> Any:

@@ -6,15 +6,14 @@ from typing import Any
 
 from ..errors import Error, InputError
 from ..options import Prompt, Request
-from .driver import MAX_LANES, Driver, Task
 from .jobs import T
+from .tasks import Scheduler, Task
 
-_RUNNING = MAX_LANES // 2
-_WINDOW = 4 * MAX_LANES  # How far ahead of a slow request the others may get.
+_AHEAD = 8  # Behind a slow request, this many times the scheduler's width may be finished and waiting.
 
 
 def run_many(
-    driver: Driver,
+    driver: Scheduler,
     requests: Iterable[Prompt | Request],
     options: Mapping[str, Any],
     make: Callable[[Prompt, Mapping[str, Any]], Task[T]],
@@ -35,16 +34,30 @@ def run_many(
             failed.fail(error)
             return failed
 
-    return _in_order(driver, map(start, requests), on_error == "raise")
+    def results() -> Iterator[T | Exception]:
+        window: deque[Task[T]] = deque()
+        try:
+            yield from _in_order(driver, map(start, requests), window, on_error == "raise")
+        finally:
+            for task in window:
+                task.cancel()
+
+    return results()
 
 
-def _in_order(driver: Driver, tasks: Iterator[Task[T]], raises: bool) -> Iterator[T | Exception]:
-    window: deque[Task[T]] = deque()
+def _in_order(
+    driver: Scheduler, tasks: Iterator[Task[T]], window: deque[Task[T]], raises: bool
+) -> Iterator[T | Exception]:
     broken: Exception | None = None
     while True:
         running = [task for task in window if not task.done]
         try:
-            while not broken and len(running) < _RUNNING and len(window) < _WINDOW and (task := next(tasks, None)):
+            while (
+                not broken
+                and len(running) < driver.width
+                and len(window) < _AHEAD * driver.width
+                and (task := next(tasks, None))
+            ):
                 window.append(task)
                 running += [task] * (not task.done)
         except Exception as error:  # The caller's iterable failed. What it gave before still counts.
@@ -65,5 +78,5 @@ def _in_order(driver: Driver, tasks: Iterator[Task[T]], raises: bool) -> Iterato
             yield result
 
 
-def _until_one_is_done(driver: Driver, tasks: list[Task[T]]) -> None:
+def _until_one_is_done(driver: Scheduler, tasks: list[Task[T]]) -> None:
     driver.run(tasks, lambda: any(task.done for task in tasks))

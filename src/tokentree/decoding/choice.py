@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import count
 from typing import Any
 
@@ -14,10 +14,10 @@ from ..errors import ConstraintError
 from ..options import ChoiceOptions, Prompt, labels
 from ..results import Choice, Stats
 from ..text.prompts import check_size, encode_prompt, too_long
-from .driver import Task
 from .engine import Engine
 from .healing import covering_paths
 from .jobs import Job
+from .tasks import Task
 from .trie import Floats, Node, Tally, Trie
 
 Visit = tuple[Node, Path]
@@ -27,6 +27,8 @@ _ROUND = 24  # Nodes in one pass of a pruned search.
 def _score(tally: Tally, visits: list[Visit], rows: int) -> Job[None]:
     for start in range(0, len(visits), rows):
         batch = visits[start : start + rows]
+        for node, path in batch:
+            path.focus = partial(tally.focus, node)
         for (node, _), logits in zip(batch, (yield [path for _, path in batch]), strict=True):
             tally.add(node, logits)
 
@@ -69,7 +71,7 @@ class Chooser:
     def __init__(self, engine: Engine, options: Any) -> None:
         self._engine = engine
         self._members = labels(options, "options")
-        check_size(engine.tokenizer, max(map(len, self._members)), engine.backend.context)
+        check_size(engine.tokenizer, max(map(len, self._members)), engine.context)
         tokenizer, texts = engine.tokenizer, list(self._members)
         self._trie = lru_cache(maxsize=16)(lambda *ending: Trie(tokenizer, texts, *ending))
         self._blanks: dict[tuple[Any, ...], Floats] = {}
@@ -94,9 +96,11 @@ class Chooser:
             scores = _scores(found, settings)
             if blank:
                 key = tuple(blank[0]), blank[1].window, settings.normalize
-                if key not in self._blanks or settings.deterministic:
-                    self._blanks = {key: _scores((yield from tally(*blank[:2])), settings)}
-                scores = np.where(scores > -np.inf, scores - np.maximum(self._blanks[key], -1e4), scores)
+                bias = None if settings.deterministic else self._blanks.get(key)
+                if bias is None:
+                    bias = np.maximum(_scores((yield from tally(*blank[:2])), settings), -1e4)
+                    self._blanks = {key: bias}
+                scores = scores - bias[[0, 2, 1]]
             return self._choice(found, scores, stats, heal)
 
         task.job = run()
@@ -104,7 +108,7 @@ class Chooser:
 
     def _open(self, prompt: Prompt, settings: ChoiceOptions) -> tuple[list[int], Trie, str]:
         """The tokens that stay as they are, the trie that hangs from them, and the healing mode."""
-        tokenizer, context = self._engine.tokenizer, self._engine.backend.context
+        tokenizer, context = self._engine.tokenizer, self._engine.context
         vocabulary = tokenizer.vocabulary
         tokens, open_ended = encode_prompt(tokenizer, prompt, context, settings.template_args)
         heals = open_ended and settings.heal != "off" and bool(vocabulary.pieces[tokens[-1]])
@@ -119,7 +123,8 @@ class Chooser:
             raise too_long(f"{len(head) + trie.depth:,}", context)
         return head, trie, "exact" if heals else "off"
 
-    def _choice(self, tally: Tally, scores: Floats, stats: Stats, heal: str) -> Choice:
+    def _choice(self, tally: Tally, bounded: Floats, stats: Stats, heal: str) -> Choice:
+        scores = bounded[0]
         # A pruned search reports the options of which it finished a spelling.
         reached = tally.by_option(np.where(tally.pending == -np.inf, 0.0, -np.inf)) > -np.inf
         if scores[reached].max() == -np.inf:
@@ -128,27 +133,41 @@ class Chooser:
         members = list(self._members.values())
         ranked = [at for at in np.argsort(-scores, kind="stable").tolist() if reached[at]]
         earned = np.exp(tally.by_option(tally.credit) - tally.prompt)
-        unscored = sum(math.exp(reach - tally.prompt) for reach in tally.reach.values()) + float(
-            earned[~reached].sum()
-        )
+        left = sum(math.exp(reach - tally.prompt) for reach in tally.reach.values()) + float(earned[~reached].sum())
+        unscored = left + float(np.exp(tally.doubt - tally.prompt).sum())
+        taken = float(earned[reached].sum())
+        error = _error(bounded[:, reached]) + (left / (left + taken) if left else 0.0)
         return Choice(
             members[ranked[0]],
             {members[at]: float(shares[at]) for at in ranked},
             stats,
-            mass=min(float(earned[reached].sum()), 1.0),
+            mass=min(taken, 1.0),
             unscored=min(unscored, 1.0),
             heal=heal,
+            error_bound=min(error, 1.0),
         )
 
 
 def _scores(tally: Tally, settings: ChoiceOptions) -> Floats:
-    logprobs = tally.credit - tally.prompt
-    if not settings.normalize:
-        return tally.by_option(logprobs)
-    lengths = np.ones(max(tally.trie.owners) + 1)
-    for number in np.argsort(logprobs):  # The likeliest spelling comes last, and sets its option's length.
-        lengths[tally.trie.owners[number]] = tally.trie.lengths[number]
-    return tally.by_option(logprobs) / lengths
+    """Three rows: each option's score, the least that it can be, and the most."""
+    rows = tally.credit, tally.least, np.logaddexp(tally.least, tally.doubt)
+    scores = np.stack([tally.by_option(row - tally.prompt) for row in rows])
+    if settings.normalize:
+        lengths = np.ones(scores.shape[1])
+        for number in np.argsort(tally.credit):  # The likeliest spelling comes last, and sets its option's length.
+            lengths[tally.trie.owners[number]] = tally.trie.lengths[number]
+        scores /= lengths
+    return scores
+
+
+def _error(bounded: Floats) -> float:
+    """How far a share can move: its own score at one bound, and all the others at the opposite one."""
+    if np.array_equal(bounded[1], bounded[2]):
+        return 0.0
+    middle, least, most = np.exp(bounded - bounded[2].max()) + 1e-300
+    shares = middle / middle.sum()
+    highest, lowest = most / (most + (least.sum() - least)), least / (least + (most.sum() - most))
+    return float(np.maximum(highest - shares, shares - lowest).max())
 
 
 def _emptied(prompt: Any) -> Prompt:

@@ -4,90 +4,30 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Generic
+from typing import Any
 
-from ..backends.protocol import Backend, Logits, Path
+from ..backends.protocol import Backend, Path
 from ..drafting.budget import Budget
 from ..errors import Error
-from ..results import Stats
-from .jobs import Job, T
+from .tasks import HEADROOM, Scheduler, Task
 
-MAX_LANES = 32
-"""New tasks wait while this many hypotheses are being decoded."""
+_SHARED_PASS = 64  # Prompts go in by this many tokens, or an eighth of a batch, while others are decoding.
 
 
-@dataclass
-class Progress:
-    """What a job tells the driver. It is apart from the task, so that no cycle keeps an abandoned one alive."""
-
-    stats: Stats
-    lanes: int = 1
-    worth_keeping: list[Path] = field(default_factory=list)
-
-    def set_lanes(self, lanes: int) -> None:
-        self.lanes = lanes
-
-
-class Task(Generic[T]):
-    """A job and its state."""
-
-    def __init__(self, prompt: list[int], growth: int, *, deterministic: bool = False) -> None:
-        self.job: Job[T]
-        self.prompt = prompt
-        self.growth = growth
-        """The most tokens that it adds to the prompt."""
-        self.deterministic = deterministic
-        self.stats = Stats(prompt_tokens=len(prompt))
-        self.progress = Progress(self.stats)
-        self.on_prefill: Callable[[int, int], None] | None = None
-        self.needs: Sequence[Path] = ()
-        self.prefilled = 0
-        self.decoding = False
-        self.done = False
-        self._result: T
-        self._error: BaseException | None = None
-
-    def result(self) -> T:
-        if self._error:
-            raise self._error
-        return self._result
-
-    def fail(self, error: BaseException) -> None:
-        if not self.done:
-            self._error, self.done = error, True
-
-    def resume(self, logits: Sequence[Logits] | None) -> None:
-        try:
-            self.needs = next(self.job) if logits is None else self.job.send(logits)
-        except StopIteration as stop:
-            self._result, self.done = stop.value, True
-        except Exception as error:
-            self.fail(error)
-        except BaseException:
-            self.fail(Error("the call was interrupted; make it again"))
-            raise
-
-
-class Driver:
+class Driver(Scheduler):
     """Has no thread of its own: one of the waiting callers makes each pass for all of them."""
 
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, budget: Budget) -> None:
         self.backend = backend
-        self.budget = Budget()
+        self.budget = budget
+        self.width = max(1, backend.lanes // 2)
         self._turn = threading.Condition()
         self._leader: int | None = None
-        self._closed = False
         self._wanted: list[Sequence[Task[Any]]] = []
         # Held weakly, so that an abandoned stream costs nothing. A dict keeps them in order.
         self._started: weakref.WeakKeyDictionary[Task[Any], int] = weakref.WeakKeyDictionary()
 
-    def finish(self, task: Task[T]) -> T:
-        self.run([task], lambda: task.done)
-        return task.result()
-
     def run(self, tasks: Sequence[Task[Any]], until: Callable[[], bool]) -> None:
-        """Advance `tasks` until the condition holds, which it must once they are done."""
         me = threading.get_ident()
         if self._leader == me:
             raise Error("the model was called from inside its own decoding; use a second model there")
@@ -109,9 +49,9 @@ class Driver:
                 self._wanted = [group for group in self._wanted if group is not tasks]
             self._hand_over(me)
 
-    def check_open(self) -> None:
-        if self._closed:
-            raise Error("the model is closed; load it again")
+    def wake(self) -> None:
+        with self._turn:
+            self._turn.notify_all()
 
     def close(self) -> None:
         if self._leader == threading.get_ident():
@@ -129,27 +69,28 @@ class Driver:
                 self._turn.notify_all()
 
     def _schedule(self, wanted: list[Task[Any]]) -> list[Task[Any]]:
-        """The running tasks, and as many new ones, in order, as fit beside them."""
+        """As many tasks as fit in the cache together, oldest first. The others wait, even if they have begun."""
         started = [task for task in self._started if not task.done]
         if alone := [task for task in started if task.deterministic]:
             return alone  # Even if paused: no other work may touch its cache.
-        running = [task for task in started if task in wanted]
-        for task in wanted:
-            if task in self._started:
-                continue
-            cells = len(task.prompt) + task.growth
-            if running:
-                cells -= _shared(task.prompt, running[0].prompt)
-                full = cells + sum(self._started[other] for other in running) > self.backend.context
-                if full or task.deterministic or sum(other.progress.lanes for other in running) >= MAX_LANES:
-                    break
-                if not self.backend.branches:
-                    break
-            self._started[task] = cells
+        running: list[Task[Any]] = []
+        cells = lanes = 0
+        for task in dict.fromkeys([*filter(set(wanted).__contains__, started), *wanted]):
+            own = self._started.get(task)
+            if own is None:
+                own = len(task.prompt) - (_shared(task.prompt, running[0].prompt) if running else 0)
+            written = max(task.needs[0].length - len(task.prompt), 0) if task.needs else 0
+            cells += (own if running else len(task.prompt)) + min(
+                task.growth, task.progress.lanes * (written + HEADROOM)
+            )
+            if running and (cells > self.backend.context or lanes >= self.backend.lanes or task.deterministic):
+                break
+            self._started[task] = own
             if task.deterministic:
                 self.backend.clear()
                 return [task]
             running.append(task)
+            lanes += task.progress.lanes
         return running
 
     def _step(self, tasks: list[Task[Any]]) -> None:
@@ -170,8 +111,8 @@ class Driver:
             for task in tasks:
                 task.fail(_failure(error))
             return
-        if evaluation.passes == 1 and evaluation.tokens == len(paths) and not warm:
-            self.budget.observe(evaluation.tokens, evaluation.seconds)
+        if evaluation.lesson:
+            self.budget.observe(*evaluation.lesson)
         for path in warm:
             self.backend.keep(path)
         rows = iter(evaluation.logits)
@@ -194,6 +135,8 @@ class Driver:
         """Long prompts go in a batch at a time, so that other tasks keep going and Ctrl-C is heard."""
         served, warm = [], []
         room = self.backend.batch
+        if self.backend.trees and any(task.decoding for task in tasks):
+            room = max(room // 8, min(room, _SHARED_PASS))
         for task in tasks:
             if not task.decoding:
                 first = min(task.needs, key=lambda path: path.length)

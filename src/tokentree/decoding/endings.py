@@ -39,7 +39,9 @@ def _starts_in_word(data: bytes) -> bool:
 @lru_cache(maxsize=256)
 def _past(vocabulary: Vocabulary, rest: bytes, word: bool) -> Ids:
     """The tokens that spell `rest` and go on, though not within a word if `rest` ends one."""
-    tokens = vocabulary.starting_with(rest, longer=True) if rest else np.arange(len(vocabulary))
+    tokens = (
+        vocabulary.starting_with(rest, longer=True) if rest else np.arange(vocabulary.remainder or len(vocabulary))
+    )
     if not word:
         return tokens
     firsts = vocabulary.bytes_at(tokens, len(rest))

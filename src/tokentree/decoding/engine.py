@@ -1,14 +1,16 @@
 """What all the calls on one model share."""
 
+from collections import defaultdict
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from ..backends.protocol import Backend
+from ..backends.protocol import Traits
 from ..constraints.shapes import Shape
+from ..drafting.budget import Budget
+from ..drafting.history import History
 from ..drafting.odds import Odds
 from ..text.prompts import too_long
 from ..text.tokenizer import Tokenizer
-from .driver import Driver
 from .healing import Opening
 
 if TYPE_CHECKING:
@@ -16,19 +18,21 @@ if TYPE_CHECKING:
 
 
 class Engine:
-    def __init__(self, backend: Backend, tokenizer: Tokenizer) -> None:
-        self.backend = backend
+    def __init__(self, traits: Traits, tokenizer: Tokenizer) -> None:
+        self.traits = traits
+        self.context = traits.context
         self.tokenizer = tokenizer
-        self.driver = Driver(backend)
+        self.budget = Budget()
+        self.histories: dict[str, History] = defaultdict(lambda: History(tokenizer.vocabulary))
         self.odds = Odds()
 
     def open(self, tokens: list[int], heal: str) -> Opening:
         if heal == "auto":
-            heal = "exact" if self.backend.branches else "dynamic-once"
+            heal = "exact" if self.traits.branches else "dynamic-once"
         opening = Opening.of(self.tokenizer, tokens, heal)
         longest = max(path.length for path in opening.forks)
-        if longest >= self.backend.context:
-            raise too_long(f"{longest:,}", self.backend.context)
+        if longest >= self.context:
+            raise too_long(f"{longest:,}", self.context)
         return opening
 
     def match(self, shape: Shape) -> "Match":

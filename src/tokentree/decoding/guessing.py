@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from copy import copy
+from functools import partial
 
-from ..backends.protocol import Path
-from ..drafting.alignment import Aligner, Cursor
+from ..backends.protocol import Path, Traits
+from ..drafting.alignment import Aligner, Cursor, Guess
 from ..drafting.budget import Budget
 from ..drafting.tree import Extension, grow, worthwhile_depth
 from ..errors import ConstraintError
 from ..results import Source, Stats
+from .assistant import Consultant
 from .hypothesis import Hypothesis
 from .rules import Rules
 
@@ -16,7 +18,17 @@ _MAX_SCORED = 32  # Forced tokens in one pass, where each needs a row of logits.
 
 
 class Guesser:
-    def __init__(self, rules: Rules, stats: Stats, budget: Budget, start: tuple[Aligner, Cursor] | None) -> None:
+    def __init__(
+        self,
+        rules: Rules,
+        stats: Stats,
+        budget: Budget,
+        start: tuple[Aligner, Cursor] | None,
+        traits: Traits,
+        consultant: Consultant | None = None,
+    ) -> None:
+        self._traits = traits
+        self._consultant = consultant
         self._rules = rules
         self._stats = stats
         self._budget = budget
@@ -40,13 +52,26 @@ class Guesser:
         if self._aligner and tips and tips[0].cursor:
             costs = self._budget.costs()
             if self._single:
-                drafts = grow(tips[0], tips[0].cursor, self._aligner, costs, self._guess)
+                consult = self._consult if self._consultant else None
+                drafts = grow(
+                    tips[0],
+                    tips[0].cursor,
+                    self._aligner,
+                    costs,
+                    self._guess,
+                    consult,
+                    chain=not self._traits.trees,
+                )
             else:
                 drafts = self._abreast(self._aligner, tips, worthwhile_depth(self._unison, costs))
         self._stats.drafted_tokens += sum(draft.source != "forced" for draft in drafts)
+        self._stats.rejected_prediction_tokens += sum(draft.source == "prediction" for draft in drafts)
         ahead = [*(one for chain in chains for one in chain[1:]), *drafts]
         self._ahead = {(one.path.parent, one.path.token): one for one in ahead}
-        return [one.path for one in (*alive, *ahead) if not one.finish and not self._rules.skips(one)]
+        wanted = [one for one in (*alive, *ahead) if not one.finish and not self._rules.skips(one)]
+        for one in wanted if self._traits.partial else ():
+            one.path.focus = partial(self._rules.focus, one)
+        return [one.path for one in wanted]
 
     def extend(self, parent: Hypothesis, token: int) -> Hypothesis:
         """The search has chosen `token`. If it was drafted, the child's path is one that has logits."""
@@ -56,6 +81,8 @@ class Guesser:
         else:
             child = self._rules.extend(parent, token)
         child.cursor = parent.cursor
+        if self._consultant:
+            self._consultant.learn(parent.path, token)
         if self._aligner and parent.cursor and child.count:
             if self._single and not parent.owed:
                 self._aligner.learn(parent.cursor, token)
@@ -65,7 +92,10 @@ class Guesser:
     def passed(self, parents: Sequence[Hypothesis], alive: Sequence[Hypothesis]) -> None:
         """The search has stepped from `parents` to `alive`."""
         for path in {one.path for one in alive if one.source in ("prediction", "lookup", "draft")}:
-            self._stats.accepted_tokens += (path.parent, path.token) in self._ahead
+            if draft := self._ahead.get((path.parent, path.token)):
+                self._stats.accepted_tokens += 1
+                self._stats.accepted_prediction_tokens += draft.source == "prediction"
+                self._stats.rejected_prediction_tokens -= draft.source == "prediction"
         if self._aligner and not self._single:
             aligner = self._aligner
             guessed = {(one.path, aligner.likeliest(one.cursor)[1]) for one in parents if one.cursor}
@@ -73,6 +103,14 @@ class Guesser:
             self._unison += 0.2 * (agreed - self._unison)
         for parent in parents:
             parent.retire()
+
+    def _consult(
+        self, node: Hypothesis, known: list[Guess], reach: float, price: float, rate: float
+    ) -> list[Guess]:
+        seconds = self._budget.seconds()
+        if not self._consultant or not seconds:
+            return known
+        return self._consultant.guesses(node, known, reach, price, rate / seconds)
 
     def _abreast(self, aligner: Aligner, tips: list[Hypothesis], depth: int) -> list[Hypothesis]:
         """Beams step together, so a draft helps only if every beam has one and takes it."""

@@ -10,7 +10,7 @@ from ..text.tokenizer import Tokenizer
 from ..text.vocabulary import Vocabulary
 from .hypothesis import Hypothesis
 from .rules import Cover
-from .search import log_sum_exp
+from .search import log_sum_exp, mass
 
 Branch = tuple[tuple[int, ...], bytes]
 """Tokens to put after the part of the prompt that stays, and the prompt's bytes that are then still owed."""
@@ -85,6 +85,8 @@ class Opening:
     roots: list[tuple[Path, bytes]]
     forks: list[Path]
     """The paths from the roots' common ancestor down to them, whose logits give the roots' probabilities."""
+    unseen: float = 0.0
+    """The most that tokens missing from partial rows could add to the prompt's probability, as a share of it."""
 
     @classmethod
     def of(cls, tokenizer: Tokenizer, tokens: list[int], mode: str) -> "Opening":
@@ -117,11 +119,15 @@ class Opening:
             step = float(logits[path.parent][path.token]) - normalisers[path.parent]
             logprobs[path] = logprobs[path.parent] + step
         masses = [logprobs[root.path] for root in roots]
+        doubts = [-np.inf]
         for at, root in enumerate(roots):
             if root.owed:
-                fitting = logits[root.path][self.vocabulary.starting_with(root.owed, longer=True)]
-                masses[at] += log_sum_exp(fitting) - normalisers[root.path]
+                fitting = self.vocabulary.starting_with(root.owed, longer=True)
+                share = mass(logits[root.path], fitting, self.vocabulary.remainder)
+                doubts.append(masses[at] + share.doubt)
+                masses[at] += share.estimate - normalisers[root.path]
         total = float(np.logaddexp.reduce(masses))
+        self.unseen = min(float(np.exp(np.logaddexp.reduce(doubts) - total)), 1.0)
         for root in roots:
             root.logprob = root.weight = logprobs[root.path] - total
         return roots

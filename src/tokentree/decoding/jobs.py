@@ -1,6 +1,7 @@
 """A job does no I/O: it yields the paths that it needs, receives their logits, and returns its result."""
 
 from collections.abc import Callable, Generator, Iterable, Sequence
+from itertools import accumulate
 from typing import TypeVar
 
 from ..backends.protocol import Logits, Path
@@ -14,8 +15,13 @@ def fetch(paths: Iterable[Path]) -> Job[dict[Path, Logits]]:
     return dict(zip(distinct, (yield distinct), strict=True))
 
 
-def together(jobs: Iterable[Job[T]], width: int, on_width: Callable[[int], None] | None = None) -> Job[list[T]]:
-    """Run up to `width` jobs at a time in shared passes, each at its own pace."""
+def together(
+    jobs: Iterable[Job[T]], width: int, start: int, room: int, on_width: Callable[[int], None]
+) -> Job[list[T]]:
+    """Run up to `width` jobs at a time in shared passes, each at its own pace.
+
+    The later ones pause while their tokens past `start` would not fit in `room` beside the others'.
+    """
     waiting = enumerate(jobs)
     running: dict[int, tuple[Job[T], Sequence[Path]]] = {}
     results: dict[int, T] = {}
@@ -32,9 +38,10 @@ def together(jobs: Iterable[Job[T]], width: int, on_width: Callable[[int], None]
             resume(*fresh, None)
         if not running:
             return [results[number] for number in sorted(results)]
-        if on_width:
-            on_width(len(running))
-        logits = yield from fetch(path for _, paths in running.values() for path in paths)
-        for number, (job, paths) in list(running.items()):
+        sizes = accumulate(paths[-1].length - start + len(paths) for _, paths in running.values())
+        served = list(running.items())[: max(1, sum(size <= room for size in sizes))]
+        on_width(len(served))
+        logits = yield from fetch(path for _, (_, paths) in served for path in paths)
+        for number, (job, paths) in served:
             resume(number, job, [logits[path] for path in paths])
         del logits

@@ -12,7 +12,7 @@ from ..errors import ConstraintError
 from ..options import Options, utf8
 from ..results import FinishReason, Source
 from ..text.patterns import Patterns
-from ..text.vocabulary import Vocabulary
+from ..text.vocabulary import Ids, Vocabulary
 from .hypothesis import Hypothesis
 
 if TYPE_CHECKING:
@@ -50,14 +50,16 @@ class Rules:
             (tokens[0] for tokens in options.banned_tokens if len(tokens) == 1),
         )
         self._forbidden_ids = np.fromiter(self._forbidden, np.intp)
-        penalties = options.presence_penalty, options.frequency_penalty, options.repetition_penalty - 1
-        self._reweighs = bool(bias or options.logits_processors or any(penalties))
+        self._reweighs = bool(bias or options.logits_processors or options.penalises)
         bans: list[Constraint] = []
         if options.banned:
             bans.append(BannedText.of(vocabulary, (utf8(text, "banned") for text in options.banned)))
         if sequences := [tokens for tokens in options.banned_tokens if len(tokens) > 1]:
             bans.append(BannedSequences.of(sequences))
         self._bans = tuple(bans)
+
+    def without_grammar(self) -> "Rules":
+        return Rules(self.vocabulary, self.options, self._context, self.ends, self._cover, None)
 
     def root(self, path: Path, owed: bytes) -> Hypothesis:
         ended = self._match and self._match.ended
@@ -159,6 +161,14 @@ class Rules:
             match.mask(scores, hypothesis.owed)
             scores[self._end_ids] = endings if match.complete else -np.inf
         return self._respell(hypothesis.owed, logits, scores) if hypothesis.owed else scores
+
+    def allowed(self, hypothesis: Hypothesis) -> Ids:
+        """The tokens that may come next."""
+        return np.flatnonzero(self.scores(hypothesis, np.zeros(len(self.vocabulary), np.float32)) > -np.inf)
+
+    def focus(self, hypothesis: Hypothesis) -> list[Ids]:
+        owed = hypothesis.owed
+        return [self.allowed(hypothesis), *([self.vocabulary.starting_with(owed, longer=True)] if owed else [])]
 
     def dead_end(self, hypothesis: Hypothesis) -> ConstraintError:
         options = self.options

@@ -65,6 +65,11 @@ class Sampling:
     def outcomes(self) -> list[Outcome]:
         return [Outcome(self.finished[0], None)]
 
+    def foresee(self, fan: Fan) -> int:
+        """The token that these logits would give. Noise is the same for any model, so two agree where they can."""
+        quick = self._shortcut(fan)
+        return self._choose(fan.scores, fan) if quick is None else quick
+
     def _shortcut(self, fan: Fan) -> int | None:
         if fan.row is None:
             return fan.rules.forced(fan.hypothesis)

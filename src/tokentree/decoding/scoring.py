@@ -1,19 +1,23 @@
 """The log-probability of a given continuation."""
 
 from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
 
 from ..backends.protocol import Path, logit_rows
 from ..errors import InputError
 from ..options import Prompt, utf8
 from ..results import Score, TokenLogprob
 from ..text.prompts import check_size, encode_prompt, token_ids, too_long
-from ..text.tokenizer import Tokenizer
-from .driver import Task
+from .engine import Engine
 from .jobs import Job
 from .search import log_sum_exp
+from .tasks import Task
 
 
-def scoring(tokenizer: Tokenizer, context: int, prompt: Prompt, continuation: str | Sequence[int]) -> Task[Score]:
+def scoring(engine: Engine, prompt: Prompt, continuation: str | Sequence[int]) -> Task[Score]:
+    tokenizer, context = engine.tokenizer, engine.context
     tokens, _ = encode_prompt(tokenizer, prompt, context, {})
     if isinstance(continuation, str):
         check_size(tokenizer, len(continuation), context)
@@ -30,6 +34,7 @@ def scoring(tokenizer: Tokenizer, context: int, prompt: Prompt, continuation: st
     def run() -> Job[Score]:
         paths = [Path().extend(tokens)]
         for token in targets:
+            paths[-1].focus = partial(list, [np.array([token])])
             paths.append(Path(paths[-1], token))
         details: list[TokenLogprob] = []
         rows = logit_rows(len(pieces))

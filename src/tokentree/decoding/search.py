@@ -20,6 +20,24 @@ def log_sum_exp(values: Logits) -> float:
     return peak + float(np.log(np.exp(values - peak).sum())) if np.isfinite(peak) else peak
 
 
+class Mass(NamedTuple):
+    """The logarithm of some tokens' sum. The truth is between `least` and that plus `doubt`."""
+
+    estimate: float
+    least: float
+    doubt: float = -np.inf
+
+
+def mass(row: Logits, tokens: NDArray[np.intp], remainder: int | None) -> Mass:
+    """In a partial row, the estimate shares the remainder evenly among the tokens that were not reported."""
+    values = row[tokens]
+    least = log_sum_exp(values)
+    if remainder is None or not (unknown := np.count_nonzero(values == -np.inf)):
+        return Mass(least, least)
+    share = float(row[remainder] + np.log(unknown / np.count_nonzero(row == -np.inf)))
+    return Mass(float(np.logaddexp(least, share)), least, float(row[remainder]))
+
+
 def largest(values: NDArray[np.floating[Any]], count: int) -> list[int]:
     """The indices of the `count` largest values above minus infinity, largest first."""
     count = min(count, len(values))
@@ -71,7 +89,9 @@ class Fan:
                 fitting = self.rules.vocabulary.starting_with(owed, longer=True)
                 top = fitting[largest(logits[fitting], runners_up)].tolist()
             else:
-                top = largest(logits, runners_up)
+                top = [t for t in largest(logits, runners_up + 1) if t != self.rules.vocabulary.remainder][
+                    :runners_up
+                ]
             child.detail = self._detail(token, tuple(map(self._detail, top)))
         return child
 

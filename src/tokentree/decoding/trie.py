@@ -4,7 +4,7 @@ An option's probability is that of the output spelling it and then ending it, gi
 As in exact healing, a path is canonical up to the token that covers the end, which may be any that fits.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from ..backends.protocol import Logits
 from ..errors import InputError
 from ..text.tokenizer import Tokenizer, UnspellableError
+from ..text.vocabulary import Ids
 from .endings import Endings
-from .search import check_finite, log_sum_exp
+from .search import check_finite, log_sum_exp, mass
 
 Floats = NDArray[np.float64]
 
@@ -86,28 +87,43 @@ class Tally:
         self.reach = {trie.root: 0.0}
         """The probability of each node whose parent is scored, until it is scored itself."""
         self.credit = np.full(len(trie.texts), -np.inf)
+        self.least, self.doubt = self.credit.copy(), self.credit.copy()
+        """Partial rows make the credit an estimate. It is at least the first, and at most their sum."""
         self.pending = np.zeros(len(trie.texts))
         """The most that each spelling can still gain: the probability of its first unscored node."""
         self.prompt = -np.inf
         """The probability of the window's bytes, which everything is conditioned on."""
 
-    def add(self, node: Node, logits: Logits) -> None:
+    def focus(self, node: Node) -> list[Ids]:
+        """The sets of tokens whose probabilities `add` will read."""
+        owed = self.trie.window[node.spelled :]
+        covers = [self._vocabulary.starting_with(owed, longer=True)] if owed else []
+        singly = [np.array([token]) for token in node.children]
+        return [*singly, *covers, *(closers for _, closers in self._closers(node))]
+
+    def _closers(self, node: Node) -> Iterator[tuple[int, Ids]]:
         trie = self.trie
+        for number in node.through:
+            text = trie.texts[number]
+            if len(closers := trie.endings.closers(text, (trie.window + text)[node.spelled :])):
+                yield number, closers
+
+    def add(self, node: Node, logits: Logits) -> None:
+        trie, remainder = self.trie, self._vocabulary.remainder
         normaliser = log_sum_exp(logits)
         check_finite(normaliser)
         reach = self.reach.pop(node)
         base = reach - normaliser
         if owed := trie.window[node.spelled :]:
-            self.prompt = np.logaddexp(
-                self.prompt, base + log_sum_exp(logits[self._vocabulary.starting_with(owed, longer=True)])
-            )
+            covers = mass(logits, self._vocabulary.starting_with(owed, longer=True), remainder)
+            self.prompt = np.logaddexp(self.prompt, base + covers.estimate)
         elif node.spelled == len(trie.window):
             self.prompt = np.logaddexp(self.prompt, reach)
-        for number in node.through:
-            text = trie.texts[number]
-            closers = trie.endings.closers(text, (trie.window + text)[node.spelled :])
-            if len(closers):
-                self.credit[number] = np.logaddexp(self.credit[number], base + log_sum_exp(logits[closers]))
+        for number, closers in self._closers(node):
+            for total, share in zip(
+                (self.credit, self.least, self.doubt), mass(logits, closers, remainder), strict=True
+            ):
+                total[number] = np.logaddexp(total[number], base + share)
         self.pending[node.through] = -np.inf
         for token, child in node.children.items():
             self.reach[child] = self.pending[child.through] = base + float(logits[token])

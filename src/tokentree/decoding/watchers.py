@@ -2,41 +2,49 @@
 
 import codecs
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from ..results import Chunk, Source, TraceStep
+from ..results import Chunk, Emit, Source, TokenLogprob, TraceStep
 from .hypothesis import Hypothesis
+from .sampling import Sampling
 from .search import Search
 
 
 class Output:
     """Emits one result's text as it settles, holding back partial characters."""
 
-    def __init__(self, index: int, emit: Callable[[Chunk], None]) -> None:
+    def __init__(self, index: int, emit: Emit) -> None:
         self._index = index
         self._emit = emit
         self._sent = 0
+        self._details: list[TokenLogprob] = []
+        self.enough = False
+        """Whether the reader wants no more."""
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
 
     def __call__(self, search: Search) -> None:
         contenders = search.contenders()
         agreed = os.path.commonprefix([one.data(self._sent) for one in contenders])  # noqa: RUF071
-        self._release(contenders[0], self._sent + len(agreed))
+        self.release(contenders[0], self._sent + len(agreed))
+        if self.enough and isinstance(search, Sampling) and search.alive:
+            search.alive, search.finished = [], search.alive
 
     def finish(self, last: Hypothesis) -> None:
-        self._release(last, last.size)
+        self.release(last, last.size)
         self._send(self._decoder.decode(b"", final=True), "model")
 
-    def _release(self, hypothesis: Hypothesis, size: int) -> None:
+    def release(self, hypothesis: Hypothesis, size: int) -> None:
         for step in hypothesis.lineage(self._sent) if size > self._sent else ():
             start = step.length - len(step.piece)
             if start < size:
+                self._details += [step.detail] if step.detail and start >= self._sent else []
                 self._send(self._decoder.decode(step.piece[max(self._sent - start, 0) : size - start]), step.source)
         self._sent = size
 
     def _send(self, text: str, source: Source) -> None:
         if text:
-            self._emit(Chunk(text, source, self._index))
+            self.enough |= bool(self._emit(Chunk(text, source, self._index, tuple(self._details))))
+            self._details.clear()
 
 
 class Tracer:

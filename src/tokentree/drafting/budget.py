@@ -45,6 +45,10 @@ class Budget:
         if self._passes < 32 or self._passes % 8 == 0 or variance > 1.5 * _NOISE:  # Was there news?
             self._costs = None
 
+    def seconds(self) -> float:
+        """Each lane's share of a pass without drafts, or 0 before any was timed."""
+        return math.exp(_BLEND[min(self.lanes, MAX_PASS) - 1] @ self._mean) / self.lanes if self._passes else 0.0
+
     def costs(self) -> list[float]:
         """The cost of a pass in which every lane drafts 0, 1, 2... tokens, where no draft costs 1."""
         if self._costs is None:

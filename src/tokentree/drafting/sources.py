@@ -5,13 +5,21 @@ from itertools import accumulate
 from ..text.tokenizer import Tokenizer
 from .alignment import Aligner, Cursor
 from .corpus import TAIL, Corpus
+from .history import History
 from .odds import Odds
 
 
 class Sources:
     """Indexes the prediction and the prompt once, for all of a request's samples."""
 
-    def __init__(self, tokenizer: Tokenizer, prompt: list[int], prediction: bytes, lookup: bool) -> None:
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        prompt: list[int],
+        prediction: bytes,
+        lookup: bool,
+        history: History | None = None,
+    ) -> None:
         vocabulary = self._vocabulary = tokenizer.vocabulary
         self._lookup = lookup
         self._tail = vocabulary.spell(prompt[-TAIL:])

@@ -6,7 +6,7 @@ from itertools import accumulate, count
 from typing import TypeVar
 
 from ..results import Source
-from .alignment import Aligner, Cursor
+from .alignment import Aligner, Cursor, Guess
 
 Node = TypeVar("Node")
 Extension = Sequence[tuple[Node, int, bytes]]
@@ -22,12 +22,16 @@ def grow(
     aligner: Aligner,
     costs: Sequence[float],
     extend: Callable[[Node, int, Source], Extension[Node]],
+    consult: Callable[[Node, list[Guess], float, float, float], list[Guess]] | None = None,
+    *,
+    chain: bool = False,
 ) -> list[Node]:
     """Add guesses likeliest first, and return those up to the best size, parents before children.
 
     A guess earns a token if it and all its ancestors are right, so the expected yield of a tree is
     the sum of those chances. `extend` gives the nodes, tokens and bytes that a guess adds: none if it is
-    forbidden, several if forced tokens follow it.
+    forbidden, several if forced tokens follow it. `consult` can add guesses that cost time to make. It is
+    told a node's chance, the tokens that checking one more guess costs, and the tokens that a pass yields.
     """
     nodes: list[Node] = []
     order = count()
@@ -35,12 +39,19 @@ def grow(
     last = min(len(costs) - 1, _MAX_NODES)
 
     def offer(node: Node, at: Cursor, reach: float) -> None:
-        for chance, token, source in aligner.guesses(at):
+        guesses = aligner.guesses(at)
+        if consult and len(nodes) < last:
+            ahead = min(len(nodes) + 3, last)
+            slope = max(costs[ahead] - costs[len(nodes)], 0.0) / (ahead - len(nodes))
+            guesses = consult(node, guesses, reach, best_rate * slope, best_rate)
+        if chain:
+            frontier.clear()
+        for chance, token, source in guesses:
             if reach * chance > _LEAST_CHANCE:
                 heapq.heappush(frontier, (-reach * chance, next(order), node, at, token, source))
 
-    offer(root, cursor, 1.0)
     expected, best_rate, best_size = 1.0, _MARGIN, 0
+    offer(root, cursor, 1.0)
     while frontier and (size := len(nodes)) < last:
         minus_reach, _, parent, at, token, source = heapq.heappop(frontier)
         # No later guess is likelier than this one, so stop when even a run of its like would not pay.

@@ -37,7 +37,7 @@ def encode_chat(
     """Render the messages. Only the template's own text can spell special tokens."""
     if not tokenizer.template:
         raise InputError("this model has no chat template; give it a string prompt, or use an instruct model")
-    chat = [_flatten(message, number) for number, message in enumerate(messages)]
+    chat = [flatten(message, number) for number, message in enumerate(messages)]
     escape, cursor = unused_characters(json.dumps([chat, arguments], ensure_ascii=False, default=str))
 
     def protect(value: Any, depth: int = 0) -> Any:
@@ -75,7 +75,7 @@ def encode_chat(
     return tokens if tokenizer.template_adds_prefix else tokenizer.with_prefix(tokens)
 
 
-def _flatten(message: Mapping[str, Any], number: int) -> dict[str, Any]:
+def flatten(message: Mapping[str, Any], number: int) -> dict[str, Any]:
     if not isinstance(message, Mapping) or not isinstance(message.get("role"), str):
         raise InputError(f"message {number} must be a dict with a 'role' and a 'content'")
     content = message.get("content")

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..errors import ContextError, IncompleteError, InputError
-from ..options import utf8
+from ..options import Options, utf8
 from ..results import Completion
 from .chat import instructed
 from .prompts import check_size
@@ -26,9 +26,12 @@ _MERGER = (
 
 
 class Edit:
-    """The model sees the text with plain line feeds and no BOM. Both are restored afterwards."""
+    """The model sees the text with plain line feeds and no BOM. Both are restored afterwards.
 
-    def __init__(self, tokenizer: Tokenizer, text: str, instruction: str, snippet: str | None) -> None:
+    Without a tokenizer the model is a hosted one, whose answer cannot be begun for it.
+    """
+
+    def __init__(self, tokenizer: Tokenizer | None, text: str, instruction: str, snippet: str | None) -> None:
         for name, value in ("the text", text), ("the instruction", instruction), ("snippet", snippet or ""):
             utf8(value, name)
         if not instruction.strip() and not (snippet or "").strip():
@@ -48,15 +51,22 @@ class Edit:
         # A tag cannot be made longer, so where the text has this one the answer runs to its own end.
         self._stops = self._end not in self._body + instruction + (snippet or "")
         self._request = request
-        self.messages = [
-            *instructed(tokenizer, system, request),
-            {"role": "assistant", "content": f"{opening}\n"},
-        ]
+        if tokenizer:
+            self.messages = [
+                *instructed(tokenizer, system, request),
+                {"role": "assistant", "content": f"{opening}\n"},
+            ]
+        else:
+            wrap = f" Put it between two lines of {opening}." if snippet is None else ""
+            self.messages = [{"role": "system", "content": system + wrap}, {"role": "user", "content": request}]
 
-    def options(self, context: int, given: Mapping[str, Any], *, drafts: bool) -> dict[str, Any]:
+    def options(self, context: int, given: Mapping[str, Any], *, drafts: bool) -> Options:
         given = {name: value for name, value in given.items() if value is not None}
         for name in given.keys() & {"stop", "suffix", "regex", "schema", "grammar", "choices"}:
             raise InputError(f"edit finds the end of the file itself, so it cannot take {name}; use generate")
+        options = Options.parse(given)
+        if not self._tokenizer:
+            return options.defaulting(max_tokens=len(self._request.encode()) + 512, prediction=self._body)
         check_size(self._tokenizer, len(self._request), context)
         body, request = (
             len(self._tokenizer.continuation(text.encode(), lossy=True)) for text in (self._body, self._request)
@@ -66,12 +76,11 @@ class Edit:
                 f"the text has {body:,} tokens and must fit in the context twice, but that holds {context:,}; "
                 "edit a part of it, or load the model with a larger context"
             )
-        return {
-            "max_tokens": body + request + 512,
-            "prediction": f"{self._body}{self._end}" if drafts else None,
-            "stop": self._end if self._stops else None,
-            **given,
-        }
+        return options.defaulting(
+            max_tokens=body + request + 512,
+            prediction=f"{self._body}{self._end}" if drafts else None,
+            stop=(self._end,) if self._stops else (),
+        )
 
     def finish(self, completion: Completion) -> Completion:
         results = [replace(one, text=self._file(one)) for one in completion.alternatives]
@@ -80,12 +89,19 @@ class Edit:
     def _file(self, completion: Completion) -> str:
         text = completion.text
         if completion.finish_reason != "stop":
+            count = len(completion.tokens) or completion.stats.completion_tokens
             raise IncompleteError(
-                f"the edit was cut short after {len(completion.tokens):,} tokens; "
+                f"the edit was cut short after {count:,} tokens; "
                 "raise max_tokens or the context, or use a stronger model",
                 text,
             )
-        if completion.tokens[-1] in self._tokenizer.vocabulary.ends:  # Rather than at the stop string.
+        if not self._tokenizer:
+            opening = re.search("<code>\n?" if self._end == "</code>" else "(?m)^```+[^`\n]*\n", text)
+            if not opening:
+                raise IncompleteError("the model's answer holds no file; try another instruction or model", text)
+            text = text[opening.end() :]
+            text = text[: text.index(self._end)] if self._stops and self._end in text else self._unwrap(text)
+        elif completion.tokens[-1] in self._tokenizer.vocabulary.ends:  # Rather than at the stop string.
             text = self._unwrap(text)
         return self._restore(text)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from numbers import Integral
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -18,7 +18,7 @@ class Filled(str):
     texts: Sequence[str]
     values: Sequence[str]
 
-    def __new__(cls, texts: Sequence[str], values: Sequence[str]) -> "Filled":
+    def __new__(cls, texts: Sequence[str], values: Sequence[str]) -> Self:
         filled = super().__new__(cls, _interleave(texts, values))
         filled.texts, filled.values = texts, values
         return filled
@@ -27,6 +27,17 @@ class Filled(str):
         escape, _ = unused_characters(self)
         values = [tokenizer.disarm(value, escape) for value in self.values]
         return tokenizer.encode(_interleave(self.texts, values), escape=escape)
+
+
+class AtCursor(Filled):
+    """A file's text before the cursor, and the tokens of other files that lead up to it."""
+
+    lead: list[int]
+
+    def __new__(cls, text: str, lead: list[int]) -> Self:
+        prompt = super().__new__(cls, ["", ""], [text])
+        prompt.lead = lead
+        return prompt
 
 
 def _interleave(texts: Sequence[str], values: Sequence[str]) -> str:
@@ -62,7 +73,7 @@ def encode_prompt(
             if not tokenizer.infill:
                 raise InputError("this model has no infill tokens; leave out suffix, or use a code model that has")
             tokens = tokenizer.infill.arrange(tokens, tokenizer.continuation(utf8(suffix, "suffix")))
-        tokens = tokenizer.with_prefix(tokens)
+        tokens = tokenizer.with_prefix(prompt.lead + tokens if isinstance(prompt, AtCursor) else tokens)
     elif is_chat:
         messages = cast("Sequence[Mapping[str, Any]]", prompt)
         check_size(tokenizer, sum(len(str(message)) for message in messages) // 10, context)

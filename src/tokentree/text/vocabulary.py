@@ -1,5 +1,6 @@
 """Every token's bytes, and the searches over them."""
 
+import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
@@ -15,6 +16,12 @@ Ids = NDArray[np.intp]
 # Pre-tokenisers split a run by the kind of character that follows it.
 _KINDS = ascii_letters.encode(), digits.encode(), b" \t", b"\r\n", bytes(range(128, 256))
 _KIND_OF = np.array([next((n for n, kind in enumerate(_KINDS) if byte in kind), -1) for byte in range(256)])
+_PLACEHOLDER = re.compile(r"[<\[].*(?:(?i:image|audio|video|vision)|IMG|\|img|_img).*[>\]]")
+
+
+def placeholders(names: Mapping[str, int]) -> list[int]:
+    """Among added tokens, those whose names mark the place of an image, a sound or a video."""
+    return [token for name, token in names.items() if _PLACEHOLDER.fullmatch(name)]
 
 
 class Vocabulary:
@@ -27,6 +34,8 @@ class Vocabulary:
         ends: Iterable[int] = (),
         forbidden: Iterable[int] = (),
     ) -> None:
+        self.remainder: int | None = None
+        """For partial rows, the padding id that holds the probability of all unreported tokens."""
         self.pieces = pieces
         self.specials = specials
         self.ends = frozenset(token for token in ends if 0 <= token < len(pieces))
@@ -41,6 +50,11 @@ class Vocabulary:
         self._order: Ids = np.array(order, dtype=np.intp)
         self._order.flags.writeable = False
         self._spanning: dict[bytes, list[list[bytes]]] = {}
+
+    def with_remainder(self) -> "Vocabulary":
+        wider = Vocabulary([*self.pieces, b""], self.specials, self.ends, self.forbidden)
+        wider.remainder = len(self)
+        return wider
 
     def __len__(self) -> int:
         return len(self.pieces)

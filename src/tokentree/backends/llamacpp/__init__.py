@@ -5,6 +5,10 @@ from pathlib import Path
 
 from ...errors import LoadError
 from ...text.tokenizer import Tokenizer
+from ..cache import TreeCache
+from ..checkpoints import Checkpoints
+from ..protocol import Backend
+from ..shelf import Shelf
 from .native import Weights
 from .runtime import LlamaRuntime
 from .tokenizer import read_tokenizer
@@ -12,7 +16,9 @@ from .tokenizer import read_tokenizer
 DEFAULT_CONTEXT = 8192
 
 
-def load(file: Path, *, threads: int, context: int | None, device: str | None) -> tuple[LlamaRuntime, Tokenizer]:
+def load(
+    file: Path, *, threads: int, context: int | None, device: str | None, idle_bytes: int
+) -> tuple[Backend, Tokenizer]:
     if device not in (None, "auto", "cpu"):
         raise LoadError(f"llama.cpp finds its own GPUs; use device='cpu' or leave it out, not {device!r}")
     weights = Weights(os.fsencode(file), gpu=device != "cpu")
@@ -20,4 +26,6 @@ def load(file: Path, *, threads: int, context: int | None, device: str | None) -
     if context and context > trained:
         raise LoadError(f"context={context} is more than the {trained} tokens that this model was trained for")
     runtime = LlamaRuntime(weights, context or min(trained, DEFAULT_CONTEXT), threads)
-    return runtime, read_tokenizer(weights)
+    # A windowed sequence is saved without the cells that have left its window, so it could not be cut.
+    shelf = None if runtime.windowed else Shelf(runtime, idle_bytes)
+    return Checkpoints(runtime) if runtime.stateful else TreeCache(runtime, shelf), read_tokenizer(weights)

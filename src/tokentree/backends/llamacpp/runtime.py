@@ -1,18 +1,22 @@
 """A llama.cpp context. In its unified cache, a token with several sequence ids is a shared node."""
 
+import ctypes
 import weakref
 from collections.abc import Sequence
 from typing import Any
 
 import llama_cpp as lib
 import numpy as np
+from numpy.typing import NDArray
 
 from ...errors import Error, LoadError
 from ..protocol import Logits, Slot, logit_rows
 from .native import Weights, last_error
 
+_BYTES = ctypes.POINTER(ctypes.c_uint8)
 _TREE_CELLS = 256  # Beyond the context, so that a tree can grow at its very end.
 _CPU_ROOM = 256  # Without flash attention every cell costs time, idle or not, in steps of this many.
+_STATES = 10  # Each recurrent state is allocated at once. This holds 8 beams, the prompt and a copy.
 
 
 class LlamaRuntime:
@@ -21,20 +25,24 @@ class LlamaRuntime:
         causal = weights.metadata(f"{weights.metadata('general.architecture')}.attention.causal") != "false"
         if lib.llama_model_has_encoder(model) or lib.llama_model_is_diffusion(model) or not causal:
             raise LoadError("this is an encoder or diffusion model; tokentree runs decoder-only models")
-        stateful = lib.llama_model_is_recurrent(model) or lib.llama_model_is_hybrid(model)
+        self.stateful = bool(lib.llama_model_is_recurrent(model) or lib.llama_model_is_hybrid(model))
+        self.windowed = bool(lib.llama_model_n_swa(model)) and not self.stateful
         self._width: int = lib.llama_vocab_n_tokens(weights.vocab)
         self.context = context
         self.batch = 512
         self.rows = logit_rows(self._width)
-        # Every sequence reserves a row of logits.
-        self.sequences = 1 if stateful or lib.llama_model_n_swa(model) else self.rows
+        # llama.cpp may overwrite a cell that has left its only sequence's window, although a branch can go
+        # back to it. It never overwrites a cell of two sequences, so there each of ours is a pair.
+        self._copies = 2 if self.windowed else 1
+        self.sequences = _STATES if self.stateful else self.rows // self._copies  # Each reserves a row of logits.
         self.capacity = context + _TREE_CELLS
         self.room = self.capacity if weights.gpu else _CPU_ROOM
 
         params = lib.llama_context_default_params()
         params.n_ctx = max(self.capacity, self.batch)
         params.n_batch = params.n_ubatch = self.batch
-        params.n_seq_max = self.sequences
+        params.n_seq_max = self.sequences * self._copies
+        params.swa_full = True
         params.n_outputs_max = self.rows
         params.n_threads = params.n_threads_batch = threads
         params.kv_unified = True
@@ -46,7 +54,7 @@ class LlamaRuntime:
         if not self._context:
             raise LoadError(f"cannot make a context of {context} tokens ({last_error()}); try a smaller context")
         self._memory = lib.llama_get_memory(self._context)
-        self._batch = lib.llama_batch_init(self.batch, 0, self.sequences)
+        self._batch = lib.llama_batch_init(self.batch, 0, params.n_seq_max)
         self._free = weakref.finalize(self, _free, self._context, self._batch, weights)
         self._free.atexit = False
 
@@ -62,8 +70,11 @@ class LlamaRuntime:
         )
         for at, slot in enumerate(slots):
             tokens[at], positions[at], wanted[at] = slot.token, slot.position, slot.wanted
-            counts[at] = len(slot.sequences)
-            for number, sequence in enumerate(slot.sequences):
+            sequences = slot.sequences
+            if self.windowed:
+                sequences = sequences + [sequence + self.sequences for sequence in sequences]
+            counts[at] = len(sequences)
+            for number, sequence in enumerate(sequences):
                 ids[at][number] = sequence
         if status := lib.llama_decode(self._context, batch):
             raise Error(f"llama.cpp failed with status {status}: {last_error()}")
@@ -75,14 +86,27 @@ class LlamaRuntime:
         return logits.copy()
 
     def fork(self, source: int, target: int, length: int) -> None:
-        lib.llama_memory_seq_cp(self._memory, source, target, 0, length)
+        for offset in range(0, self._copies * self.sequences, self.sequences):
+            lib.llama_memory_seq_cp(self._memory, source + offset, target + offset, 0, length)
 
     def cut(self, sequence: int, length: int) -> None:
-        if not lib.llama_memory_seq_rm(self._memory, sequence, length, -1):
-            raise Error("llama.cpp cannot cut this model's cache")
+        for offset in range(0, self._copies * self.sequences, self.sequences):
+            if not lib.llama_memory_seq_rm(self._memory, sequence + offset, length, -1):
+                raise Error("llama.cpp cannot cut this model's cache")
+
+    def measure(self, sequence: int) -> int:
+        return int(lib.llama_state_seq_get_size(self._context, sequence))
+
+    def save(self, sequence: int) -> NDArray[np.uint8]:
+        state = np.empty(self.measure(sequence), np.uint8)
+        lib.llama_state_seq_get_data(self._context, state.ctypes.data_as(_BYTES), len(state), sequence)
+        return state
+
+    def restore(self, sequence: int, state: NDArray[np.uint8]) -> bool:
+        return bool(lib.llama_state_seq_set_data(self._context, state.ctypes.data_as(_BYTES), len(state), sequence))
 
     def clear(self) -> None:
-        lib.llama_memory_clear(self._memory, self.sequences == 1)
+        lib.llama_memory_clear(self._memory, self.stateful)
 
     def close(self) -> None:
         self._free()

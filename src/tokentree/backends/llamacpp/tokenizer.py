@@ -7,7 +7,7 @@ import llama_cpp as lib
 from ...errors import LoadError
 from ...text.infill import Infill
 from ...text.tokenizer import Tokenizer
-from ...text.vocabulary import Vocabulary
+from ...text.vocabulary import Vocabulary, placeholders
 from .native import Weights
 
 
@@ -45,8 +45,10 @@ def read_tokenizer(weights: Weights) -> Tokenizer:
     suppressed = lib.llama_vocab_get_suppress_tokens(vocab, ctypes.byref(count))
     roles = {"bos_token": lib.llama_vocab_bos(vocab), "eos_token": lib.llama_vocab_eos(vocab)}
     template = lib.llama_model_chat_template(weights.model, None)
+    added = lib.LLAMA_TOKEN_ATTR_CONTROL | lib.LLAMA_TOKEN_ATTR_USER_DEFINED
+    forbidden = [token for token in placeholders(names) if lib.llama_vocab_get_attr(vocab, token) & added]
     return Tokenizer(
-        Vocabulary(pieces, specials, ends, suppressed[: count.value] if count.value else ()),
+        Vocabulary(pieces, specials, ends, forbidden + (suppressed[: count.value] if count.value else [])),
         native,
         prefix=[roles["bos_token"]] if lib.llama_vocab_get_add_bos(vocab) and roles["bos_token"] >= 0 else [],
         template=template.decode(errors="replace") if template else None,

@@ -7,12 +7,14 @@ import torch
 import transformers
 
 from ...errors import LoadError
+from ...text.pretrained import read_tokenizer
 from ...text.tokenizer import Tokenizer
-from ..protocol import Runtime
+from ..cache import TreeCache
+from ..checkpoints import Checkpoints
+from ..protocol import Backend
 from . import kernels
 from .chain import ChainRuntime
 from .network import Network
-from .tokenizer import read_tokenizer
 from .tree import TreeRuntime, scores_trees
 
 _DTYPES = "float32", "bfloat16", "float16"
@@ -27,7 +29,8 @@ def load(
     dtype: object,
     revision: str | None,
     trust_remote_code: bool,
-) -> tuple[Runtime, Tokenizer]:
+    idle_bytes: int,
+) -> tuple[Backend, Tokenizer]:
     where = _device(device)
     precision = _dtype(dtype, where)
     common = {"revision": revision, "trust_remote_code": trust_remote_code}
@@ -35,9 +38,10 @@ def load(
         config = transformers.AutoConfig.from_pretrained(source, **common)
         _refuse_encoders(config)
         tokenizer = transformers.AutoTokenizer.from_pretrained(source, **common)
-        model, report = transformers.AutoModelForCausalLM.from_pretrained(
-            source, dtype=precision, output_loading_info=True, **common
-        )
+        sees = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+        plain = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING or not sees
+        kind = transformers.AutoModelForCausalLM if plain else transformers.AutoModelForImageTextToText
+        model, report = kind.from_pretrained(source, dtype=precision, output_loading_info=True, **common)
         model = model.to(where)
     except LoadError:
         raise
@@ -48,18 +52,22 @@ def load(
     if scores_trees(model):
         torch.set_num_threads(threads)
         kernels.speed_up(model)
-    return wrap(model, tokenizer, context=context, threads=threads)
+    return wrap(model, tokenizer, context=context, threads=threads, idle_bytes=idle_bytes)
 
 
-def wrap(model: Any, tokenizer: Any, *, context: int | None, threads: int | None) -> tuple[Runtime, Tokenizer]:
+def wrap(
+    model: Any, tokenizer: Any, *, context: int | None, threads: int | None, idle_bytes: int
+) -> tuple[Backend, Tokenizer]:
     if not isinstance(model, transformers.PreTrainedModel) or model.get_output_embeddings() is None:
         raise LoadError("the model needs a language-model head; load it with AutoModelForCausalLM")
     if not isinstance(tokenizer, transformers.PreTrainedTokenizerBase):
         raise LoadError(f"the tokenizer must come from transformers, but is a {type(tokenizer).__name__}")
     _refuse_encoders(model.config)
     network = Network(model, context, threads)
-    runtime = TreeRuntime(network, roomy=bool(context)) if scores_trees(model) else ChainRuntime(network)
-    return runtime, read_tokenizer(tokenizer, model, network.width)
+    words = read_tokenizer(tokenizer, network.width, getattr(model, "generation_config", None), model.config)
+    if scores_trees(model):
+        return TreeCache(TreeRuntime(network, idle_bytes)), words
+    return Checkpoints(ChainRuntime(network)), words
 
 
 def _refuse_encoders(config: Any) -> None:

@@ -1,51 +1,70 @@
-"""Any other architecture: one sequence on the model's own cache, fed the way `generate` feeds it."""
+"""Architectures that cannot score a tree: sequences on the model's own cache, fed as `generate` feeds it."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
+from transformers.cache_utils import DynamicLayer
 
 from ..protocol import Logits, Slot, logit_rows
 from .network import Network
 
+# The tests hold copies of these models' caches to a plain pass. Others get one sequence, never copied.
+COPIED = frozenset({"bloom", "falcon_mamba", "lfm2", "mamba", "qwen3_5_text", "qwen3_next"})
+# Of those, the ones that take several tokens on top of a state.
+_RESUMED = COPIED - {"falcon_mamba", "mamba"}
+
 
 class ChainRuntime:
-    sequences = 1
-
     def __init__(self, network: Network) -> None:
         self._network = network
-        self.context = self.batch = self.capacity = self.room = network.context
+        kind = network.config.model_type if network.built_in else None
+        self.sequences = 16 if kind in COPIED else 1
+        self._resumes = kind in _RESUMED
+        self.context = self.capacity = self.room = network.context
+        self.batch = 512 if self._resumes else self.context
         self.rows = logit_rows(network.width)
         rope = getattr(network.config, "rope_parameters", None) or {}
         # LongRoPE changes every position's encoding once the text outgrows this length.
         self._rescale_at = rope.get("original_max_position_embeddings") if "long_factor" in rope else None
-        self._tokens: list[int] = []
-        self._cache: Any = None
+        self._held: dict[int, tuple[list[int], Any]] = {}
 
     def forward(self, slots: Sequence[Slot]) -> Logits:
-        network = self._network
-        # Not every recurrent layer can take several tokens on top of a state.
-        if len(slots) > 1 or len(self._tokens) == self._rescale_at:
-            self._cache = None
-        start = 0 if self._cache is None else len(self._tokens)
-        self._tokens += [slot.token for slot in slots]
-        inputs = {}
-        if "position_ids" in network.parameters:
-            inputs["position_ids"] = torch.arange(start, len(self._tokens), device=network.device)[None]
-        with torch.inference_mode():
-            logits, self._cache = network(self._tokens[start:], slots, self._cache, **inputs)
-        return logits
+        sequence = slots[0].sequences[0]
+        tokens, cache = self._held.pop(sequence, ([], None))
+        one_by_one = cache is not None and len(slots) > 1 and not self._resumes
+        if one_by_one and 8 * len(slots) > len(tokens) and not self._rescale_at:  # Starting again is quicker.
+            cache, one_by_one = None, False
+        rows = []
+        for piece in [[slot] for slot in slots] if one_by_one else [slots]:
+            if len(tokens) == self._rescale_at:
+                cache = None
+            start = 0 if cache is None else len(tokens)
+            tokens = [*tokens, *(slot.token for slot in piece)]
+            inputs = {}
+            if "position_ids" in self._network.parameters:
+                inputs["position_ids"] = torch.arange(start, len(tokens), device=self._network.device)[None]
+            with torch.inference_mode():
+                logits, cache = self._network(tokens[start:], piece, cache, **inputs)
+            rows.append(logits)
+        self._held[sequence] = tokens, cache
+        return np.concatenate(rows) if one_by_one else rows[0]
 
     def fork(self, source: int, target: int, length: int) -> None:
-        raise AssertionError("a single sequence cannot fork")
+        tokens, cache = self._held[source]
+        # Attention layers replace their tensors rather than change them, so copies can share those.
+        layers = [layer for layer in cache.layers if type(layer) is DynamicLayer]
+        shared = {id(tensor): tensor for layer in layers for tensor in (layer.keys, layer.values)}
+        with torch.inference_mode():
+            self._held[target] = tokens, copy.deepcopy(cache, shared)
 
     def cut(self, sequence: int, length: int) -> None:
-        del self._tokens[length:]
-        self._cache = None
+        self._held.pop(sequence, None)
 
     def clear(self) -> None:
-        self._tokens = []
-        self._cache = None
+        self._held = {}
 
     def close(self) -> None:
         self.clear()

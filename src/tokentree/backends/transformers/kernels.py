@@ -20,9 +20,10 @@ def native_bfloat16() -> bool:
 
 
 def speed_up(model: Any) -> None:
-    if model.config._attn_implementation == "sdpa":
+    config = model.config.get_text_config()
+    if config._attn_implementation == "sdpa":
         transformers.AttentionInterface.register("tokentree", _attend)
-        model.config._attn_implementation = "tokentree"
+        config._attn_implementation = "tokentree"
     if model.device.type == "cpu" and _can_prepack(model.dtype):
         uses = Counter(weight.data_ptr() for _, weight in model.named_parameters(remove_duplicate=False))
         for parent in list(model.modules()):

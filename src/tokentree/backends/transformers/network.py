@@ -16,6 +16,7 @@ class Network:
     def __init__(self, model: Any, context: int | None, threads: int | None) -> None:
         self.model = model
         self.config = model.config.get_text_config()
+        self.built_in = type(model).__module__.startswith("transformers.models.")
         self.device = model.device
         self.dtype = model.dtype
         self.width: int = self.config.vocab_size

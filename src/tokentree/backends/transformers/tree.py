@@ -15,23 +15,24 @@ from .network import Network
 VERIFIED = frozenset(
     {"gemma", "gpt2", "gpt_bigcode", "gpt_neox", "granite", "llama", "mistral", "mixtral", "olmo2"}
     | {"phi", "phi3", "qwen2", "qwen3", "qwen3_moe", "smollm3", "stablelm", "starcoder2"}
+    | {"cohere2", "gemma2", "gemma3_text", "gpt_oss", "olmo3"}
 )
-_IDLE_BYTES = 64 << 20
+_MOST_IDLE = 1 << 16  # Cells. Every pass looks through their table.
 _GAP = 128  # Idle cells move out of the way this far ahead, so that they move rarely.
 
 
 def scores_trees(model: Any) -> bool:
-    """A custom mask bypasses sliding windows, and some RoPE kinds depend on the pass's largest position."""
-    config = model.config
-    layers = getattr(config, "layer_types", None)
-    windowed = set(layers) != {"full_attention"} if layers else getattr(config, "sliding_window", None)
-    rope = (getattr(config, "rope_parameters", None) or {}).get("rope_type", "default")
+    """Our mask replaces the model's own, and some RoPE kinds depend on the pass's largest position."""
+    config = model.config.get_text_config()
+    rope = getattr(config, "rope_parameters", None) or {}
+    ropes = [one for one in rope.values() if isinstance(one, dict)] or [rope]
     return (
         config.model_type in VERIFIED
+        and model.config.model_type in (config.model_type, "gemma3", "llava")
         and type(model).__module__.startswith("transformers.models.")
         and config._attn_implementation in ("sdpa", "eager", "tokentree")
-        and rope in ("default", "linear", "llama3", "yarn")
-        and not windowed
+        and all(one.get("rope_type", "default") in ("default", "linear", "llama3", "yarn") for one in ropes)
+        and set(getattr(config, "layer_types", None) or ()) <= {"full_attention", "sliding_attention"}
     )
 
 
@@ -66,17 +67,20 @@ class _Layer(DynamicLayer):
 class TreeRuntime:
     """Before each pass its cells are gathered at the front, so that idle ones cost no attention."""
 
-    def __init__(self, network: Network, *, roomy: bool) -> None:
+    def __init__(self, network: Network, idle_bytes: int) -> None:
         self._network = network
         config = network.config
         self.context = network.context
         self.batch = 512 if network.device.type == "cpu" else 2048
         self.sequences = self.rows = logit_rows(network.width)
-        self.capacity = self.context + self.rows
         heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
         depth = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
         cell_bytes = 2 * config.num_hidden_layers * heads * depth * network.dtype.itemsize
-        self.room = self.capacity if roomy else min(self.capacity, _IDLE_BYTES // cell_bytes)
+        self.room = min(idle_bytes // cell_bytes, _MOST_IDLE)
+        self.capacity = max(self.context + self.rows, self.room)
+        kinds = getattr(config, "layer_types", None)
+        self._mixed = "sliding_attention" in (kinds or ())
+        self._window = getattr(config, "sliding_window", None) if self._mixed or not kinds else None
         self.clear()
 
     def clear(self) -> None:
@@ -111,17 +115,23 @@ class TreeRuntime:
             positions = self._positions[start:end]
             hidden = ~self._members[[slot.sequences[0] for slot in slots], :end]
             hidden[:, start:] |= positions > positions[:, None]
-            mask = torch.zeros(hidden.shape, dtype=network.dtype, device=network.device)
-            mask.masked_fill_(network.tensor(hidden), torch.finfo(network.dtype).min)
+            mask = near = self._mask(hidden)
+            if self._window and positions.max() >= self._window:
+                near = self._mask(hidden | (self._positions[:end] <= positions[:, None] - self._window))
             for layer in self._cache.layers:
                 layer.used = start
             return network(
                 [slot.token for slot in slots],
                 slots,
                 self._cache,
-                attention_mask=mask[None, None],
+                attention_mask={"full_attention": mask, "sliding_attention": near} if self._mixed else near,
                 position_ids=network.tensor(positions[None].astype(np.int64)),
             )[0]
+
+    def _mask(self, hidden: NDArray[np.bool_]) -> Any:
+        network = self._network
+        mask = torch.zeros(hidden.shape, dtype=network.dtype, device=network.device)
+        return mask.masked_fill_(network.tensor(hidden), torch.finfo(network.dtype).min)[None, None]
 
     def _gather(self, sequences: list[int], new: int) -> int:
         """Move the cells of `sequences` to the front, with `new` free cells behind. Returns their number."""

@@ -4,18 +4,20 @@ import re
 import threading
 from typing import Any
 
-from ...errors import LoadError
-from ...text.infill import Infill
-from ...text.tokenizer import Tokenizer
-from ...text.vocabulary import Vocabulary
+from ..errors import LoadError
+from .infill import Infill
+from .tokenizer import Tokenizer
+from .vocabulary import Vocabulary, placeholders
 
 # Byte-level vocabularies write printable bytes as themselves, and number the others from U+0100.
 _PRINTABLE = {*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)}
 _TO_BYTE = dict(enumerate((byte for byte in range(256) if byte not in _PRINTABLE), 0x100))
 _FALLBACK_BYTE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
+_MEDIA_SETTING = re.compile(r"(image|audio|video|vision|[be]o[ia])\w*_token_(id|index)")
 
 
-def read_tokenizer(source: Any, model: Any, width: int) -> Tokenizer:
+def read_tokenizer(source: Any, width: int, generation: Any = None, config: Any = None) -> Tokenizer:
+    """`width` is the number of logits. The model's two configurations name its end and forbidden tokens."""
     lock = threading.Lock()  # The call below sets a flag on the tokenizer.
 
     def native(text: str, special: bool) -> list[int]:
@@ -34,14 +36,16 @@ def read_tokenizer(source: Any, model: Any, width: int) -> Tokenizer:
     pieces = [b""] * width
     for name, token in names.items():
         if token < width and name not in specials:
-            pieces[token] = _piece(name, byte_level, token in added)
-    generation = getattr(model, "generation_config", None)
+            pieces[token] = piece(name, byte_level, token in added)
+    media = [value for name, value in vars(config).items() if _MEDIA_SETTING.fullmatch(name)] if config else []
     vocabulary = Vocabulary(
         pieces,
         specials,
         ends=_ids(getattr(generation, "eos_token_id", None)) + _ids(source.eos_token_id),
         forbidden=_ids(getattr(generation, "suppress_tokens", None))
-        + [ids[0] for ids in getattr(generation, "bad_words_ids", None) or () if len(ids) == 1],
+        + [ids[0] for ids in getattr(generation, "bad_words_ids", None) or () if len(ids) == 1]
+        + placeholders({token.content: at for at, token in added.items()})
+        + [token for token in media if isinstance(token, int)],
     )
     probe = native("a b", False)
     if any(token >= width for token in probe) or vocabulary.spell(probe).lstrip() != b"a b":
@@ -58,7 +62,7 @@ def read_tokenizer(source: Any, model: Any, width: int) -> Tokenizer:
     )
 
 
-def _piece(name: str, byte_level: bool, added: bool) -> bytes:
+def piece(name: str, byte_level: bool, added: bool) -> bytes:
     if byte_level:
         return name.encode() if added else name.translate(_TO_BYTE).encode("latin-1", errors="ignore")
     if byte := _FALLBACK_BYTE.fullmatch(name):
