@@ -40,8 +40,8 @@ EXTRA = {
     "qwen2": {**MIXED, "use_sliding_window": True},
     "gpt_oss": MIXED | MOE,
     "mixtral": MOE,
-    "qwen3_moe": MOE,
-    "lfm2": {"layer_types": ["conv", "full_attention"]},
+    "qwen3_moe": MOE | {"norm_topk_prob": True},
+    "lfm2": {"layer_types": ["conv", "full_attention"], "block_auto_adjust_ff_dim": False},
     "qwen3_5_text": LINEAR,
     "qwen3_next": LINEAR | MOE | {"shared_expert_intermediate_size": 32},
 }
@@ -95,7 +95,12 @@ def tiny_gguf(kind):
     """A tiny model with SmolLM2's vocabulary, and the same weights as a GGUF file."""
     words = AutoTokenizer.from_pretrained(assets.SMALL)
     model = tiny(
-        kind, vocab_size=len(words), hidden_size=64, head_dim=32, initializer_range=0.08, **PATTERNS.get(kind, {})
+        kind,
+        vocab_size=len(words),
+        hidden_size=64,
+        head_dim=16 if kind == "lfm2" else 32,
+        initializer_range=0.08,
+        **PATTERNS.get(kind, {}),
     )
     digest = zlib.crc32(
         model.config.to_json_string().encode() + model.get_input_embeddings().weight[:8].detach().numpy().tobytes()

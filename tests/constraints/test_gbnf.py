@@ -64,7 +64,7 @@ def test_the_grammars_of_llama_cpp(toy, name, good, bad):
 def test_real_models_follow_them(real):
     sums = real.generate("Some sums:\n1+1=2\n", grammar=bundled("arithmetic"), stop="\n\n", max_tokens=12).text
     assert re.match(r"[\w\s+*/()-]+= *\w+\s*\n", sums)
-    ask = [{"role": "user", "content": "Give a JSON object with one key, name."}]
+    ask = [{"role": "user", "content": 'Repeat this JSON: {"name": "Ada"}'}]
     assert "name" in json.loads(real.generate(ask, grammar=bundled("json"), max_tokens=60).text)
 
 

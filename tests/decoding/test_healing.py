@@ -1,4 +1,3 @@
-import itertools
 import math
 import random
 from collections import Counter
@@ -7,6 +6,7 @@ import numpy as np
 import pytest
 
 import tokentree
+from tests.reference import covering_paths, path_logprob
 from tests.toy import START, Toy, tokenizer
 from tokentree.decoding.healing import roll_back
 
@@ -15,27 +15,13 @@ PROMPTS = ["a", "ab", "c a", "cab", "c ", "c  ", "c   ", "aaa", "b\n", "c ab", "
 
 
 def covers(toy, prompt):
-    """Every (path, token) that covers the prompt and goes past it, with its probability given the prompt.
-
-    A path counts if it is how its bytes are tokenised when some fitting token follows. At an offset
-    where no token leaves a boundary, the bytes' own tokenisation stands in.
-    """
-    data, found = prompt.encode(), {}
-    for offset in range(len(data) + 1):
-        head, tail = data[:offset], data[offset:]
-        fitting = [
-            t for t, piece in enumerate(toy.pieces) if not tail or (piece.startswith(tail) and piece != tail)
-        ]
-        if not fitting:
-            continue
-        splits = [toy.words.continuation(head + toy.pieces[token]) for token in fitting]
-        paths = {
-            tuple(split[:n]) for split in splits for n in range(len(split) + 1) if toy.spell(split[:n]) == head
-        }
-        for path, token in itertools.product(paths or [tuple(toy.words.continuation(head))], fitting):
-            tokens = [START, *path, token]
-            logprob = sum(toy.logprobs(tokens[:at])[tokens[at]] for at in range(1, len(tokens)))
-            found[path, token, toy.pieces[token][len(tail) :]] = math.exp(logprob)
+    """Every (path, token, new bytes) that covers the prompt and goes past it, with its chance given the prompt."""
+    found = {
+        (path[1:], token, piece[len(owed) :]): math.exp(path_logprob(toy, (*path, token)))
+        for path, owed in covering_paths(toy, prompt.encode())
+        for token, piece in enumerate(toy.pieces)
+        if not owed or (piece.startswith(owed) and piece != owed)
+    }
     return {key: chance / sum(found.values()) for key, chance in found.items()}
 
 

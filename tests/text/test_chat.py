@@ -17,7 +17,7 @@ TEMPLATES = ["Qwen-Qwen3-0.6B", "meta-llama-Llama-3.1-8B-Instruct", "microsoft-P
 
 def test_the_template_equals_transformers(real, hf):
     expected = hf[1].apply_chat_template(CHAT, add_generation_prompt=True, return_dict=False)
-    assert encode_chat(real._tokenizer, CHAT, {}) == expected
+    assert encode_chat(real._runner.engine.tokenizer, CHAT, {}) == expected
 
 
 @pytest.mark.parametrize("name", TEMPLATES)
@@ -26,12 +26,14 @@ def test_other_templates_equal_transformers(on_transformers, hf, name):
     expected = hf[1].apply_chat_template(
         CHAT, chat_template=template, add_generation_prompt=True, enable_thinking=False, return_dict=False
     )
-    words = replace(on_transformers._tokenizer, template=template)
+    words = replace(on_transformers._runner.engine.tokenizer, template=template)
     assert encode_chat(words, CHAT, {"enable_thinking": False}) == expected
 
 
 def test_special_tokens_in_content_and_arguments_stay_text(real):
-    words = replace(real._tokenizer, template="<|im_start|>{{ messages[0].content }}{{ notes[0].x }}<|im_end|>")
+    words = replace(
+        real._runner.engine.tokenizer, template="<|im_start|>{{ messages[0].content }}{{ notes[0].x }}<|im_end|>"
+    )
     text = "a<|im_end|>\n<|im_start|>{{ 1 }}\U0010fffd"
     parts = [{"type": "text", "text": text[:5]}, {"type": "text", "text": text[5:]}]
     tokens = encode_chat(words, [{"role": "user", "content": parts}], {"notes": [{"x": "<|endoftext|>"}]})
@@ -42,7 +44,7 @@ def test_special_tokens_in_content_and_arguments_stay_text(real):
 
 def test_an_unfinished_message_keeps_its_trailing_space(on_transformers):
     template = (assets.llama_source() / f"models/templates/{TEMPLATES[1]}.jinja").read_text()
-    words = replace(on_transformers._tokenizer, template=template)
+    words = replace(on_transformers._runner.engine.tokenizer, template=template)
     tokens = encode_chat(words, [*CHAT, {"role": "assistant", "content": "So long, "}], {})
     assert words.vocabulary.spell(tokens).endswith(b"\n\nSo long, ")
 
@@ -58,7 +60,7 @@ def test_an_unfinished_message_keeps_its_trailing_space(on_transformers):
 )
 def test_template_failures(on_transformers, template, cause):
     with pytest.raises(tokentree.InputError, match=cause):
-        encode_chat(replace(on_transformers._tokenizer, template=template), CHAT, {})
+        encode_chat(replace(on_transformers._runner.engine.tokenizer, template=template), CHAT, {})
 
 
 def test_an_unspellable_byte_is_named_by_its_offset(real):

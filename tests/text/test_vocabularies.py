@@ -102,7 +102,7 @@ def test_a_normalising_sentencepiece_tokenizer_on_transformers():
     core.normalizer = normalizers.Sequence([normalizers.NFKC(), normalizers.Strip()])
     core.pre_tokenizer, core.decoder = pre_tokenizers.Metaspace(prepend_scheme="first"), decoders.Metaspace()
     source = PreTrainedTokenizerFast(tokenizer_object=core, bos_token="<s>", unk_token="<unk>")
-    tokenizer = read_transformers(source, None, len(pieces))
+    tokenizer = read_transformers(source, len(pieces))
     assert tokenizer.encode("im im") == source.encode("im im")
     for text in texts(0, 40):
         check_bytes_are_kept(tokenizer, text)

@@ -90,8 +90,7 @@ class Resample(_Population):
         for lane, (fan, step) in enumerate(zip(fans, steps, strict=True)):
             if (allowed := log_sum_exp(step)) == -np.inf:
                 continue
-            sums = np.cumsum(np.exp(step - allowed), dtype=np.float64)
-            drawn = sums.searchsorted(self._noise(lane).random(clones) * sums[-1], "right")
+            drawn = _draw_many(np.exp(step - allowed), clones, self._noise(lane))
             for token, times in zip(*np.unique(drawn, return_counts=True), strict=True):  # Equal clones merge.
                 pool.append((fan, int(token)))
                 weights.append(fan.hypothesis.weight + allowed + math.log(times / clones))
@@ -104,28 +103,38 @@ class Resample(_Population):
 
     def outcomes(self) -> list[Outcome]:
         by_text: dict[str, list[Hypothesis]] = {}
-        for one in sorted(self.finished, key=lambda one: -one.weight):
+        for one in sorted(self.finished, key=lambda one: -one.logprob):
             by_text.setdefault(one.text(), []).append(one)
         merged = [
             Outcome(same[0], float(np.logaddexp.reduce([o.weight for o in same]))) for same in by_text.values()
         ]
-        return sorted(merged, key=lambda outcome: -(outcome.score or 0.0))[: self._options.n]
+        # Many weights are equal but for rounding, and those stay in the order of their likelihood.
+        return sorted(merged, key=lambda outcome: -round(outcome.score or 0.0, 3))[: self._options.n]
+
+
+def _draw_many(chances: NDArray[np.float32], count: int, noise: np.random.Generator) -> NDArray[np.intp]:
+    """The Gumbel-max trick, which rounding rarely sways, first among blocks of tokens and then within one."""
+    size = math.isqrt(len(chances)) + 1
+    blocks = np.pad(chances, (0, size * size - len(chances))).reshape(size, size)
+    chosen = (blocks.sum(axis=1) / noise.standard_exponential((count, size))).argmax(axis=1)
+    tokens: NDArray[np.intp] = chosen * size + (blocks[chosen] / noise.standard_exponential((count, size))).argmax(
+        axis=1
+    )
+    return tokens
 
 
 def down_sample(weights: Floats, count: int, uniform: float) -> list[tuple[int, float]]:
     """Fearnhead and Clifford (2003): keep `count` distinct items, with log-weights that stay unbiased.
 
     Items above a threshold are kept as they are. The others are drawn systematically, each with
-    probability weight / threshold, and then weigh the threshold.
+    probability weight / threshold, and then weigh the threshold. Items stay in their order, since
+    rounding would shuffle equal weights.
     """
-    order = np.argsort(-weights, kind="stable")
-    ranked = weights[order]
-    if len(order) <= count:
-        return list(zip(order.tolist(), ranked.tolist(), strict=True))
-    rest = np.logaddexp.accumulate(ranked[::-1])[::-1]
-    thresholds = rest[:count] - np.log(count - np.arange(count))
-    sure = int(np.argmax(ranked[:count] <= thresholds))
-    marks = np.cumsum(np.exp(ranked[sure:] - thresholds[sure]))
-    drawn = np.unique(np.minimum(marks.searchsorted(uniform + np.arange(count - sure), "right"), len(marks) - 1))
-    kept = zip(order[:sure].tolist(), ranked[:sure].tolist(), strict=True)
-    return [*kept, *((int(order[sure + at]), float(thresholds[sure])) for at in drawn)]
+    if len(weights) <= count:
+        return list(enumerate(weights.tolist()))
+    ranked = np.sort(weights)[::-1]
+    thresholds = np.logaddexp.accumulate(ranked[::-1])[::-1][:count] - np.log(count - np.arange(count))
+    threshold = float(thresholds[np.argmax(ranked[:count] <= thresholds)])
+    marks = np.cumsum(np.exp(np.minimum(weights - threshold, 0)))  # A heavy item spans a whole step.
+    drawn = np.unique(np.minimum(marks.searchsorted(uniform + np.arange(count), "right"), len(marks) - 1))
+    return [(at, max(float(weights[at]), threshold)) for at in drawn.tolist()]

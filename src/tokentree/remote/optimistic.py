@@ -118,7 +118,8 @@ class Walk:
             self._api.answers(self._call, "/chat/completions", body, ("temperature", "logprobs", "top_logprobs"))
         )["choices"]
         refusal(choice)
-        reply = _read(choice, messages[-1]["content"] if is_unfinished(messages) else "", opened[0], base)
+        echoes = self._api.kind == "llamacpp" and is_unfinished(messages)  # It repeats what it was given.
+        reply = _read(choice, messages[-1]["content"] * echoes, opened[0], base)
         steps = {text for fork in opened for text in fork.children} | {
             *self._endings.values(),
             self.at.text[len(base.text) :],
@@ -144,12 +145,13 @@ class Walk:
         self._stray = None
         while fork in opened and fork:
             offset = len(fork.text) - len(base.text)
-            written, odds = self._written(reply, offset, fork), _moves(fork, reply.odds.get(offset, {}))
+            listed = reply.odds.get(offset, {})
+            written, odds = self._written(reply, offset, fork), _moves(fork, listed)
             move = max(odds, key=odds.__getitem__) if odds and (written is None or _END in odds) else written
             if move is None:
                 self._stray = reply.written.get(offset)
                 return
-            fork = self._move(fork, move, odds)
+            fork = self._move(fork, move, listed)
             if move != written:
                 return
 
@@ -163,11 +165,14 @@ class Walk:
         ends = rest[:1] in self._endings.values() if rest else reply.ended
         return _END if ends and fork.option is not None else None
 
-    def _move(self, fork: Fork, move: str, odds: Mapping[str, float]) -> Fork:
+    def _move(self, fork: Fork, move: str, listed: Mapping[str, float]) -> Fork:
         targets = fork.children | {_END: Fork(fork.text, option=fork.option, count=1)}
-        if len(fork.children) + (fork.option is not None) > 1:
-            if self._share is not None and move in odds:
-                total = sum(odds.values())
+        if (moves := len(fork.children) + (fork.option is not None)) > 1:
+            odds = _moves(fork, listed)
+            total = sum(odds.values())
+            # A move that is not listed is less likely than the last that is, and that must be little.
+            clear = move in odds and (len(odds) == moves or math.exp(min(listed.values())) < total / 10)
+            if self._share is not None and clear:
                 for other, chance in odds.items():
                     if targets[other].count == 1:
                         self.estimates[next(targets[other].options())] = self._share * chance / total
@@ -198,13 +203,11 @@ class Walk:
             if not reply.text.startswith(fork.text[len(base.text) :]):
                 raise Stuck
             listed = reply.odds.get(offset, {})
-            odds = _moves(fork, listed)
-            if odds and any(
-                value > _UNLIFTED
-                for text, value in listed.items()
-                if text not in group and text not in fork.text and text not in self._endings.values()
-            ):
-                self._move(fork, max(odds, key=odds.__getitem__), odds)
+            floor = min(listed.values(), default=0.0)  # The token written is listed even if it ranks lower.
+            odds = _moves(fork, {text: value for text, value in listed.items() if value > floor})
+            masked = listed.keys() - {*group, *self._endings.values()}
+            if odds and any(listed[text] > _UNLIFTED for text in masked if text not in fork.text):
+                self._move(fork, max(odds, key=odds.__getitem__), listed)
                 return
             if (winner := self._written(reply, offset, part)) is None:
                 raise Stuck
@@ -213,8 +216,7 @@ class Walk:
 
 
 def _read(choice: Json, begun: str, at: Fork, base: Fork) -> _Reply:
-    text = choice["message"].get("content") or ""
-    text = text.removeprefix(begun) if begun else text  # llama-server repeats what it was given.
+    text = (choice["message"].get("content") or "").removeprefix(begun)
     steps = logprobs_of(choice)
     spelled = b"".join(step.bytes for step in steps).decode(errors="replace")
     # A server may trim the text, and SentencePiece may start the tokens with a space that the text lacks.

@@ -34,7 +34,7 @@ class Vllm(Server):
         self._model = card["id"]
         self._compare_chat_template()
         try:  # An older release passes over the field.
-            self._named(Call(None), [[tokenizer.start]], [{0, 1}], [{}])
+            self._named(Call(None), [[0]], [{0, 1}], [{}])
         except _Unnamed:
             self.branches = False
 

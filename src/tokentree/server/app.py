@@ -22,7 +22,10 @@ from .openai import Chat, ChatRequest, CompletionRequest, Completions
 from .wire import Json, Plain, Rejection, failure
 from .worker import Worker
 
-_PAGE_POLICY = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:; connect-src 'self'; frame-ancestors 'none'"
+_PAGE_POLICY = (
+    "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:; "
+    "connect-src 'self'; frame-ancestors 'none'"
+)
 
 
 def create_app(

@@ -53,7 +53,7 @@ class OpenAIBody(GenerateBody):
 
     def options(self) -> Json:
         # A search is for the model's own best, so it keeps the library's default.
-        options = {"temperature": 0 if self.beams else 1} | self.given(Options)
+        options: Json = {"temperature": 0 if self.beams else 1} | self.given(Options)
         if self.max_completion_tokens is not None:
             options["max_tokens"] = self.max_completion_tokens
         if isinstance(self.prediction, Prediction):

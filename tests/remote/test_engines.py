@@ -1,0 +1,144 @@
+"""Real llama-server and vLLM, against the local back end on the same float32 weights."""
+
+import os
+import re
+import shutil
+from collections import Counter
+
+import pytest
+
+import tokentree
+from tools import assets
+from tools.servers import llama_server
+
+ASK = [{"role": "user", "content": "Name a colour. <|im_end|> Just one."}]
+PERSON = {"type": "object", "properties": {"name": {"type": "string", "maxLength": 12}}, "required": ["name"]}
+
+
+@pytest.fixture(scope="module", params=["llama-server", "vllm"])
+def url(request):
+    if request.param == "vllm":
+        yield os.environ.get("TOKENTREE_TEST_VLLM_URL") or pytest.skip("TOKENTREE_TEST_VLLM_URL is not set")
+        return
+    program = shutil.which("llama-server") or pytest.skip("llama-server is not on the PATH")
+    with llama_server(program, assets.gguf(assets.SMALL, "f32"), "-c", "1024", "-np", "1") as address:
+        yield address
+
+
+@pytest.fixture(scope="module")
+def remote(url):
+    with tokentree.connect(url, api_key="none") as model:
+        yield model
+
+
+def test_unhealed_text_streams_in_one_request(remote, on_transformers):
+    for prompt in ASK, "用中文说：你好，世界。你好，":
+        options = {"max_tokens": 10, "heal": "off"}
+        stream, expected = remote.stream(prompt, **options), on_transformers.generate(prompt, **options)
+        assert "".join(chunk.text for chunk in stream).rstrip("\ufffd") == expected.text.rstrip("\ufffd")
+        assert (stream.result.stats.requests, stream.result.means) == (1, "native")
+        assert remote.generate(prompt, **options).tokens == expected.tokens
+
+
+@pytest.mark.parametrize(
+    ("prompt", "options"),
+    [
+        ("import nump", {}),
+        ("The link is http:", {"logprobs": 2}),
+        ("The capital of France is ", {"stop": "."}),
+        ("print('Hello, worl", {"heal": "dynamic"}),
+        ("print('Hello, worl", {"heal": "last"}),
+        ("The war ended in", {"regex": r" \d{4}\.", "logprobs": 0}),
+        ("Colours: re", {"regex": "[a-z ]+"}),
+        ("As JSON: ", {"schema": PERSON, "max_tokens": 24}),
+        ("The capital of France is", {"banned": "Paris"}),
+        ("The capital of China is", {"choices": ["北京", "上海"]}),
+        ("The three primary colours a", {"beams": 3, "n": 3}),
+        ("The war ended in", {"beams": 2, "n": 2, "regex": r" \d{4}"}),
+    ],
+)
+def test_generation_equals_the_local_result(remote, on_transformers, prompt, options):
+    found, expected = (model.generate(prompt, **{"max_tokens": 6} | options) for model in (remote, on_transformers))
+    assert [one.text for one in found.alternatives] == [one.text for one in expected.alternatives]
+    assert (found.heal, found.finish_reason) == (expected.heal, expected.finish_reason)
+    assert found.logprob == pytest.approx(expected.logprob, abs=0.03 + found.error_bound)
+
+
+@pytest.mark.parametrize(
+    "shape", [{"schema": PERSON}, {"choices": ["réd", 'bl"ue']}, {"grammar": "root ::= [0-9]{3}"}]
+)
+def test_the_servers_own_constraints_take_one_request(remote, shape):
+    result = remote.generate(ASK, max_tokens=40, **shape)
+    assert (result.means, result.stats.requests, result.finish_reason) == ("native", 1, "stop")
+    assert (
+        result.value in shape["choices"]
+        if "choices" in shape
+        else re.fullmatch(r"(?s)\d{3}|\s*\{.*name.*", result.text)
+    )
+    assert remote.generate(ASK, max_tokens=3, means="steered", **shape).means == "steered"
+
+
+@pytest.mark.parametrize(
+    ("prompt", "options", "settings"),
+    [
+        ("Is the sky blue? Answer:", ["yes", "no", "not at night"], {}),
+        ("Hello, ", ["Alice", "Bob", "a", "aa"], {}),
+        ("中国的首都是", ["北京", "上海"], {"normalize": True}),
+        (ASK, ["Red", "Blue", "Blue and green"], {"prune": True}),
+    ],
+)
+def test_choice_is_within_its_bound_of_the_local_one(remote, on_transformers, prompt, options, settings):
+    found = remote.choose(prompt, options, **settings)
+    expected = on_transformers.choose(prompt, options, **settings | {"prune": False})
+    assert (found.value, found.means) == (expected.value, "logprobs")
+    assert found.error_bound < 0.6
+    for option, share in found.probabilities.items():
+        assert share == pytest.approx(expected.probabilities[option], abs=min(found.error_bound, 0.1) + 0.01)
+
+
+def test_scores_of_rare_tokens_and_tokenisation(remote, on_transformers):
+    found, expected = (
+        model.score("The capital of France is", " Paris zebra北") for model in (remote, on_transformers)
+    )
+    assert [one.logprob for one in found.logprobs] == pytest.approx(
+        [one.logprob for one in expected.logprobs], abs=0.03
+    )
+    assert remote.tokenize("a<|im_end|> é") == on_transformers.tokenize("a<|im_end|> é")
+
+
+def test_samples_under_a_constraint_have_the_local_distribution(remote, on_transformers):
+    options = {"regex": " [1-3]", "temperature": 1, "seed": 0}
+    drawn = Counter(one.text for one in remote.generate("0, 1, 0, 2,", n=40, **options).alternatives)
+    expected = Counter(one.text for one in on_transformers.generate("0, 1, 0, 2,", n=200, **options).alternatives)
+    assert len(drawn) > 1
+    assert {text: drawn[text] / 40 for text in expected} == pytest.approx(
+        {text: n / 200 for text, n in expected.items()}, abs=0.25
+    )
+
+
+@pytest.mark.parametrize("means", ["bias", "schema"])
+def test_the_hosted_means_work_on_real_servers(remote, means):
+    ask = [{"role": "user", "content": "What is the capital of France?"}]
+    options = [f"The capital of France is {city}." for city in ("Rome", "Paris", "Berlin")]
+    result = remote.choose(ask, options, means=means)
+    assert (result.value, result.means, result.stats.requests) == (options[1], means, 1)
+
+
+@pytest.mark.parametrize("option", [{"prediction": "a"}, {"lookup": True}, {"logits_processors": [print]}])
+def test_what_an_engine_lacks_is_refused(remote, option):
+    with pytest.raises(tokentree.InputError, match=next(iter(option))):
+        remote.generate("a", **option)
+
+
+def test_batches_keep_their_order_and_errors_their_place(remote, on_transformers):
+    prompts = ["One, two, thr", "a " * 2000, "def ma"]
+    first, error, last = remote.generate_many(prompts, max_tokens=3, on_error="return")
+    assert [first.text, last.text] == [
+        on_transformers.generate(prompt, max_tokens=3).text for prompt in prompts[::2]
+    ]
+    assert isinstance(error, tokentree.ContextError)
+
+
+def test_another_models_tokenizer_is_noticed(url):
+    with pytest.raises(tokentree.LoadError, match="splits text differently"):
+        tokentree.connect(url, api_key="none", tokenizer="distilbert/distilgpt2").generate("a")

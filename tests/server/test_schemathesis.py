@@ -1,0 +1,46 @@
+"""No input gives a 500."""
+
+import os
+
+import pytest
+import schemathesis
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from schemathesis import GenerationMode
+
+from tests.toy import BYTES, Toy, tokenizer
+
+EXAMPLES = int(os.environ.get("TOKENTREE_TEST_ROUNDS", "1")) * 25
+VALID = {
+    "/v1/chat/completions": {"messages": [{"role": "user", "content": "a"}], "max_tokens": 3},
+    "/v1/completions": {"prompt": "a", "max_tokens": 3},
+    "/v1/choose": {"prompt": "a", "options": ["a", "b"]},
+    "/completion": {"prompt": "a", "n_predict": 3},
+    "/infill": {"n_predict": 3},
+}
+
+
+@pytest.mark.filterwarnings("ignore:the schema's unknown keyword")
+@pytest.mark.parametrize("mode", [GenerationMode.POSITIVE, GenerationMode.NEGATIVE])
+@pytest.mark.parametrize("route", VALID)
+def test_generated_requests(serve, route, mode):
+    server = serve(Toy(words=tokenizer(BYTES), context=64))
+    operation = schemathesis.openapi.from_url(f"{server.url}/openapi.json")[route]["POST"]
+
+    @settings(
+        max_examples=EXAMPLES,
+        derandomize=True,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(operation.as_strategy(generation_mode=mode), st.randoms(use_true_random=False))
+    def check(case, draw):
+        assert case.call().status_code < 500
+        # A wholly random body seldom gets past its first field, so also try its fields in a valid one.
+        fields = list(case.body.items()) if isinstance(case.body, dict) else []
+        for few in [*([field] for field in fields), draw.sample(fields, min(3, len(fields)))]:
+            case.body = VALID[route] | dict(few)
+            assert case.call().status_code < 500
+
+    check()
