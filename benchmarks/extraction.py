@@ -43,6 +43,7 @@ def paragraph(draw: random.Random) -> Chat:
 def ours(model: tokentree.Model) -> Extractor:
     def run(chat: Chat) -> Iterable[str]:
         model._driver.backend.clear()
+        model._runner.engine.histories.clear()
         model.generate(chat, max_tokens=0)  # Forced text would otherwise come out before the prompt is read.
         yield ""
         yield model.generate(chat, schema=SCHEMA, max_tokens=LIMIT).text

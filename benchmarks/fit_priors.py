@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import tokentree
+from tokentree.drafting.history import History
 from tokentree.drafting.odds import Feature, Odds
 from tokentree.drafting.sources import Sources
 from tokentree.text.chat import encode_chat
@@ -48,26 +49,26 @@ def sweeping_change(code: str, draw: random.Random) -> str:
     return code
 
 
-def examples(words: Tokenizer) -> Iterator[tuple[list[int], str, str]]:
-    """Prompt, prediction and output: edits with and without a prediction, and text that copies nothing."""
+def examples(words: Tokenizer) -> Iterator[tuple[str, list[int], str, str]]:
+    """Kind, prompt, prediction and output: edits with and without a prediction, and text that copies nothing."""
     draw = random.Random(0)
     edits = pairs(TRAINING)
     for pair in edits:
         prompt = encode_chat(words, request(pair.before), {})
-        yield prompt, pair.before, pair.after
+        yield "edit", prompt, pair.before, pair.after
         if draw.random() < 0.4:
-            yield prompt, "", pair.after
+            yield "lookup", prompt, "", pair.after
         if draw.random() < 0.3:
-            yield encode_chat(words, request("", "Write some code."), {}), "", pair.after
+            yield "code", encode_chat(words, request("", "Write some code."), {}), "", pair.after
         if draw.random() < 0.4:  # Releases hold few of the sweeping changes that people ask models for.
-            yield prompt, pair.before, sweeping_change(pair.before, draw)
+            yield "sweep", prompt, pair.before, sweeping_change(pair.before, draw)
         if draw.random() < 0.1:
-            yield prompt, draw.choice(edits).before, pair.after
+            yield "wrong", prompt, draw.choice(edits).before, pair.after
     for name, versions in TRAINING.items():
         (about,) = release(name, versions[-1]).glob("*.dist-info/METADATA")
         text = about.read_text(encoding="utf-8").split("\n\n", 1)[1]
         for start in range(0, len(text), 1500):
-            yield words.encode(text[max(start - 500, 0) : start]), "", text[start : start + 1500]
+            yield "prose", words.encode(text[max(start - 500, 0) : start]), "", text[start : start + 1500]
 
 
 def fit(recorder: Recorder) -> dict[Feature, float]:
@@ -94,8 +95,12 @@ def fit(recorder: Recorder) -> dict[Feature, float]:
 
 def main() -> None:
     words, recorder = tokenizer(), Recorder()
-    for prompt, prediction, output in examples(words):
-        aligner, cursor = Sources(words, prompt, prediction.encode(), True).follow(recorder)
+    histories: dict[str, History] = defaultdict(History)  # One for each kind, which share their outputs.
+    draw = random.Random(0)
+    for kind, prompt, prediction, output in examples(words):
+        if draw.random() < (0.3 if kind == "sweep" else 0.05):  # A model is often freshly loaded.
+            histories.pop(kind, None)
+        aligner, cursor = Sources(words, prompt, prediction.encode(), True, histories[kind]).follow(recorder)
         for token in words.continuation(output.encode(), lossy=True):
             aligner.learn(cursor, token)
             cursor = aligner.advance(cursor, token, words.vocabulary.pieces[token])

@@ -15,6 +15,7 @@ class Job(NamedTuple):
     prediction: str | None = None
     target: list[int] | None = None
     """The output to steer to. The bonus is finite, because a mask would tell the drafter the answer."""
+    stop: str | None = None
 
     def steer(self, position: int, logits: Any) -> Any:
         if self.target and position < len(self.target):
@@ -38,13 +39,17 @@ def _timing(job: Job, tokens: Iterable[int], start: float, first: float) -> Timi
     return Timing(len(tokens), end - start, end - first)
 
 
-def ours(model: tokentree.Model, *, drafts: bool) -> Runner:
+def ours(model: tokentree.Model, *, drafts: bool, **more: Any) -> Runner:
     def run(job: Job) -> Timing:
-        model._driver.backend.clear()
+        for one in model, more.get("draft_model") or model:
+            one._driver.backend.clear()
+        model._runner.engine.histories.clear()
         steering = [lambda _, output, logits: job.steer(len(output), logits)] if job.target else []
         options = {"prediction": job.prediction} if drafts else {"lookup": False}
         start = time.perf_counter()
-        stream = model.stream(job.prompt, max_tokens=job.max_tokens, logits_processors=steering, **options)
+        stream = model.stream(
+            job.prompt, max_tokens=job.max_tokens, logits_processors=steering, stop=job.stop, **options | more
+        )
         next(stream, None)
         first = time.perf_counter()
         return _timing(job, stream.result.tokens, start, first)

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from tokentree.drafting.budget import Budget
+from tokentree.drafting.history import History
 from tokentree.drafting.odds import Odds
 from tokentree.drafting.sources import Sources
 from tokentree.drafting.tree import grow
@@ -37,7 +38,7 @@ class Case:
 
 def ours(words: Tokenizer, cases: list[Case], price: Cost, *, fresh: bool = False, predict: bool = True) -> float:
     """The budget starts knowing nothing of the curve. With `fresh`, each edit starts that way."""
-    budget, odds, total = Budget(), Odds(), 0.0
+    budget, odds, history, total = Budget(), Odds(), History(), 0.0
     pieces = words.vocabulary.pieces
 
     def extend(node: tuple[int, ...], token: int, _: str) -> list[tuple[tuple[int, ...], int, bytes]]:
@@ -45,8 +46,10 @@ def ours(words: Tokenizer, cases: list[Case], price: Cost, *, fresh: bool = Fals
 
     for case in cases:
         if fresh:
-            budget, odds = Budget(), Odds()
-        aligner, cursor = Sources(words, case.prompt, case.prediction if predict else b"", True).follow(odds)
+            budget, odds, history = Budget(), Odds(), History()
+        aligner, cursor = Sources(words, case.prompt, case.prediction if predict else b"", True, history).follow(
+            odds
+        )
         root: tuple[int, ...] = ()
         draft: set[tuple[int, ...]] = set()
         taken = None

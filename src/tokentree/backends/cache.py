@@ -208,7 +208,9 @@ class TreeCache:
             inherited = sum(base in self._leaves for base in bases)
             return self.size + cells <= limit and tips <= inherited + len(self._free)
 
-        for protected, limit in (spared, self.runtime.room), (anchors, self.runtime.capacity):
+        # A runtime with a shelf pays for all cells up to its last, and after a crowd the idle ones lie far out.
+        room = 0 if self._shelf and self.size > self.runtime.room else self.runtime.room
+        for protected, limit in (spared, room), (anchors, self.runtime.capacity):
             while not fits(limit) and (idle := [leaf for leaf in self._leaves if leaf not in protected]):
                 oldest = min(idle, key=lambda leaf: leaf.used)
                 if self._shelf:

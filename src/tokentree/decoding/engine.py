@@ -23,7 +23,7 @@ class Engine:
         self.context = traits.context
         self.tokenizer = tokenizer
         self.budget = Budget()
-        self.histories: dict[str, History] = defaultdict(lambda: History(tokenizer.vocabulary))
+        self.histories: dict[str, History] = defaultdict(History)
         self.odds = Odds()
 
     def open(self, tokens: list[int], heal: str) -> Opening:

@@ -118,8 +118,6 @@ def generation(
             if emit and output:
                 (Output(rank, emit) if rank else output).finish(last)
         progress.worth_keeping.append(lasts[0].path)
-        if history and not index:
-            history.add(lasts[0].tokens())
         more = {"trace": tracer.steps(lasts) if tracer else None, "error_bound": opening.unseen}
         return [plan.completion(last, progress.stats, score=score, **more) for last, score in outcomes]
 

@@ -6,7 +6,7 @@ resume, together with the suffix matches nearest to it. `Odds` weighs them again
 """
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -14,6 +14,7 @@ from ..results import Source
 from ..text.vocabulary import Vocabulary
 from .corpus import TAIL, Corpus, keys
 from .edits import WORD, Edits
+from .history import ALL, Counts, History, ranked
 from .odds import Feature, Odds
 
 Place = tuple[Corpus, int]
@@ -24,6 +25,8 @@ _DISTANCES = -256, -32, 0, 16, 64, 256
 _LOST = 1, 2, 3, 5, 9, 20
 _LUCK = 0.1, 0.2, 0.3, 0.45, 0.6, 0.8
 _TRUST = 0.7, 0.85, 0.93, 0.97
+_SHARES = 0.02, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9
+_TOTALS = 1.5, 3.5, 10
 
 
 @lru_cache(maxsize=1 << 14)
@@ -66,9 +69,14 @@ class Cursor:
 class Aligner:
     """Follows one sample's output."""
 
-    def __init__(self, vocabulary: Vocabulary, corpora: Sequence[Corpus], lookup: bool, odds: Odds) -> None:
+    def __init__(
+        self, vocabulary: Vocabulary, corpora: Sequence[Corpus], history: History | None, odds: Odds
+    ) -> None:
+        """Without a history there is no lookup, and only the prediction is followed."""
+        self._history = history
+        self._nowhere = Corpus(vocabulary, "history"), 0
         self._pieces = vocabulary.pieces
-        self._output = Corpus(vocabulary, "output") if lookup else None
+        self._output = Corpus(vocabulary, "output") if history else None
         self._corpora = [*corpora, self._output] if self._output else corpora
         self._odds = odds
         self._edits = Edits(vocabulary)
@@ -92,6 +100,16 @@ class Aligner:
 
     def likeliest(self, cursor: Cursor) -> Guess:
         return max(self.guesses(cursor), default=(0.0, -1, "lookup"))
+
+    def outlook(self, cursor: Cursor, count: int, least: float) -> list[Guess]:
+        """The likeliest guess, the likeliest after it, and so on, while all of them could be right."""
+        guesses: list[Guess] = []
+        reach = 1.0
+        while len(guesses) < count and reach > least:
+            guesses.append(guess := self.likeliest(cursor))
+            if reach := reach * guess[0]:
+                cursor = self.advance(cursor, guess[1], self._pieces[guess[1]])
+        return guesses
 
     def advance(self, cursor: Cursor, token: int, piece: bytes) -> Cursor:
         """The cursor if `token` comes next."""
@@ -127,10 +145,17 @@ class Aligner:
         self._odds.learn(cursor.features, cursor.chances, right)
         if self._output:
             self._output.append(token)
+        if history := self._history:
+            for suffix in enumerate(keys(cursor.tail, cursor.piece)):
+                history.count(suffix, token, 0.97)
         if not cursor.anchor:
             return
         corpus, offset = cursor.anchor
         if not cursor.lost:
+            if history and (expected := corpus.token_at(offset)) is not None:
+                for site in self._sites(cursor, expected):
+                    if token != expected or history.get(site):  # Most sites never see an edit.
+                        history.count(site, token, 0.85)
             self._edits.compare(corpus, offset, token)
             return
         hits = [place for (place, _, _), correct in zip(cursor.places, right, strict=True) if correct]
@@ -150,14 +175,12 @@ class Aligner:
                 best, margin = (corpus, offset), run - needed
         return best
 
-    def _candidates(self, cursor: Cursor) -> dict[Place, str]:
+    def _candidates(self, cursor: Cursor, suffixes: Sequence[bytes]) -> dict[Place, str]:
         """Places to copy from, and how each was found."""
         found = dict.fromkeys(cursor.matches, "held")
         anchor = cursor.anchor
         if anchor and not cursor.lost:
             found = {anchor: "anchor"} | {place: how for place, how in found.items() if place != anchor}
-            if cursor.matches[anchor] >= TAIL:
-                return found
         elif anchor:
             corpus, offset = anchor
             expected = corpus.token_at(offset)
@@ -168,7 +191,6 @@ class Aligner:
             found[anchor] = "stay"
             if (again := self._edits.resumption(corpus, offset, cursor.piece)) is not None:
                 found[corpus, again] = "again"
-        suffixes = keys(cursor.tail, cursor.piece)
         for corpus in self._corpora:
             hits = [ends for index, key in zip(corpus.indexes, suffixes, strict=True) if (ends := index.get(key))]
             if not hits:
@@ -184,38 +206,79 @@ class Aligner:
                     found.setdefault((corpus, offset), "found")
         return found
 
+    def _sites(self, cursor: Cursor, expected: int) -> tuple[Hashable, Hashable]:
+        """Two descriptions of a place in the copy, by which an edit there is remembered."""
+        return (cursor.piece, expected, "exact"), (_shape(cursor.piece), expected, "loose")
+
     def _propose(self, cursor: Cursor) -> None:
         anchor, last = cursor.anchor, _shape(cursor.piece)
         lost = bisect_right(_LOST, cursor.lost) if anchor else "none"
         luck = "luck", bisect_right(_LUCK, cursor.luck)
-        for place, how in self._candidates(cursor).items():
+        steady = anchor is not None and not cursor.lost and cursor.matches[anchor] >= TAIL
+        suffixes = keys(cursor.tail, cursor.piece)
+        known = [] if steady or not self._history else list(map(self._history.get, enumerate(suffixes)))
+        candidates = {anchor: "anchor"} if anchor and steady else self._candidates(cursor, suffixes)
+        for place, how in candidates.items():
             corpus, offset = place
             token = corpus.token_at(offset)
             if token is None:
                 continue
             run = cursor.matches.get(place) or corpus.shared(offset, cursor.tail)
             length, shape = bisect_right(_RUNS, run), _shape(self._pieces[token])
-            cursor.places.append((place, run, token))
-            features: list[Feature]
             if how == "anchor":
-                swap, history = self._edits.replacement(corpus, offset)
-                features = [("anchor", length), ("anchor-trust", bisect_right(_TRUST, cursor.trust))]
-                own: list[Feature] = [("anchor-in", corpus.kind), ("anchor-shape", last, shape)]
-                cursor.features.append([*features, *own, ("anchor-swapped", *history)])
-                if swap is not None:
-                    cursor.places.append((place, run, swap))
-                    cursor.features.append([*features, ("swap", *history), ("swap-shape", shape, history[1])])
+                self._propose_anchor(cursor, place, run, token)
                 continue
             near = anchor is not None and corpus is anchor[0]
             distance = bisect_right(_DISTANCES, offset - anchor[1]) if anchor and near else corpus.kind
-            features = [
+            features: list[Feature] = [
                 ("run", "near" if near else corpus.kind, length),
                 ("distance", distance, lost),
                 ("how", how, lost),
                 ("how-after", how, last),
+                ("how-before", how, shape),
                 ("shape", last, shape),
                 luck,
             ]
             if near and 0 < cursor.strayed <= run:  # All since the departure is here: a deletion or a move.
                 features.append(("jump", length, min(cursor.lost, 3)))
+            if known and known[-1]:
+                features.append(("usual", *_standing(known[-1], token)))
+            cursor.places.append((place, run, token))
             cursor.features.append(features)
+        for token in {token for at, counts in enumerate(known) if counts for token in ranked(counts)[: 1 + at]}:
+            features = [("seen", at, *_standing(counts, token)) for at, counts in enumerate(known)]
+            cursor.places.append((self._nowhere, 0, token))
+            cursor.features.append(
+                [*features, ("seen-lost", lost), ("shape", last, _shape(self._pieces[token])), luck]
+            )
+
+    def _propose_anchor(self, cursor: Cursor, place: Place, run: int, token: int) -> None:
+        """The copy goes on, or an earlier edit comes again: one of this output, or a habit."""
+        last, shape = _shape(cursor.piece), _shape(self._pieces[token])
+        swap, record = self._edits.replacement(*place)
+        habits = list(map(self._history.get, self._sites(cursor, token))) if self._history else []
+        common: list[Feature] = [
+            ("anchor", bisect_right(_RUNS, run)),
+            ("anchor-trust", bisect_right(_TRUST, cursor.trust)),
+        ]
+        own: list[Feature] = [
+            ("anchor-in", place[0].kind),
+            ("anchor-shape", last, shape),
+            ("anchor-swapped", *record),
+        ]
+        own += [("anchor-habit", at, *_standing(counts, token)) for at, counts in enumerate(habits) if counts]
+        cursor.places.append((place, run, token))
+        cursor.features.append(common + own)
+        if swap is not None:
+            cursor.places.append((place, run, swap))
+            cursor.features.append([*common, ("swap", *record), ("swap-shape", shape, record[1])])
+        for other in {other for counts in habits if counts for other in ranked(counts)[:2]} - {token}:
+            cursor.places.append((self._nowhere, 0, other))
+            cursor.features.append([("habit", at, *_standing(counts, other)) for at, counts in enumerate(habits)])
+
+
+def _standing(counts: Counts | None, token: int) -> tuple[int, int]:
+    """How often a context was met, and the token's share of those times, both coarsely."""
+    if not counts:
+        return 9, 9
+    return bisect_right(_TOTALS, counts[ALL]), bisect_right(_SHARES, counts.get(token, 0.0) / counts[ALL])

@@ -21,7 +21,7 @@ class Sources:
         history: History | None = None,
     ) -> None:
         vocabulary = self._vocabulary = tokenizer.vocabulary
-        self._lookup = lookup
+        self._history = history or History() if lookup else None
         self._tail = vocabulary.spell(prompt[-TAIL:])
         self._piece = vocabulary.spell(prompt[-1:])
         self._corpora = []
@@ -39,5 +39,5 @@ class Sources:
             self._corpora.append(Corpus(vocabulary, "prompt", prompt))
 
     def follow(self, odds: Odds) -> tuple[Aligner, Cursor]:
-        aligner = Aligner(self._vocabulary, self._corpora, self._lookup, odds)
+        aligner = Aligner(self._vocabulary, self._corpora, self._history, odds)
         return aligner, aligner.start(self._tail, self._piece)

@@ -1,6 +1,7 @@
 """Growing the draft with the most expected tokens per second."""
 
 import heapq
+import math
 from collections.abc import Callable, Sequence
 from itertools import accumulate, count
 from typing import TypeVar
@@ -13,6 +14,7 @@ Extension = Sequence[tuple[Node, int, bytes]]
 
 _MARGIN = 1.04  # A draft must promise this much, to cover the errors of the estimates.
 _LEAST_CHANCE = 0.02
+_LEAST_REACH = 0.05
 _MAX_NODES = 128
 
 
@@ -51,6 +53,7 @@ def grow(
                 heapq.heappush(frontier, (-reach * chance, next(order), node, at, token, source))
 
     expected, best_rate, best_size = 1.0, _MARGIN, 0
+    plain: list[tuple[Node, Cursor]] = [(root, cursor)]  # The first nodes, while they are the texts' likeliest chain.
     offer(root, cursor, 1.0)
     while frontier and (size := len(nodes)) < last:
         minus_reach, _, parent, at, token, source = heapq.heappop(frontier)
@@ -61,14 +64,47 @@ def grow(
         added = extend(parent, token, source)
         if not added or size + len(added) > last:
             continue
+        follows = len(plain) == size + 1 and parent is plain[-1][0] and aligner.likeliest(at)[1] == token
         for node, step, piece in added:
             nodes.append(node)
             at = aligner.advance(at, step, piece)
+        plain += [(nodes[-1], at)] * (follows and len(added) == 1)
         expected -= minus_reach * len(added)
         if expected > best_rate * costs[len(nodes)]:
             best_rate, best_size = expected / costs[len(nodes)], len(nodes)
         offer(nodes[-1], at, -minus_reach)
-    return nodes[:best_size]
+    if not 0 < best_size < len(plain):
+        return nodes[:best_size]
+    ahead = aligner.outlook(cursor, min(2 * best_size + 8, last), _LEAST_REACH)
+    nodes = [root, *nodes[: len(plain) - 1]]
+    size = _first_pass([chance for chance, _, _ in ahead], costs)
+    for _, token, source in ahead[len(nodes) - 1 : size]:
+        if token < 0 or len(added := extend(nodes[-1], token, source)) != 1:
+            break
+        nodes.append(added[0][0])
+    return nodes[1 : size + 1]
+
+
+def _first_pass(chances: Sequence[float], costs: Sequence[float]) -> int:
+    """The draft that starts the cheapest way through a chain of guesses, up to its first miss.
+
+    The best rate for one pass is not that. A token before a long sure run is worth little, since it
+    could ride along with the run, and one that ends a short run saves a whole pass.
+    """
+    count, size = len(chances), 0
+    steady = min(sum(chances[-4:]) / 4, 0.995) if math.prod(chances) > _LEAST_REACH else 0.0  # Past the last.
+    rest = [0.0] * count + [min(cost / (1 - steady ** (k + 1)) for k, cost in enumerate(costs[: count + 1]))]
+    for start in reversed(range(count)):
+        reach, rest[start] = 1.0, math.inf
+        for k in range(count - start):
+            reach *= chances[start + k]
+            if (cost := costs[k] + reach * rest[start + k + 1]) < rest[start]:
+                rest[start], size = cost, k
+            elif costs[k] > rest[start]:
+                break
+        if not steady and costs[count - start] < rest[start]:
+            rest[start], size = costs[count - start], count - start
+    return size
 
 
 def worthwhile_depth(chance: float, costs: Sequence[float]) -> int:
