@@ -60,7 +60,7 @@ def examples(words: Tokenizer) -> Iterator[tuple[str, list[int], str, str]]:
             yield "lookup", prompt, "", pair.after
         if draw.random() < 0.3:
             yield "code", encode_chat(words, request("", "Write some code."), {}), "", pair.after
-        if draw.random() < 0.4:  # Releases hold few of the sweeping changes that people ask models for.
+        if draw.random() < 0.8:  # Releases hold few of the sweeping changes that people ask models for.
             yield "sweep", prompt, pair.before, sweeping_change(pair.before, draw)
         if draw.random() < 0.1:
             yield "wrong", prompt, draw.choice(edits).before, pair.after
@@ -90,7 +90,7 @@ def fit(recorder: Recorder) -> dict[Feature, float]:
         speed += 0.1 * (gradient - speed)
         scale += 0.01 * (gradient**2 - scale)
         weights += 0.03 * speed / (np.sqrt(scale) + 1e-9)
-    return {feature: round(float(weights[at]), 2) for feature, at in ids.items()}
+    return {feature: round(float(weights[at]), 2) for feature, at in ids.items() if abs(weights[at]) >= 0.1}
 
 
 def main() -> None:
@@ -106,7 +106,7 @@ def main() -> None:
             cursor = aligner.advance(cursor, token, words.vocabulary.pieces[token])
     weights = {" ".join(map(str, feature)): value for feature, value in fit(recorder).items()}
     target = Path(tokentree.__file__).with_name("drafting") / "priors.json"
-    target.write_text(json.dumps(weights, indent=0, sort_keys=True) + "\n")
+    target.write_text(json.dumps(weights, sort_keys=True, separators=(",", ":")) + "\n")
     print(f"Fitted {len(weights)} weights on {len(recorder.steps):,} tokens.")
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ..backends.protocol import Logits, Path
-from ..drafting.alignment import Guess
+from ..drafting.cursor import Guess
 from ..errors import InputError
 from ..text.vocabulary import Vocabulary
 from .driver import Driver

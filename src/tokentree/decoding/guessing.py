@@ -5,8 +5,9 @@ from copy import copy
 from functools import partial
 
 from ..backends.protocol import Path, Traits
-from ..drafting.alignment import Aligner, Cursor, Guess
+from ..drafting.alignment import Aligner
 from ..drafting.budget import Budget
+from ..drafting.cursor import Cursor, Guess
 from ..drafting.tree import Extension, grow, worthwhile_depth
 from ..errors import ConstraintError
 from ..results import Source, Stats

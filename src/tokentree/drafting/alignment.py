@@ -5,65 +5,16 @@ it moves along. After a departure it waits, and the candidates are the places wh
 resume, together with the suffix matches nearest to it. `Odds` weighs them against each other.
 """
 
-from bisect import bisect_left, bisect_right
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
-from functools import lru_cache
+from bisect import bisect_left
+from collections.abc import Sequence
 
-from ..results import Source
 from ..text.vocabulary import Vocabulary
+from . import features
 from .corpus import TAIL, Corpus, keys
+from .cursor import Cursor, Guess, Place
 from .edits import WORD, Edits
-from .history import ALL, Counts, History, ranked
+from .history import History, ranked
 from .odds import Feature, Odds
-
-Place = tuple[Corpus, int]
-Guess = tuple[float, int, Source]
-
-_RUNS = 1, 3, 6, 12, 24, 48, 128, 400
-_DISTANCES = -256, -32, 0, 16, 64, 256
-_LOST = 1, 2, 3, 5, 9, 20
-_LUCK = 0.1, 0.2, 0.3, 0.45, 0.6, 0.8
-_TRUST = 0.7, 0.85, 0.93, 0.97
-_SHARES = 0.02, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9
-_TOTALS = 1.5, 3.5, 10
-
-
-@lru_cache(maxsize=1 << 14)
-def _shape(piece: bytes) -> str:
-    ink = piece.strip()
-    if not ink:
-        return "line" if b"\n" in piece else "space"
-    if ink[:1].isalnum() or ink[0] == ord("_") or ink[0] > 127:
-        return "word" if piece[0] != ink[0] else "part"
-    if b"\n" in piece:
-        return "line"
-    return "close" if ink[0] in b")]},:" else "quote" if ink[0] in b"'\"`" else "mark"
-
-
-@dataclass(slots=True, eq=False)
-class Cursor:
-    """The alignment after some output. The fields from `places` on are worked out when first needed."""
-
-    tail: bytes
-    piece: bytes
-    matches: dict[Place, int]
-    """Places that the output has been following, and for how many bytes."""
-    anchor: Place | None
-    lost: int
-    """Tokens since the output left the anchor."""
-    trust: float
-    """A running average of how often the anchor was right."""
-    strayed: int = 0
-    """Bytes since the output left the anchor."""
-    luck: float = 0.4
-    """A running average of how often the likeliest guess was right."""
-    places: list[tuple[Place, int, int]] = field(default_factory=list)
-    """Each candidate's place, run and token."""
-    features: list[list[Feature]] = field(default_factory=list)
-    chances: list[float] = field(default_factory=list)
-    guesses: list[Guess] | None = None
-    after: dict[int, "Cursor"] = field(default_factory=dict)
 
 
 class Aligner:
@@ -148,14 +99,13 @@ class Aligner:
         if history := self._history:
             for suffix in enumerate(keys(cursor.tail, cursor.piece)):
                 history.count(suffix, token, 0.97)
+            for site in cursor.sites:
+                if not right[0] or history.get(site):  # Most sites never see an edit.
+                    history.count(site, token, 0.85)
         if not cursor.anchor:
             return
         corpus, offset = cursor.anchor
         if not cursor.lost:
-            if history and (expected := corpus.token_at(offset)) is not None:
-                for site in self._sites(cursor, expected):
-                    if token != expected or history.get(site):  # Most sites never see an edit.
-                        history.count(site, token, 0.85)
             self._edits.compare(corpus, offset, token)
             return
         hits = [place for (place, _, _), correct in zip(cursor.places, right, strict=True) if correct]
@@ -206,79 +156,44 @@ class Aligner:
                     found.setdefault((corpus, offset), "found")
         return found
 
-    def _sites(self, cursor: Cursor, expected: int) -> tuple[Hashable, Hashable]:
-        """Two descriptions of a place in the copy, by which an edit there is remembered."""
-        return (cursor.piece, expected, "exact"), (_shape(cursor.piece), expected, "loose")
-
     def _propose(self, cursor: Cursor) -> None:
-        anchor, last = cursor.anchor, _shape(cursor.piece)
-        lost = bisect_right(_LOST, cursor.lost) if anchor else "none"
-        luck = "luck", bisect_right(_LUCK, cursor.luck)
-        steady = anchor is not None and not cursor.lost and cursor.matches[anchor] >= TAIL
+        anchor, pieces = cursor.anchor, self._pieces
+        if anchor and not cursor.lost:
+            self._propose_anchor(cursor, anchor)
+            if cursor.matches[anchor] >= TAIL:
+                return
         suffixes = keys(cursor.tail, cursor.piece)
-        known = [] if steady or not self._history else list(map(self._history.get, enumerate(suffixes)))
-        candidates = {anchor: "anchor"} if anchor and steady else self._candidates(cursor, suffixes)
-        for place, how in candidates.items():
-            corpus, offset = place
-            token = corpus.token_at(offset)
-            if token is None:
-                continue
-            run = cursor.matches.get(place) or corpus.shared(offset, cursor.tail)
-            length, shape = bisect_right(_RUNS, run), _shape(self._pieces[token])
-            if how == "anchor":
-                self._propose_anchor(cursor, place, run, token)
-                continue
-            near = anchor is not None and corpus is anchor[0]
-            distance = bisect_right(_DISTANCES, offset - anchor[1]) if anchor and near else corpus.kind
-            features: list[Feature] = [
-                ("run", "near" if near else corpus.kind, length),
-                ("distance", distance, lost),
-                ("how", how, lost),
-                ("how-after", how, last),
-                ("how-before", how, shape),
-                ("shape", last, shape),
-                luck,
-            ]
-            if near and 0 < cursor.strayed <= run:  # All since the departure is here: a deletion or a move.
-                features.append(("jump", length, min(cursor.lost, 3)))
-            if known and known[-1]:
-                features.append(("usual", *_standing(known[-1], token)))
-            cursor.places.append((place, run, token))
-            cursor.features.append(features)
+        known = list(map(self._history.get, enumerate(suffixes))) if self._history else []
+        setting = features.Setting(cursor, known)
+        for place, how in self._candidates(cursor, suffixes).items():
+            if how != "anchor" and (token := place[0].token_at(place[1])) is not None:
+                run = cursor.matches.get(place) or place[0].shared(place[1], cursor.tail)
+                _add(
+                    cursor,
+                    place,
+                    run,
+                    token,
+                    setting.of_match(place, how, run, token, pieces[token]),
+                )
         for token in {token for at, counts in enumerate(known) if counts for token in ranked(counts)[: 1 + at]}:
-            features = [("seen", at, *_standing(counts, token)) for at, counts in enumerate(known)]
-            cursor.places.append((self._nowhere, 0, token))
-            cursor.features.append(
-                [*features, ("seen-lost", lost), ("shape", last, _shape(self._pieces[token])), luck]
-            )
+            _add(cursor, self._nowhere, 0, token, setting.of_usual(token, pieces[token]))
 
-    def _propose_anchor(self, cursor: Cursor, place: Place, run: int, token: int) -> None:
-        """The copy goes on, or an earlier edit comes again: one of this output, or a habit."""
-        last, shape = _shape(cursor.piece), _shape(self._pieces[token])
+    def _propose_anchor(self, cursor: Cursor, place: Place) -> None:
+        """The copy goes on, or an earlier edit comes again."""
+        if (token := place[0].token_at(place[1])) is None:
+            return
+        run, piece = cursor.matches[place] or place[0].shared(place[1], cursor.tail), self._pieces[token]
         swap, record = self._edits.replacement(*place)
-        habits = list(map(self._history.get, self._sites(cursor, token))) if self._history else []
-        common: list[Feature] = [
-            ("anchor", bisect_right(_RUNS, run)),
-            ("anchor-trust", bisect_right(_TRUST, cursor.trust)),
-        ]
-        own: list[Feature] = [
-            ("anchor-in", place[0].kind),
-            ("anchor-shape", last, shape),
-            ("anchor-swapped", *record),
-        ]
-        own += [("anchor-habit", at, *_standing(counts, token)) for at, counts in enumerate(habits) if counts]
-        cursor.places.append((place, run, token))
-        cursor.features.append(common + own)
+        cursor.sites = features.sites(cursor, place, token) if self._history else ()
+        habits = list(map(self._history.get, cursor.sites)) if self._history else []
+        common = features.of_anchor(cursor, run)
+        _add(cursor, place, run, token, common + features.of_copy(cursor, place, run, token, piece, record, habits))
         if swap is not None:
-            cursor.places.append((place, run, swap))
-            cursor.features.append([*common, ("swap", *record), ("swap-shape", shape, record[1])])
+            _add(cursor, place, run, swap, common + features.of_swap(piece, record))
         for other in {other for counts in habits if counts for other in ranked(counts)[:2]} - {token}:
-            cursor.places.append((self._nowhere, 0, other))
-            cursor.features.append([("habit", at, *_standing(counts, other)) for at, counts in enumerate(habits)])
+            _add(cursor, self._nowhere, 0, other, features.of_habit(other, habits))
 
 
-def _standing(counts: Counts | None, token: int) -> tuple[int, int]:
-    """How often a context was met, and the token's share of those times, both coarsely."""
-    if not counts:
-        return 9, 9
-    return bisect_right(_TOTALS, counts[ALL]), bisect_right(_SHARES, counts.get(token, 0.0) / counts[ALL])
+def _add(cursor: Cursor, place: Place, run: int, token: int, described: list[Feature]) -> None:
+    cursor.places.append((place, run, token))
+    cursor.features.append(described)

@@ -12,6 +12,7 @@ _RELATIVE = _BLEND - _BLEND[0]
 _NOISE = 0.1**2
 _DRIFT = 0.03**2 + np.eye(len(_KNOTS)) * 0.003**2  # The machine's speed wanders; the curve's shape hardly.
 _OPTIMISM = 0.5
+_OWN_SECONDS = 1.5e-4  # About what it takes to guess and follow a token. It matters beside a fast GPU.
 
 
 class Budget:
@@ -27,11 +28,15 @@ class Budget:
         self._mean = np.log1p(0.2 * (np.exp(_KNOTS) - 1))
         slope = 0.1 * np.minimum.outer(_KNOTS, _KNOTS)
         self._covariance = 25.0 + slope + np.eye(len(_KNOTS)) * 0.06**2
-        self._passes = 0
+        self._passes = self._size = self._repeats = 0
         self._costs: list[float] | None = None
 
     def observe(self, tokens: int, seconds: float) -> None:
         if not 0 < tokens <= MAX_PASS or seconds <= 0:
+            return
+        self._repeats = self._repeats + 1 if tokens == self._size else 0
+        self._size = tokens
+        if self._passes > 32 and self._repeats % 4:  # The same size again says little.
             return
         row = _BLEND[tokens - 1]
         self._covariance += _DRIFT
@@ -54,7 +59,9 @@ class Budget:
         if self._costs is None:
             doubt = np.sqrt(np.abs(((_RELATIVE @ self._covariance) * _RELATIVE).sum(axis=1)))
             # A pass is never cheaper than a single step.
-            self._costs = np.exp(np.maximum(_RELATIVE @ self._mean - _OPTIMISM * doubt, 0.0)).tolist()
+            passes = np.exp(np.maximum(_RELATIVE @ self._mean - _OPTIMISM * doubt, 0.0))
+            own = _OWN_SECONDS / math.exp(self._mean[0])
+            self._costs = ((passes + own * np.arange(1, MAX_PASS + 1)) / (1 + own)).tolist()
         if self.lanes == 1:
             return self._costs
         shared = self._costs[self.lanes - 1 :: self.lanes] or [1.0]

@@ -35,6 +35,6 @@ class Odds:
         hit = sum(chance for chance, correct in zip(chances, right, strict=True) if correct)
         for features, chance, correct in zip(candidates, chances, right, strict=True):
             step = _RATE * ((chance / hit if correct and hit else 0.0) - chance)
-            if abs(step) > 1e-4:
+            if abs(step) > 3e-4:
                 for feature in features:
                     self.weights[feature] += step

@@ -3,8 +3,9 @@
 from itertools import accumulate
 
 from ..text.tokenizer import Tokenizer
-from .alignment import Aligner, Cursor
+from .alignment import Aligner
 from .corpus import TAIL, Corpus
+from .cursor import Cursor
 from .history import History
 from .odds import Odds
 

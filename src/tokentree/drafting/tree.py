@@ -7,7 +7,8 @@ from itertools import accumulate, count
 from typing import TypeVar
 
 from ..results import Source
-from .alignment import Aligner, Cursor, Guess
+from .alignment import Aligner
+from .cursor import Cursor, Guess
 
 Node = TypeVar("Node")
 Extension = Sequence[tuple[Node, int, bytes]]
@@ -53,7 +54,7 @@ def grow(
                 heapq.heappush(frontier, (-reach * chance, next(order), node, at, token, source))
 
     expected, best_rate, best_size = 1.0, _MARGIN, 0
-    plain: list[tuple[Node, Cursor]] = [(root, cursor)]  # The first nodes, while they are the texts' likeliest chain.
+    plain: list[tuple[Node, Cursor]] = [(root, cursor)]  # The first nodes, while they form the likeliest chain.
     offer(root, cursor, 1.0)
     while frontier and (size := len(nodes)) < last:
         minus_reach, _, parent, at, token, source = heapq.heappop(frontier)
