@@ -3,6 +3,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
+BENCHMARKS := llama_server draft_model replay overhead healing choice extraction beams hosted scale_out serving
+
 .PHONY: demo test lint bench
 
 demo: $(VENV)/.transformers
@@ -17,11 +19,11 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 
 bench: $(VENV)/.dev
-	$(BIN)/python -m benchmarks.replay
-	$(BIN)/python -m benchmarks.overhead
+	$(INSTALL) --editable '.[bench]'
 	$(BIN)/python -m benchmarks.generation transformers
 	$(BIN)/python -m benchmarks.generation llamacpp
-	$(BIN)/python -m benchmarks.healing
+	$(BIN)/python -m benchmarks.llama_server --model HuggingFaceTB/SmolLM2-1.7B-Instruct
+	set -e; for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name; done
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -32,5 +34,5 @@ $(VENV)/.transformers: pyproject.toml constraints.txt | $(BIN)/python
 
 $(VENV)/.dev: $(VENV)/.transformers
 	@echo "Installing the test tools. The first time, llama.cpp compiles for several minutes."
-	CMAKE_ARGS="-DLLAVA_BUILD=OFF $(CMAKE_ARGS)" $(INSTALL) --editable '.[transformers,llamacpp,dev]'
+	CMAKE_ARGS="-DLLAVA_BUILD=OFF $(CMAKE_ARGS)" $(INSTALL) --editable '.[transformers,llamacpp,remote,server,dev]'
 	touch $@

@@ -8,7 +8,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
-from itertools import islice
+from itertools import cycle, islice
 
 import httpx
 
@@ -71,7 +71,10 @@ def edit_jobs(seed: int) -> Iterator[Job]:
 
 def free_jobs(rounds: int, tokens: int) -> list[Job]:
     words = tokenizer()
-    return [Job(encode_chat(words, [{"role": "user", "content": topic}], {}), tokens) for topic in TOPICS[:rounds]]
+    return [
+        Job(encode_chat(words, [{"role": "user", "content": topic}], {}), tokens)
+        for topic in islice(cycle(TOPICS), rounds)
+    ]
 
 
 def really_changing(model: tokentree.Model, jobs: Iterator[Job]) -> Iterator[Job]:
@@ -115,9 +118,9 @@ def report(title: str, runners: dict[str, Runner], jobs: list[Job]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=MEDIUM)
-    parser.add_argument("--edits", type=int, default=5)
+    parser.add_argument("--edits", type=int, default=6)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--flash", nargs="+", default=["off", "on"], help="llama-server's flash attention")
+    parser.add_argument("--flash", nargs="+", default=["off"], help="llama-server's flash attention")
     parser.add_argument("--modes", nargs="+", default=list(MODES), choices=list(MODES))
     arguments = parser.parse_args()
     file = gguf(arguments.model)
@@ -130,7 +133,7 @@ def main() -> None:
         interleaved(runners, free_jobs(1, 4))
         report("Unsteered edits", runners, edits)
         plain = {name: run for name, run in runners.items() if name.startswith(("tokentree", "plain"))}
-        report("Free writing", plain, free_jobs(6, 64))
+        report("Free writing", plain, free_jobs(24, 24))
 
 
 if __name__ == "__main__":

@@ -91,15 +91,3 @@ def test_tokens_comments_and_line_breaks(toy):
 def test_errors_name_the_place(toy, grammar, message):
     with pytest.raises(tokentree.InputError, match=message):
         toy.generate("Q", grammar=grammar)
-
-
-@pytest.mark.parametrize("seed", range(10))
-def test_damaged_grammars_fail_cleanly(toy, seed):
-    draw, source = random.Random(seed), bundled("json")
-    for _ in range(30):
-        at = draw.randrange(len(source))
-        damaged = source[:at] + draw.choice(['"', "(", ")", "[", "\\", "{", "|", "<", "*", ""]) + source[at + 1 :]
-        try:
-            assert toy.generate("Q", grammar=damaged, max_tokens=2).tokens
-        except tokentree.Error as error:
-            assert "grammar" in str(error)  # noqa: PT017

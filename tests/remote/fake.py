@@ -62,7 +62,7 @@ class Fake(ThreadingHTTPServer):
 
     def write(self, body):
         messages = body.get("messages") or [{"role": "user", "content": body["prompt"]}]
-        continued = self.kind == "tokentree" and messages[-1]["role"] == "assistant"
+        continued = self.kind == "llamacpp" and messages[-1]["role"] == "assistant"
         before = ENCODING.encode(messages[-1]["content"]) if continued else []
         tokens, steps = [], []
         while len(tokens) < body.get("max_tokens", body.get("max_completion_tokens", 200)):
@@ -86,6 +86,8 @@ class Fake(ThreadingHTTPServer):
             return 400, {"error": {"message": "Too many keys in logit_bias."}}
         tokens, steps, finish = self.write(body)
         text = ENCODING.decode(tokens)
+        if self.kind == "llamacpp" and body["messages"][-1]["role"] == "assistant":
+            text = body["messages"][-1]["content"] + text
         if "response_format" in body and self.enum:
             field = body["response_format"]["json_schema"]["schema"]["properties"]["choice"]
             text, finish = json.dumps({"choice": self.enum(field.get("enum", ["free"]))}), "stop"

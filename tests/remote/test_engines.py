@@ -139,6 +139,11 @@ def test_batches_keep_their_order_and_errors_their_place(remote, on_transformers
     assert isinstance(error, tokentree.ContextError)
 
 
+def test_one_request_at_a_time_is_enough_to_steer(url):
+    with tokentree.connect(url, api_key="none", concurrency=1) as model:
+        assert model.generate("Count: 1, 2,", regex=r" \d, then four").text == " 3, then four"
+
+
 def test_another_models_tokenizer_is_noticed(url):
     with pytest.raises(tokentree.LoadError, match="splits text differently"):
         tokentree.connect(url, api_key="none", tokenizer="distilbert/distilgpt2").generate("a")

@@ -125,3 +125,12 @@ def test_batches_keep_their_order_and_a_bounded_number_in_flight(fake):
     results = fake.connect(concurrency=4).generate_many([*prompts, 5], on_error="return")
     assert [getattr(one, "text", None) for one in results] == [*map(str, range(12)), None]
     assert fake.most_in_flight == 4
+
+
+def test_a_default_limit_that_is_too_large_is_dropped(fake):
+    fake.logits, fault = reciting("aa"), (400, {"error": {"message": "max_tokens is too large: 256."}})
+    fake.faults = [fault]
+    assert fake.connect().generate(ASK).text == "aa"
+    fake.faults = [fault]
+    with pytest.raises(tokentree.RemoteError, match="too large"):
+        fake.connect().generate(ASK, max_tokens=256)

@@ -27,7 +27,7 @@ def some_options(draw):
 @pytest.mark.parametrize("logprobs", ["raw", "biased", None])
 @pytest.mark.parametrize("limit", [300, 2])
 def test_it_equals_greedy_steps_in_no_more_calls(fake, logprobs, limit):
-    fake.kind, fake.logprobs, fake.bias_limit = "tokentree", logprobs, limit
+    fake.kind, fake.logprobs, fake.bias_limit = "llamacpp", logprobs, limit
     model, draw = fake.connect(bias_limit=limit), random.Random(0)
     for number in range(15):
         options, question = some_options(draw), f"Question {number}"

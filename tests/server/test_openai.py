@@ -120,5 +120,16 @@ def test_in_front_of_another_server(serve):
     front = serve(tokentree.connect(behind.url, api_key="none"))
     stream = front.client.chat.completions.create(model="x", messages=ASK, stream=True, prediction=TEXT)
     assert "".join(chunk.choices[0].delta.content for chunk in stream) == TEXT
-    refused = front.http.post("/v1/chat/completions", json={"messages": ASK, "beams": 2})
-    assert (refused.status_code, "beams" in refused.text) == (400, True)
+    refused = front.http.post("/v1/chat/completions", json={"messages": ASK, "trace": True})
+    assert (refused.status_code, "trace" in refused.text) == (400, True)
+
+
+@pytest.mark.parametrize(
+    "options", [{"beams": 3, "n": 2, "banned": "a"}, {"choices": ["a", "b"], "heal": "last"}, {"regex": "a+b"}]
+)
+def test_connecting_to_it_gives_the_librarys_results(serve, toy, options):
+    remote = tokentree.connect(serve(toy).url, api_key="none")
+    found, expected = (model.generate("c a", max_tokens=5, **options) for model in (remote, toy))
+    assert [one.text for one in found.alternatives] == [one.text for one in expected.alternatives]
+    assert (found.heal, found.score) == (expected.heal, pytest.approx(expected.score))
+    assert remote.choose("c", ["a", "b"]).probabilities == pytest.approx(toy.choose("c", ["a", "b"]).probabilities)

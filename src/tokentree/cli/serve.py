@@ -3,6 +3,7 @@
 import signal
 import socket
 import sys
+import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -55,5 +56,6 @@ def serve(
         if not api_key and host not in ("127.0.0.1", "::1", "localhost"):
             display.note("warning: anyone who can reach this address can use the model; --api-key prevents that")
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # uvicorn passes it on once the requests are done.
+        warnings.simplefilter("always", UserWarning)  # Otherwise Python remembers each client's, for ever.
         config = uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=600)
         uvicorn.Server(config).run([listener])

@@ -35,13 +35,23 @@ class HostedChooser:
         self._trie: tuple[Fork | None, dict[int, str]] | None = None
 
     def work(self, prompt: Prompt, settings: ChoiceOptions, lack: str) -> Callable[[Call], Choice]:
+        messages = messages_of(prompt) or [{"role": "user", "content": str(prompt)}]
+        if self._api.kind == "tokentree" and settings.means in ("auto", "logprobs"):
+            body = {"prompt": prompt} if isinstance(prompt, str) else {"messages": messages}
+            return lambda call: self._by_route(call, body | settings.changed() | {"means": "auto"})
         asked = [name for name in settings.changed() if name not in ("means", "prune", "heal")]
         asked += ["heal='exact'"] * (settings.heal == "exact")
         asked += [f"means={settings.means!r}"] * (settings.means not in ("auto", "bias", "schema"))
         if asked:
             raise InputError(f"choose cannot take {asked[0]} here: {lack}")
-        messages = messages_of(prompt) or [{"role": "user", "content": str(prompt)}]
         return lambda call: self._choose(call, messages, settings.means)
+
+    def _by_route(self, call: Call, body: Json) -> Choice:
+        answer = self._api.client.post("/choose", body | {"options": list(self._members)}, call)
+        call.count(**{name: answer["stats"][name] for name in ("prompt_tokens", "cached_tokens")})
+        shares = {self._members[text]: share for text, share in answer["probabilities"].items()}
+        more = {name: answer[name] for name in ("mass", "unscored", "heal", "error_bound", "estimated")}
+        return Choice(self._members[answer["value"]], shares, call.stats, means="logprobs", **more)
 
     def _choose(self, call: Call, messages: list[Json], means: str) -> Choice:
         api, left = self._api, list(self._members)

@@ -3,9 +3,9 @@
 import os
 import re
 from collections.abc import Generator, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
-from threading import BoundedSemaphore
+from threading import BoundedSemaphore, get_ident
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -51,6 +51,7 @@ class Client:
         self.name = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{path}"
         self.concurrency = concurrency
         self._slots = BoundedSemaphore(concurrency)
+        self._holders: set[int] = set()
         self._api = openai.OpenAI(
             base_url=self.base,
             api_key=self._key or "none",  # The client insists on one, though local servers need none.
@@ -87,16 +88,22 @@ class Client:
 
     @contextmanager
     def _request(self, call: Call | None) -> Iterator[None]:
-        with self._slots:
+        me = get_ident()
+        nested = me in self._holders  # Reading a stream can need the tokenize route, which must not wait for it.
+        with nullcontext() if nested else self._slots:
             if call:
                 call.check()
             _paying.set(call)
+            self._holders.add(me)
             try:
                 yield
             except RemoteError:
                 raise
             except Exception as error:  # A broken stream raises the HTTP library's own errors.
                 raise self._explain(error) from None
+            finally:
+                if not nested:
+                    self._holders.discard(me)
 
     def _explain(self, error: Exception) -> RemoteError:
         if isinstance(error, openai.APIStatusError):

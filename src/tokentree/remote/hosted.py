@@ -14,9 +14,9 @@ _CONTINUING: dict[str, Json] = {
     "llamacpp": {},
     "tokentree": {},
 }
+_LIMITS = {"max_tokens", "max_completion_tokens"}
 _OPTIONAL = (
-    "max_tokens",
-    "max_completion_tokens",
+    *_LIMITS,
     "logit_bias",
     "top_logprobs",
     "logprobs",
@@ -56,7 +56,11 @@ class Hosted:
                 first = next(answers, None)
                 break
             except RemoteError as error:
-                if not (field := _blamed(error, body)):
+                field, limits = _blamed(error, body), body.keys() & _LIMITS
+                if not field and error.status == 400 and limits & spare and re.search("max_|context", str(error)):
+                    del body[limits.pop()]  # Our default is more than this model allows.
+                    continue
+                if not field:
                     raise
                 if field not in spare and field != "max_tokens":
                     raise Refused(str(error), error.status) from None
@@ -106,7 +110,7 @@ def _blamed(error: RemoteError, body: Json) -> str | None:
     named = [
         (found.start(), name) for name in _OPTIONAL if name in body and (found := re.search(rf"\b{name}\b", text))
     ]
-    limits = [one for one in named if one[1].startswith("max_")]
+    limits = [one for one in named if one[1] in _LIMITS]
     if limits and not re.search(r"(?i)unsupported|not supported|unrecogni|unknown|not permitted|not allowed", text):
         named = [one for one in named if one not in limits]
     if "response_format" in body and "json_schema" in text:

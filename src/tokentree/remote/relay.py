@@ -1,5 +1,6 @@
 """`generate` on a hosted API, which takes text and does its own sampling."""
 
+import json
 import warnings
 from collections.abc import Mapping
 from contextlib import closing
@@ -39,6 +40,7 @@ class _Sample:
     text: str = ""
     logprobs: list[TokenLogprob] = field(default_factory=list)
     finish: str | None = None
+    score: float | None = None
 
 
 def messages_of(prompt: Prompt) -> list[Json] | None:
@@ -61,27 +63,37 @@ class Relay:
         self._options = options
         self._messages = messages_of(prompt)
         self._prompt = str(prompt)
+        self._mode = "off"
         self._shape = Shape.of(options)
-        asked = [name for name in options.changed() if name not in _HANDLED]
-        asked += ["lookup"] * (options.lookup is True) + ["stop beside a schema"] * bool(
-            options.stop and self._shape
-        )
-        asked += [f"means={options.means!r}"] * (options.means not in ("auto", "native"))
-        asked += [f"heal={options.heal!r}"] * (options.heal not in ("auto", "off", "last", "dynamic-once"))
-        if self._messages and is_unfinished(self._messages) and api.continuing is None:
-            asked.append("an unfinished assistant message")
+        asked = self._unsupported()
         if self._messages and options.suffix is not None:
             raise InputError("suffix needs a string prompt: the text before the cursor")
-        if options.prediction and not self._messages:
-            asked.append("prediction with a string prompt")
         if asked:
             raise InputError(f"this server cannot take {asked[0]}: {lack}")
-        if self._shape:
+        if self._shape and self._shape.name == "schema":
             closed(self._shape.source)
+
+    def _unsupported(self) -> list[str]:
+        options, messages = self._options, self._messages
+        if self._api.kind == "tokentree":
+            return [name for name in ("logits_processors", "draft_model", "trace") if getattr(options, name)]
+        special = {
+            "lookup": options.lookup is True,
+            "stop beside a schema": options.stop and self._shape,
+            f"means={options.means!r}": options.means not in ("auto", "native"),
+            f"heal={options.heal!r}": options.heal not in ("auto", "off", "last", "dynamic-once"),
+            "an unfinished assistant message": messages
+            and is_unfinished(messages)
+            and self._api.continuing is None,
+            "prediction with a string prompt": options.prediction and not messages,
+        }
+        return [name for name in options.changed() if name not in _HANDLED] + [
+            name for name in special if special[name]
+        ]
 
     def run(self, call: Call, emit: Emit | None, tokenizer: Tokenizer | None, bias_limit: int) -> Completion:
         options = self._options
-        heal, first = self._heal(call, tokenizer, bias_limit)
+        self._mode, first = self._heal(call, tokenizer, bias_limit)
         samples = [_Sample(first) for _ in range(options.n)]
         if first and emit:
             emit(Chunk(first, "healed"))
@@ -92,27 +104,26 @@ class Relay:
                 if not self._shape or "schema" not in str(error):
                     raise
                 self._write(call, self._body(first, room, strict=False), samples, emit)
-        results = [self._result(call, sample, heal) for sample in samples]
+        results = [self._result(call, sample) for sample in samples if sample.finish or not options.beams]
         return replace(results[0], alternatives=results)
 
     def _heal(self, call: Call, tokenizer: Tokenizer | None, bias_limit: int) -> tuple[str, str]:
         """One step under a mask, from before the prompt's last bytes. Returns the mode and the new text."""
         options, api = self._options, self._api
         is_open = is_unfinished(self._messages) if self._messages else bool(self._prompt)
-        if options.heal == "off" or not is_open or not options.max_tokens:
+        if options.heal == "off" or not is_open or not options.max_tokens or api.kind == "tokentree":
             return "off", ""
         mode = "dynamic-once" if options.heal == "auto" else options.heal
         # The second request would not know what the first has written.
         apart = (
-            options.n > 1 or options.stop or options.suffix or options.logit_bias or options.scored or self._shape
+            options.n > 1
+            or options.stop
+            or options.suffix
+            or options.logit_bias
+            or options.logprobs is not None
+            or self._shape
         )
-        if (
-            tokenizer
-            and not self._messages
-            and not apart
-            and "logit_bias" not in api.refused
-            and api.kind != "tokentree"
-        ):
+        if tokenizer and not self._messages and not apart and "logit_bias" not in api.refused:
             vocabulary, data = tokenizer.vocabulary, self._prompt.encode()
             owed = roll_back(vocabulary, tokenizer.continuation(data[-1000:], lossy=True), mode)[1]
             fitting = sorted(vocabulary.starting_with(owed).tolist())
@@ -140,16 +151,22 @@ class Relay:
             body["logit_bias"] = {token: max(-100, min(value, 100)) for token, value in options.logit_bias.items()}
         if options.prediction:
             body["prediction"] = {"type": "content", "content": options.prediction}
-        if self._shape:
+        if self._shape and self._shape.name == "schema":
             described = {"name": "output", "schema": closed(self._shape.source), "strict": strict}
             body["response_format"] = {"type": "json_schema", "json_schema": described}
         if self._api.kind == "tokentree":
-            body["heal"] = options.heal
+            body |= {name: changed[name] for name in changed.keys() - _HANDLED} | {
+                "heal": options.heal,
+                "lookup": options.lookup,
+            }
+            body |= {"choices": json.loads(self._shape.source)} if self._shape and options.choices else {}
         if not self._messages:
             return (
-                body | {"prompt": self._prompt + first} | ({"logprobs": options.logprobs} if options.scored else {})
+                body
+                | {"prompt": self._prompt + first}
+                | ({"logprobs": options.logprobs} if options.logprobs is not None else {})
             )
-        body |= {"logprobs": True, "top_logprobs": options.logprobs} if options.scored else {}
+        body |= {"logprobs": True, "top_logprobs": options.logprobs} if options.logprobs is not None else {}
         return (
             body
             | {"messages": self._messages}
@@ -162,6 +179,7 @@ class Relay:
         reported = False
         with closing(self._api.answers(call, route, body, spare, stream=bool(emit))) as answers:
             for answer in answers:
+                self._mode = answer.get("heal", self._mode)
                 reported |= "accepted_prediction_tokens" in (
                     (answer.get("usage") or {}).get("completion_tokens_details") or {}
                 )
@@ -176,24 +194,29 @@ class Relay:
                     )
                     details = logprobs_of(choice)
                     sample.text += text
+                    sample.score = choice.get("score")
                     sample.logprobs += details
                     sample.finish = choice.get("finish_reason") or sample.finish
                     if (
                         text
                         and emit
-                        and emit(Chunk(text, "model", choice.get("index") or 0, tuple(details)))
+                        and emit(
+                            Chunk(text, choice.get("source", "model"), choice.get("index") or 0, tuple(details))
+                        )
                         and len(samples) == 1
                     ):
                         sample.finish = "length"
                         return
-        if not all(sample.finish for sample in samples):
+        if not all(
+            sample.finish for sample in samples[: 1 if self._options.beams else None]
+        ):  # Beams may find fewer.
             raise RemoteError("the server ignored n; leave it out") if samples[0].finish else cut_off()
         if "prediction" not in spare and self._options.prediction and not reported:
             warnings.warn("the server said nothing of the prediction, so it may have ignored it", stacklevel=2)
 
-    def _result(self, call: Call, sample: _Sample, heal: str) -> Completion:
-        stopped, scored = sample.finish not in ("length", None), self._options.scored
-        if self._shape and stopped:
+    def _result(self, call: Call, sample: _Sample) -> Completion:
+        stopped, scored = sample.finish not in ("length", None), self._options.logprobs is not None
+        if self._shape and self._shape.name == "schema" and stopped:
             check_value(self._shape.source, sample.text)
         if scored and sample.text and not sample.logprobs:
             raise RemoteError("the server ignored logprobs; leave it out")
@@ -202,7 +225,8 @@ class Relay:
             [],
             "stop" if stopped else "length",
             call.stats,
-            heal,
+            self._mode,
+            score=sample.score,
             logprob=sum(one.logprob for one in sample.logprobs) if scored else None,
             logprobs=sample.logprobs if scored else None,
             means="native",

@@ -131,7 +131,8 @@ class Remote:
         self._client.close()
 
     def _relay(self, found: _Found, prompt: Prompt, options: Options, emit: Emit | None) -> Task[Completion]:
-        if options.choices is not None and not options.changed().keys() - {"choices", "means", "max_tokens"}:
+        only_choices = options.changed().keys() - {"means", "max_tokens"} == {"choices"}
+        if only_choices and found.api.kind != "tokentree":
             texts = labels(options.choices, "choices")
             choose = HostedChooser(found.api, {text: text for text in texts}, self._spelling, self._bias_limit)
             work = choose.work(prompt, ChoiceOptions(means=options.means), found.lack)

@@ -71,8 +71,8 @@ class Steering:
             ):
                 last, refused = self._masked(last, index), False
             else:
-                before, (last, refused) = last, self._free(last, index, output)
-                wary = last is before
+                before, last = last, self._free(last, index, output)
+                refused, wary = True, last is before
             output.release(last, last.size)
         output.finish(last)
         return last
@@ -89,8 +89,8 @@ class Steering:
             return replace(root)
         return Fan(root, row, self._rules, self._rules.extend).take(chosen.path.token)
 
-    def _free(self, last: Hypothesis, index: int, output: Output) -> tuple[Hypothesis, bool]:
-        """Follow the server until the output ends. The flag says if a token broke a rule before that."""
+    def _free(self, last: Hypothesis, index: int, output: Output) -> Hypothesis:
+        """Follow the server until the output ends or a token breaks a rule."""
         options, stream = self._from(last, index, masked=False), bool(self._emit) or self._checked
         steps = self._server.write(self._call, last.path.tokens(), options, self._native or {}, stream=stream)
         with closing(steps):
@@ -98,17 +98,14 @@ class Steering:
                 self._call.first_token()
                 if finish:
                     ended = finish == "stop" and (not last.match or last.match.complete)
-                    return replace(last, finish="stop" if ended else "length", size=last.length), False
+                    return replace(last, finish="stop" if ended else "length", size=last.length)
                 if not 0 <= token < len(self._rules.vocabulary) or not self._rules.permits(last, token):
                     break
-                if options.scored and token not in odds and stream:
-                    steps.close()  # Its probability takes another request, which must not wait for this slot.
-                    return self._take(last, token, odds), False
                 last = self._take(last, token, odds)
                 output.release(last, last.size)
                 if last.finish or output.enough:
                     break
-        return last, True
+        return last
 
     def _masked(self, last: Hypothesis, index: int) -> Hypothesis:
         allowed = self._rules.allowed(last)

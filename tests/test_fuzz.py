@@ -1,0 +1,123 @@
+"""Damaged input to the parsers that we wrote gives a result or one of our errors, and nothing else."""
+
+import io
+import json
+import os
+import random
+from contextlib import suppress
+
+import jsonschema
+import pytest
+
+import tokentree
+from tests.toy import BYTES, Toy, reciter, tokenizer
+from tokentree.cli.choose import _template
+from tokentree.cli.rows import Rows
+from tools import assets
+
+SEEDS = range(3 * int(os.environ.get("TOKENTREE_TEST_ROUNDS", "1")))
+JUNK = [*"\"'`()[]{}<>|\\*+?,;:=#^-\t\r\n\0 09é北\ufeff", "```", "::=", "\\x", "\\u12", "{9,", "</code>", ""]
+VALUES = [
+    None,
+    True,
+    -1,
+    0,
+    1.5,
+    10**30,
+    "",
+    "#",
+    "#/$defs/a",
+    "string",
+    "(",
+    [],
+    [[]],
+    {},
+    {"$ref": "#"},
+    ["a", 1],
+]
+SCHEMA = {
+    "type": "object",
+    "properties": {
+        "a": {"$ref": "#/$defs/a"},
+        "b": {"anyOf": [{"enum": [1, "x"]}, {"type": "string", "pattern": "a+"}]},
+    },
+    "required": ["a"],
+    "$defs": {"a": {"type": "array", "items": {"type": "integer", "minimum": 3}, "maxItems": 2}},
+}
+
+
+@pytest.fixture(scope="module")
+def toy():
+    return Toy(words=tokenizer(BYTES))
+
+
+def damaged(draw, text):
+    for _ in range(draw.randint(1, 4)):
+        at = draw.randrange(len(text) + 1)
+        text = text[:at] + draw.choice(JUNK) + text[at + draw.choice([0, 1, 1, 9]) :]
+    return text
+
+
+def mutated(draw, node):
+    if not isinstance(node, dict | list) or not node or draw.random() < 0.15:
+        return draw.choice(VALUES)
+    key = draw.choice(list(node)) if isinstance(node, dict) else draw.randrange(len(node))
+    node[key] = mutated(draw, node[key])
+    return node
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_gbnf(toy, seed):
+    draw, files, usable = random.Random(seed), sorted(assets.llama_source().glob("grammars/*.gbnf")), 0
+    for _ in range(40):
+        with suppress(tokentree.Error):
+            toy.generate("Q", grammar=damaged(draw, draw.choice(files).read_text(encoding="utf-8")), max_tokens=2)
+            usable += 1
+    assert 0 < usable < 40
+
+
+@pytest.mark.filterwarnings("ignore:the schema's unknown keyword")
+@pytest.mark.parametrize("seed", SEEDS)
+def test_schemas(toy, seed):
+    draw = random.Random(seed)
+    for _ in range(40):
+        schema = mutated(draw, json.loads(json.dumps(SCHEMA)))
+        with suppress(tokentree.Error):
+            result = toy.generate(
+                "Q", schema=json.dumps(schema), max_tokens=30, logit_bias={ord(c) + 1: 6 for c in '"]}'}
+            )
+            assert jsonschema.Draft202012Validator(schema).is_valid(result.value)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_rows_and_templates(seed):
+    draw = random.Random(seed)
+    samples = {
+        "a.csv": 'Title\n\nid;Text\n1;"a\n""b"""\n2;c\n',
+        "a.jsonl": '{"text": "a"}\n{"text": [1]}\n',
+        "a": "text\nb\n",
+    }
+    for name in draw.choices(list(samples), k=300):
+        data = damaged(draw, samples[name]).encode(draw.choice(["utf-8", "utf-16", "cp1252"]), errors="replace")
+        with suppress(tokentree.Error):
+            fields, fill = _template(damaged(draw, "Say {text} {{now}}") if draw.random() < 0.2 else "{text}")
+            rows = list(Rows(io.BufferedReader(io.BytesIO(data[: draw.randint(1, 200)])), name, fields, None).rows)
+            assert [row.line for row in rows] == sorted({row.line for row in rows})
+            assert all(row.problem or isinstance(fill(row.values), str) for row in rows)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_an_unchanged_file_comes_back_whole(seed):
+    draw = random.Random(seed)
+    for _ in range(10):
+        text = damaged(draw, "# Title\r\n```py\nx = 1\n```\nend").replace("\0", "")
+        plain = "".join(
+            f"{line}\n"
+            for line in text.removeprefix("\ufeff")
+            .replace("\r\n", "\n")
+            .replace("\r", "\n")
+            .removesuffix("\n")
+            .split("\n")
+        )
+        fence = "`" * max([4, *(size + 1 for size in range(20) if "`" * size in text)])
+        assert reciter(plain + fence, after=f"<s>a\n{fence}\n").edit(text, "Keep it.", heal="off").text == text
