@@ -9,6 +9,7 @@ import tokentree
 
 MODEL = os.environ.get("TOKENTREE_MODEL", "HuggingFaceTB/SmolLM2-1.7B-Instruct")
 FILE = Path(__file__).with_name("inventory.py")
+BROKEN = "import nump", "The link is http:", "print('Hello, worl"
 INSTRUCTION = "Rename qty to quantity everywhere."
 
 
@@ -20,10 +21,10 @@ def main() -> None:
     source = FILE.read_text()
     print(f"Loading {MODEL} (the first run downloads it)", flush=True)
     with tokentree.load(MODEL) as model:
-        print("\nToken healing, on a prompt that ends inside a word:")
-        for heal in "off", "auto":
-            text = model.generate("import nump", max_tokens=3, heal=heal).text
-            print(f"  heal={heal!r:7} import nump|{text.splitlines()[0] if text.strip() else ''}", flush=True)
+        print(f"\n{'A prompt that ends inside a token':36}{'healing off':20}healed")
+        for prompt in BROKEN:
+            off, healed = (model.generate(prompt, max_tokens=4, heal=heal).text for heal in ("off", "auto"))
+            print(f"{prompt:36}{off!r:20}{healed!r}", flush=True)
 
         print(f"\n{FILE.name}: {INSTRUCTION}\n", flush=True)
         fast = model.edit(source, INSTRUCTION)
