@@ -106,10 +106,11 @@ class Resample(_Population):
         for one in sorted(self.finished, key=lambda one: -one.logprob):
             by_text.setdefault(one.text(), []).append(one)
         merged = [
-            Outcome(same[0], float(np.logaddexp.reduce([o.weight for o in same]))) for same in by_text.values()
+            Outcome(same[0], round(float(np.logaddexp.reduce([o.weight for o in same])), 4))
+            for same in by_text.values()
         ]
-        # Many weights are equal but for rounding, and those stay in the order of their likelihood.
-        return sorted(merged, key=lambda outcome: -round(outcome.score or 0.0, 3))[: self._options.n]
+        # Many weights are equal but for float error. Rounded, they stay in the order of their likelihood.
+        return sorted(merged, key=lambda outcome: -(outcome.score or 0.0))[: self._options.n]
 
 
 def _draw_many(chances: NDArray[np.float32], count: int, noise: np.random.Generator) -> NDArray[np.intp]:
