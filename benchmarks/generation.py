@@ -39,7 +39,7 @@ def workloads(count: int, seed: int) -> dict[str, list[Job]]:
     for (before, _), instruction in zip(sample[count:], INSTRUCTIONS, strict=True):
         prompt = encode_chat(words, Edit(words, before, instruction, None).messages, {})
         unsteered.append(Job(prompt, len(words.encode(before)), before))
-    free = [Job(encode_chat(words, [{"role": "user", "content": topic}], {}), 48) for topic in TOPICS * 3]
+    free = [Job(encode_chat(words, [{"role": "user", "content": topic}], {}), 24) for topic in TOPICS * 3]
     return {"Steered edits": steered, "Unsteered edits": unsteered, "Free writing": free}
 
 

@@ -119,6 +119,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=MEDIUM)
     parser.add_argument("--edits", type=int, default=6)
+    parser.add_argument("--free", type=int, default=24)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--flash", nargs="+", default=["off"], help="llama-server's flash attention")
     parser.add_argument("--modes", nargs="+", default=list(MODES), choices=list(MODES))
@@ -133,7 +134,7 @@ def main() -> None:
         interleaved(runners, free_jobs(1, 4))
         report("Unsteered edits", runners, edits)
         plain = {name: run for name, run in runners.items() if name.startswith(("tokentree", "plain"))}
-        report("Free writing", plain, free_jobs(24, 24))
+        report("Free writing", plain, free_jobs(arguments.free, 24))
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import random
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 from pathlib import Path
 
 import openai
@@ -17,42 +18,45 @@ from .common import interleaved, table, timed
 from .generation import TOPICS
 from .tickets import ticket
 
-TOKENS = 64
-
 
 def client_of(server: Running) -> openai.OpenAI:
     return openai.OpenAI(base_url=f"{server.url}/v1", api_key="none")
 
 
 def speed(file: Path, rounds: int) -> None:
-    # Without lookup, so that neither side can copy from its earlier answers.
-    options = {"max_tokens": TOKENS, "temperature": 0, "banned_tokens": [0, 2], "lookup": False}
-    chats = [
-        [{"role": "user", "content": f"{number}. {topic}"}] for number, topic in enumerate(TOPICS * rounds * 2)
-    ]
-    with tokentree.load(file) as model, tokentree_server(file) as server:
+    numbers = count()
+
+    def fresh(tokens: int) -> tuple[list[dict[str, str]], dict[str, object]]:
+        """Without lookup, so that neither side can copy from its earlier answers."""
+        chat = [{"role": "user", "content": f"{next(numbers):03}. {TOPICS[0]}"}]
+        return chat, {"max_tokens": tokens, "temperature": 0, "banned_tokens": [0, 2], "lookup": False}
+
+    with tokentree.load(file) as model, tokentree_server(file) as server, ThreadPoolExecutor(8) as pool:
         create = client_of(server).chat.completions.create
 
-        def ask(chat: list[dict[str, str]], *, stream: bool = True) -> None:
+        def library(tokens: int) -> None:
+            chat, options = fresh(tokens)
+            model.generate(chat, **options)
+
+        def client(tokens: int, *, stream: bool = True) -> None:
+            chat, options = fresh(tokens)
             list(create(model="any", messages=chat, stream=stream, extra_body=options))
 
-        def eight(number: int) -> list[float]:
-            with ThreadPoolExecutor(8) as pool:
-                many = [[{"role": "user", "content": f"{number}-{at}. {TOPICS[at % 6]}"}] for at in range(8)]
-                return [timed(lambda: list(pool.map(ask, many))) / 8]
-
-        contenders = {
-            "the library": lambda at: [timed(lambda: model.generate(chats[3 * at], **options))],
-            "one client": lambda at: [timed(lambda: ask(chats[3 * at + 1], stream=False))],
-            "one client, streaming": lambda at: [timed(lambda: ask(chats[3 * at + 2]))],
-            "eight clients, streaming": eight,
+        alone = {
+            "the library": lambda tokens: [timed(lambda: library(tokens))],
+            "one client": lambda tokens: [timed(lambda: client(tokens, stream=False))],
+            "one client, streaming": lambda tokens: [timed(lambda: client(tokens))],
         }
-        interleaved(contenders, [rounds])
-        totals = interleaved(contenders, range(rounds))
-    rows = [
-        [name, TOKENS * rounds / seconds, totals["the library"][0] / seconds] for name, (seconds,) in totals.items()
-    ]
-    table("Whole requests, 360M Q8_0", ["", "tokens per second", "against the library"], rows)
+        crowd = {
+            "one client, streaming": alone["one client, streaming"],
+            "eight clients, streaming": lambda tokens: [timed(lambda: list(pool.map(client, [tokens] * 8))) / 8],
+        }
+        interleaved(alone, [4])
+        for contenders, work in (alone, [24] * 6 * rounds), (crowd, [128] * rounds):
+            totals = interleaved(contenders, work)
+            (first,) = next(iter(totals.values()))
+            rows = [[name, sum(work) / seconds, first / seconds] for name, (seconds,) in totals.items()]
+            table(f"Whole requests of {work[0]} tokens, 360M Q8_0", ["", "tokens per second", "ratio"], rows)
 
 
 def keystrokes(file: Path) -> None:
@@ -78,7 +82,7 @@ def keystrokes(file: Path) -> None:
     table("Keystrokes after 2,000 tokens, 135M Q8_0", ["", "most prompt tokens evaluated", "ms"], rows)
 
 
-def memory(file: Path, count: int) -> None:
+def memory(file: Path, total: int) -> None:
     kinds = [
         {},
         {"beams": 2},
@@ -101,16 +105,16 @@ def memory(file: Path, count: int) -> None:
 
         row = []
         with ThreadPoolExecutor(8) as pool:
-            for start in range(0, count, count // 8):
-                list(pool.map(one, range(start, start + count // 8)))
+            for start in range(0, total, total // 8):
+                list(pool.map(one, range(start, start + total // 8)))
                 status = Path(f"/proc/{server.process.pid}/status").read_text()
                 row.append(int(re.findall(r"VmRSS:\s*(\d+)", status)[0]) // 1024)
-    table("Resident MB after this many mixed requests", [str(count // 8 * (at + 1)) for at in range(8)], [row])
+    table("Resident MB after this many mixed requests", [str(total // 8 * (at + 1)) for at in range(8)], [row])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=8)
+    parser.add_argument("--rounds", type=int, default=4)
     parser.add_argument("--requests", type=int, default=2000)
     arguments = parser.parse_args()
     speed(gguf(MEDIUM), arguments.rounds)

@@ -1,4 +1,5 @@
 import itertools
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -68,3 +69,12 @@ def test_named_at_load_across_back_ends(on_transformers):
         assert not model.generate(
             "Once upon a time", max_tokens=5, lookup=False, draft_model=False
         ).stats.drafted_tokens
+
+
+def test_a_draft_model_can_serve_its_own_callers_meanwhile(monkeypatch):
+    target, helper = pair(monkeypatch, 0.02)
+    expected = [model.generate("ab", **OPTIONS).text for model in (target, helper)]
+    with ThreadPoolExecutor(2) as pool:
+        drafted = pool.submit(target.generate, "ab", draft_model=helper, **OPTIONS)
+        own = [helper.generate("ab", **OPTIONS).text for _ in range(5)]
+    assert [drafted.result().text, *set(own)] == expected

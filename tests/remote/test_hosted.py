@@ -134,3 +134,17 @@ def test_a_default_limit_that_is_too_large_is_dropped(fake):
     fake.faults = [fault]
     with pytest.raises(tokentree.RemoteError, match="too large"):
         fake.connect().generate(ASK, max_tokens=256)
+
+
+def test_a_prediction_refused_beside_another_field_is_sent_again_without_it(fake):
+    fake.logits = reciting("````\nx\n````")
+    fake.faults = [(400, {"error": {"message": "presence_penalty is not supported with prediction"}})]
+    model = fake.connect()
+    assert [model.edit("y\n", "Fix.", presence_penalty=value).text for value in (0.5, 0)] == ["x\n"] * 2
+    assert ["prediction" in body for body in fake.bodies] == [True, False, True]
+
+
+def test_healing_that_cannot_be_done_is_not_claimed(fake):
+    assert fake.connect().generate("a", max_tokens=1).heal == "off"
+    with pytest.raises(tokentree.InputError, match="several tokens"):
+        fake.connect().generate("a", heal="last")

@@ -146,3 +146,18 @@ def test_empty_replies_and_refusals(fake):
 def test_what_needs_probabilities_is_refused(fake, setting):
     with pytest.raises(tokentree.InputError, match=next(iter(setting))):
         fake.connect().choose(ASK, ["yes", "no"], **setting)
+
+
+@pytest.mark.parametrize("wanted", ["北", "北京", "aa 😀", "aa bb"])
+def test_a_character_of_several_tokens_at_a_fork(fake, wanted):
+    fake.logits = reciting(wanted)
+    assert fake.connect().choose(ASK, ["北", "北京", "aa 😀", "aa bb"]).value == wanted
+
+
+def test_a_model_that_thinks_first_is_remembered(fake):
+    fake.faults = [
+        (200, {"choices": [{"message": {"content": "", "reasoning": "Hm"}, "finish_reason": "length"}]})
+    ] * 2
+    model = fake.connect()
+    assert [model.choose(ASK, ["yes", "no"]).stats.requests for _ in range(2)] == [3, 1]
+    assert fake.bodies[-1]["max_tokens"] > 4000

@@ -145,3 +145,13 @@ def test_answers_have_the_real_llama_servers_shape(serve, on_llamacpp):
     assert ours["timings"].keys() >= theirs["timings"].keys()
     assert ours["completion_probabilities"][0].keys() == theirs["completion_probabilities"][0].keys()
     assert (ours["content"], ours["stop_type"]) == (theirs["content"], theirs["stop_type"])
+
+
+@pytest.mark.parametrize(
+    ("fields", "status"),
+    [({"repeat_last_n": 0}, 200), ({"samplers": ["top_k"]}, 200), ({"repeat_last_n": 64}, 400)],
+)
+def test_penalties_follow_their_switches(serve, fields, status):
+    body = {"prompt": "Q", "temperature": 0, "presence_penalty": 99, **fields}
+    response = serve(reciter("ccc")).http.post("/completion", json=body)
+    assert (response.status_code, response.json().get("content", "ccc")) == (status, "ccc")

@@ -152,3 +152,18 @@ def test_sigterm_finishes_the_running_requests():
             server.process.send_signal(signal.SIGTERM)
             *_, last, done = lines
         assert ('"finish_reason":"length"' in last, done, server.process.wait(60)) == (True, "data: [DONE]", 0)
+
+
+def test_a_short_request_does_not_wait_for_a_long_prompt_or_long_forced_text():
+    toy = Toy(context=8192, batch=64)
+    long, short = toy.stream([6] * 2000, max_tokens=1), toy.stream([2, 3], max_tokens=1)
+    toy._driver.run([long._task, short._task], lambda: short._task.done)
+    assert len(toy.runtime.passes) == 1
+    forced, evaluate, sizes = (
+        toy.stream("c", regex="(c ){400}[ab]", max_tokens=900),
+        toy._driver.backend.evaluate,
+        [],
+    )
+    toy._driver.backend.evaluate = lambda *work: sizes.append(evaluation := evaluate(*work)) or evaluation
+    assert len(forced.result.text) == 801
+    assert max(evaluation.tokens for evaluation in sizes) < 100

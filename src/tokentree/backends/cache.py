@@ -104,7 +104,7 @@ class TreeCache:
         if not (found := shelf.find(path.tokens(), least)):
             return 0
         entry, shared = found
-        if not self._make_room(len(entry.tokens), 1, set(), self._busy, self._busy):
+        if not self._make_room(len(entry.tokens), 1, set(), set(), self._busy):
             return 0
         if not shelf.runtime.restore(self._free[-1], entry.state):
             return 0
@@ -118,6 +118,7 @@ class TreeCache:
             cell.parent.children.setdefault(cell.token, []).append(cell)
         self._leaves[cell] = sequence
         self._busy.add(cell)
+        cell.used = self._clock = self._clock + 1
         self.size += shared
         return shared
 

@@ -16,6 +16,8 @@ from .jobs import Job
 from .search import log_sum_exp
 from .tasks import Task
 
+_HOPES = 0.2, 0.4, 0.6, 0.8, 0.95  # The chances that its guesses are expected to have, before any is seen.
+_PATIENCE = 200
 _BUCKETS = 10
 _MEMORY = 50  # About this many outcomes set a bucket's hit rate.
 
@@ -30,11 +32,13 @@ class Assistant:
         self.driver = driver
         self.widths = len(own), len(served)
         self.step_seconds = 0.0
+        self.idle = 0
+        """Times that it was passed over."""
         self.token_seconds = 0.0
         """For each token that it has to catch up with."""
         self.hits = {sampled: [(at + 0.5) / _BUCKETS for at in range(_BUCKETS)] for sampled in (False, True)}
         """By the probability that it gave its guess."""
-        self.recent = {sampled: deque([0.2, 0.4, 0.6, 0.8, 0.95] * 4, maxlen=64) for sampled in (False, True)}
+        self.recent = {sampled: deque(_HOPES * 4, maxlen=64) for sampled in (False, True)}
 
 
 class Consultant:
@@ -50,13 +54,18 @@ class Consultant:
         self._forgone = 0.0
         self._rows: list[Logits] = []
         self._task: Task[None] = Task([], 0)
-        self._task.job = _collect(self._rows)
+        self._waiting: list[Task[None]] = []
+        self._task.job = _collect(self._rows, self._waiting)
 
     def guesses(self, node: Hypothesis, known: list[Guess], reach: float, price: float, rate: float) -> list[Guess]:
         """Add its guess to those `known`. Checking one costs `price` tokens, and a second costs `rate` tokens."""
         assistant, best = self._assistant, max(known, default=(0.0,))[0]
         gains = [max(reach * max(chance, best) - price, 0.0) for chance in self._recent]
         gain = sum(gains) / len(gains) - max(reach * best - price, 0.0) - rate * assistant.step_seconds
+        assistant.idle = assistant.idle + (best < 0.5) if gain <= 0 else 0
+        if assistant.idle > _PATIENCE:  # It learns only when asked, so a bad spell must wear off.
+            assistant.idle, assistant.step_seconds = 0, 0.8 * assistant.step_seconds
+            self._recent.extend(_HOPES * 2)
         if gain <= 0 or node.path.length >= assistant.driver.backend.context:
             return known
         # Catch up only once waiting has lost as much as that takes, so at worst half of what was to gain.
@@ -90,7 +99,8 @@ class Consultant:
             next(self._task.job)
         self._task.needs, self._reached = [twin], path.length
         start = time.perf_counter()
-        assistant.driver.run([self._task], lambda: bool(self._rows) or self._task.done)
+        self._waiting[:] = [self._task]
+        assistant.driver.run(self._waiting, lambda: bool(self._rows) or self._task.done)
         seconds = time.perf_counter() - start
         self._task.needs = [twin]
         if len(below) <= 2:
@@ -101,10 +111,11 @@ class Consultant:
         return np.pad(self._rows.pop()[:served], (0, max(served - own, 0)), constant_values=-np.inf)
 
 
-def _collect(rows: list[Logits]) -> Job[None]:
-    """Its task is told from outside what it needs."""
+def _collect(rows: list[Logits], waiting: list[Task[None]]) -> Job[None]:
+    """Its task is told from outside what it needs, and stops waiting as soon as it has that."""
     while True:
         rows += yield [Path()]
+        waiting.clear()
 
 
 def _merged(known: list[Guess], own: float, token: int) -> list[Guess]:

@@ -133,25 +133,30 @@ class Driver(Scheduler):
 
     def _fill_pass(self, tasks: list[Task[Any]]) -> tuple[list[Task[Any]], list[Path]]:
         """Long prompts go in a batch at a time, so that other tasks keep going and Ctrl-C is heard."""
-        served, warm = [], []
-        room = self.backend.batch
-        if self.backend.trees and any(task.decoding for task in tasks):
-            room = max(room // 8, min(room, _SHARED_PASS))
+        size = self.backend.batch
+        if self.backend.branches and len(tasks) > 1 and any(task.decoding for task in tasks):
+            size = max(size // 8, min(size, _SHARED_PASS))
+        served, room, long = [], size, None
         for task in tasks:
+            needs = set(task.needs)
+            first = max((path for path in task.needs if path.parent not in needs), key=lambda path: path.length)
+            cached = self.backend.cached(first.parent)
             if not task.decoding:
-                first = min(task.needs, key=lambda path: path.length)
-                cached = self.backend.cached(first.parent)
-                task.stats.cached_tokens = max(cached - task.prefilled, 0)
+                task.stats.cached_tokens = max(min(cached, len(task.prompt)) - task.prefilled, 0)
                 if task.on_prefill:
                     task.on_prefill(cached, first.length)
-                if first.length - cached > room:
-                    if room:
-                        warm.append(first.ancestor(cached + room))
-                    task.prefilled, room = task.prefilled + room, 0
-                    continue
-                room -= first.length - cached
-            served.append(task)
-        return served, warm
+            missing = first.length - cached
+            if missing <= room or (task.decoding and missing <= _SHARED_PASS):
+                served.append(task)
+                room -= 0 if task.decoding else missing
+            elif not long:
+                long = task, first, cached
+        if not long:
+            return served, []
+        task, first, cached = long  # Short prompts go ahead of it, but it always gets some of the pass.
+        step = min(max(room, size // 2, 1), first.length - cached - 1)
+        task.prefilled += step
+        return served, [first.ancestor(cached + step)]
 
 
 def _shared(first: list[int], second: list[int]) -> int:

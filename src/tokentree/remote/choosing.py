@@ -125,13 +125,14 @@ class HostedChooser:
         if is_unfinished(messages):  # An object cannot go on from the assistant's text, so ask for a new message.
             body["messages"] = [*messages, {"role": "user", "content": "Give the words that come next."}]
         text, room = "", 32 + max(len(json.dumps(option)) for option in options)
-        for limit in room + _REASONING * ("max_tokens" in self._api.refused), room + _REASONING:
+        for limit in room + _REASONING * (self._api.thinks or "max_tokens" in self._api.refused), room + _REASONING:
             answer = next(
                 self._api.answers(call, "/chat/completions", body | {"max_tokens": limit}, ("temperature",))
             )
             (choice,) = answer["choices"]
             refusal(choice)
             text = (choice["message"].get("content") or "").strip()
+            self._api.thinks |= choice.get("finish_reason") == "length"
             said: Any = text
             with suppress(ValueError, RecursionError):
                 said = text if text in options else json.loads(text)

@@ -24,6 +24,10 @@ _CURES = {
 }
 
 
+class Unreachable(RemoteError):
+    """No answer came."""
+
+
 def _count(_: object) -> None:
     if call := _paying.get():
         call.count(requests=1)
@@ -116,7 +120,7 @@ class Client:
         cause = self.redact(str(error.__cause__ or error) or type(error).__name__)
         slow = isinstance(error, openai.APITimeoutError)
         cure = "raise timeout" if slow else "check the URL and that the server is running"
-        return RemoteError(f"the request to {self.name} failed: {cause:.300} ({cure})")
+        return Unreachable(f"the request to {self.name} failed: {cause:.300} ({cure})")
 
 
 def _object(value: object) -> Json:

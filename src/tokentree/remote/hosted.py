@@ -38,6 +38,8 @@ class Hosted:
         self.kind = kind
         self.continuing = _CONTINUING.get(kind)
         self.refused: set[str] = set()
+        self.thinks = False
+        """Whether an answer has needed room for reasoning first."""
 
     def answers(
         self, call: Call, route: str, body: Json, spare: Collection[str], *, stream: bool = False
@@ -64,10 +66,12 @@ class Hosted:
                     raise
                 if field not in spare and field != "max_tokens":
                     raise Refused(str(error), error.status) from None
-                self.refused.add(field)
-                if "prediction" in body and field == "max_completion_tokens":  # It is refused only beside that.
-                    self.refused.discard(field)
+                # A field that is refused beside a prediction, or the reverse, may be fine in the next request.
+                others = (name for name in body.keys() - {field, "model", "messages"} if name in str(error))
+                if field != "max_tokens" and "prediction" in body and (field != "prediction" or any(others)):
                     del body[field]
+                else:
+                    self.refused.add(field)
         if first is None:
             raise cut_off()
         try:

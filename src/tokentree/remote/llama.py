@@ -27,6 +27,7 @@ _FIELDS = ["content", "tokens", "stop", "stop_type", "timings", "completion_prob
 
 class Llama(Server):
     name = "llama-server"
+    penalises_prompt = True
 
     def __init__(self, client: Client, card: Json, tokenizer: Tokenizer | None) -> None:
         self._model = {"model": card["id"]}

@@ -18,6 +18,7 @@ from .pool import Call
 from .relay import logprobs_of
 
 _END = ""  # The move that ends an option which begins another.
+_PART = "\ufffd"  # How a token that ends inside a character reads.
 _UNLIFTED = -30.0  # A masked token above this shows that the log-probabilities are from before the bias.
 
 
@@ -129,7 +130,8 @@ class Walk:
             steps.add(fork.text[len(fork.parent.text) :])
             fork = fork.parent
         split = any(len(child.tokens) > len(fork.tokens) + 1 for fork in opened for child in fork.children.values())
-        reply.obeyed = split or _made_of(reply.text, steps)
+        thinks = any(choice["message"].get(name) for name in ("reasoning", "reasoning_content"))
+        reply.obeyed = (split or _made_of(reply.text, steps)) and bool(reply.text or not thinks)
         if not reply.obeyed:
             self._api.refused.add("logit_bias")
         return reply
@@ -147,7 +149,9 @@ class Walk:
             offset = len(fork.text) - len(base.text)
             listed = reply.odds.get(offset, {})
             written, odds = self._written(reply, offset, fork), _moves(fork, listed)
-            move = max(odds, key=odds.__getitem__) if odds and (written is None or _END in odds) else written
+            split = written is not None and _PART in reply.written.get(offset, "")  # Its odds are not listed.
+            weighs = odds and (written is None or (_END in odds and not split))
+            move = max(odds, key=odds.__getitem__) if weighs else written
             if move is None:
                 self._stray = reply.written.get(offset)
                 return
@@ -160,7 +164,7 @@ class Walk:
         token, rest = reply.written.get(offset), reply.text[offset:]
         if token in fork.children:
             return token
-        if fitting := [text for text in fork.children if rest.startswith(text) and (not token or len(token) < 2)]:
+        if fitting := [text for text in fork.children if rest.startswith(text) and (not token or _PART in token)]:
             return max(fitting, key=len)
         ends = rest[:1] in self._endings.values() if rest else reply.ended
         return _END if ends and fork.option is not None else None
@@ -262,7 +266,9 @@ def _moves(fork: Fork, listed: Mapping[str, float]) -> dict[str, float]:
         ending = [
             text
             for text in listed
-            if text not in toward and not (text and in_word(text[0]) and in_word(fork.text[-1]))
+            if text not in toward
+            and _PART not in text
+            and not (text and in_word(text[0]) and in_word(fork.text[-1]))
         ]
         if chance := sum(math.exp(listed[text]) for text in ending):
             odds[_END] = chance

@@ -76,15 +76,14 @@ class Relay:
     def _unsupported(self) -> list[str]:
         options, messages = self._options, self._messages
         if self._api.kind == "tokentree":
-            return [name for name in ("logits_processors", "draft_model", "trace") if getattr(options, name)]
+            lacking = [name for name in ("logits_processors", "draft_model", "trace") if getattr(options, name)]
+            return lacking + [f"means={options.means!r}"] * (options.means not in ("auto", "native"))
         special = {
             "lookup": options.lookup is True,
             "stop beside a schema": options.stop and self._shape,
             f"means={options.means!r}": options.means not in ("auto", "native"),
             f"heal={options.heal!r}": options.heal not in ("auto", "off", "last", "dynamic-once"),
-            "an unfinished assistant message": messages
-            and is_unfinished(messages)
-            and self._api.continuing is None,
+            "an unfinished assistant message": messages and is_unfinished(messages) and self._api.kind != "vllm",
             "prediction with a string prompt": options.prediction and not messages,
         }
         return [name for name in options.changed() if name not in _HANDLED] + [
@@ -128,17 +127,18 @@ class Relay:
             owed = roll_back(vocabulary, tokenizer.continuation(data[-1000:], lossy=True), mode)[1]
             fitting = sorted(vocabulary.starting_with(owed).tolist())
             head, tail = data.removesuffix(owed).decode(errors="ignore"), owed.decode(errors="ignore")
-            if not head or head + tail != self._prompt or len(fitting) == 1:
+            if len(fitting) == 1:  # Only the prompt's own token fits.
                 return mode, ""
             mask = {"logit_bias": dict.fromkeys(fitting[:bias_limit], 100)}
-            for more in [{}, mask] if len(fitting) > bias_limit else [mask]:  # Many fit, so one may come unasked.
+            tries = [{}, mask] if len(fitting) > bias_limit else [mask]  # Many fit, so one may come unasked.
+            for more in tries if head and head + tail == self._prompt else ():
                 body = self._body("", 1, strict=True) | {"prompt": head, **more}
                 text = next(api.answers(call, "/completions", body, ["logit_bias"]))["choices"][0]["text"]
                 if text.startswith(tail) and "\ufffd" not in text:
                     return mode, text[len(tail) :]
         if options.heal != "auto":
             raise InputError(
-                "healing on this server needs logit_bias, a tokenizer and a string prompt, "
+                "healing on this server needs logit_bias, a tokenizer and a string prompt of several tokens, "
                 "without n, stop, suffix, logprobs or schema"
             )
         return "off", ""
@@ -159,6 +159,7 @@ class Relay:
                 "heal": options.heal,
                 "lookup": options.lookup,
             }
+            body["logit_bias"] = {token: max(value, -1e30) for token, value in options.logit_bias.items()}
             body |= {"choices": json.loads(self._shape.source)} if self._shape and options.choices else {}
         if not self._messages:
             return (

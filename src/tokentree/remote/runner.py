@@ -18,7 +18,7 @@ from ..options import ChoiceOptions, Options, Prompt, labels
 from ..results import Choice, Chunk, Completion, Emit, Score
 from ..text.tokenizer import Tokenizer
 from .choosing import HostedChooser
-from .client import Client, Json, well_formed
+from .client import Client, Json, Unreachable, well_formed
 from .hosted import Hosted
 from .llama import Llama
 from .pool import Call, Pool
@@ -54,6 +54,7 @@ class Remote:
         self._lock = RLock()
         self._known: _Found | None = None
         self._words = cache(self._find_words)
+        self._spelling = cache(self._find_spelling)
 
     @property
     def engine(self) -> Engine | None:
@@ -87,8 +88,13 @@ class Remote:
         def work(call: Call) -> Completion:
             try:
                 return Steering(server, plan, native, emit, call).run()
-            except RemoteError as error:  # Its grammar engine may lack something that ours has.
-                if not native or options.means != "auto" or error.status not in (400, 500):
+            except RemoteError as error:  # Its grammar engine may lack something. That shows before any text.
+                if (
+                    not native
+                    or options.means != "auto"
+                    or error.status not in (400, 500)
+                    or call.stats.prefill_seconds
+                ):
                     raise
             return Steering(server, plan, None, emit, call).run()
 
@@ -131,9 +137,13 @@ class Remote:
         self._client.close()
 
     def _relay(self, found: _Found, prompt: Prompt, options: Options, emit: Emit | None) -> Task[Completion]:
-        only_choices = options.changed().keys() - {"means", "max_tokens"} == {"choices"}
-        if only_choices and found.api.kind != "tokentree":
+        if options.choices is not None and found.api.kind != "tokentree":
             texts = labels(options.choices, "choices")
+            beside = options.changed().keys() - {"choices", "means", "max_tokens", "seed", "lookup", "heal"}
+            beside |= {"heal"} if options.heal not in ("auto", "off") else set()
+            beside |= {"so low a max_tokens"} if options.max_tokens * 4 < max(map(len, texts)) else set()
+            for name in beside:
+                raise InputError(f"this server cannot take {name} beside choices: {found.lack}")
             choose = HostedChooser(found.api, {text: text for text in texts}, self._spelling, self._bias_limit)
             work = choose.work(prompt, ChoiceOptions(means=options.means), found.lack)
 
@@ -159,7 +169,7 @@ class Remote:
             return open_tokenizer(name) if (name := tiktoken_name(found.api.model)) else None
         return None
 
-    def _spelling(self) -> tuple[Speller | None, Sequence[int]]:
+    def _find_spelling(self) -> tuple[Speller | None, Sequence[int]]:
         if tokenizer := self._words():
             return speller_of(tokenizer), sorted(tokenizer.vocabulary.ends)
         return route_speller(self._client, self._found().api.model), ()
@@ -175,7 +185,7 @@ class Remote:
         api = Hosted(client, card["id"], str(card.get("owned_by")))
         if api.kind == "llamacpp" and card.get("meta"):
             server: Server = Llama(client, card, self._given)
-        elif api.kind == "vllm":
+        elif api.kind == "vllm" and card.get("max_model_len"):
             try:
                 server = Vllm(client, card, self._given or open_tokenizer(card.get("root") or card["id"]))
             except LoadError:
@@ -196,9 +206,14 @@ class Remote:
         try:
             cards: dict[str, Json] = {card["id"]: card for card in self._client.get("/models")["data"]}
         except RemoteError as error:  # Some keys and gateways may call a model but not list any.
-            if not self._model or error.status not in (401, 403, 404, 405):
+            if not self._model or isinstance(error, Unreachable):
                 raise
             cards = {}
+        except (LookupError, TypeError):
+            cards = {}
+        for card in cards.values():  # An adapter on vLLM has its base model's tokenizer and context.
+            if base := cards.get(card.get("parent") or ""):
+                card.update(root=base.get("root"), max_model_len=base.get("max_model_len"))
         only = next(iter(cards.values())) if len(cards) == 1 else {}
         if only and (not self._model or only.get("owned_by") in ("llamacpp", "tokentree")):  # These take any name.
             return only

@@ -36,6 +36,8 @@ class Server(ABC):
 
     name: str
     context: int
+    penalises_prompt: bool
+    """Whether its presence and frequency penalties count the prompt's tokens."""
     lanes = 1
     trees = partial = True
     branches = True

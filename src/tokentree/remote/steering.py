@@ -134,8 +134,8 @@ class Steering:
     def _from(self, last: Hypothesis, index: int, *, masked: bool) -> Options:
         """The options for a request whose prompt takes in the output so far."""
         options, bias = self._options, dict(self._options.logit_bias)
-        if self._server.name == "vLLM" and (options.presence_penalty or options.frequency_penalty):
-            for token, times in Counter(last.tokens()).items():  # It counts only what this request writes.
+        if not self._server.penalises_prompt and (options.presence_penalty or options.frequency_penalty):
+            for token, times in Counter(last.tokens()).items():
                 bias[token] = bias.get(token, 0) - options.presence_penalty - options.frequency_penalty * times
         seed = np.random.default_rng([self._seed, index, last.path.length, masked]).integers(1 << 30)
         room = min(options.max_tokens - last.count, self._server.context - last.path.length)

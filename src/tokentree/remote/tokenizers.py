@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 from ..errors import LoadError, RemoteError
@@ -68,6 +69,7 @@ def route_speller(client: Client, model: str) -> Speller | None:
     """The tokenize route, asked in a way that vLLM and llama-server both understand."""
     plain = {"add_special_tokens": False, "parse_special": False, "with_pieces": True, "return_token_strs": True}
 
+    @lru_cache(maxsize=4096)
     def spell(text: str) -> list[tuple[int, bytes]]:
         answer = client.post(f"{client.root}/tokenize", {"model": model, "prompt": text, "content": text, **plain})
         if names := answer.get("token_strs"):

@@ -27,6 +27,7 @@ _GREEDY = Options(max_tokens=1)
 
 class Vllm(Server):
     name = "vLLM"
+    penalises_prompt = False
 
     def __init__(self, client: Client, card: Json, tokenizer: Tokenizer) -> None:
         super().__init__(client, tokenizer)

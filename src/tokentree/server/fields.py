@@ -5,6 +5,7 @@ from typing import Annotated, Any, Optional
 
 from pydantic import BaseModel, ConfigDict, Field, SkipValidation, create_model
 
+from ..decoding.generation import MAX_PREDICTION
 from ..options import ChoiceOptions, Options, Prompt
 from .wire import Json, Rejection
 
@@ -25,9 +26,9 @@ _HARMLESS = {
     ),
     *("parallel_tool_calls", "keep_alive", "cache_prompt", "id_slot", "n_keep", "n_discard", "n_cache_reuse"),
     *("t_max_prompt_ms", "timings_per_token", "return_progress", "sse_ping_interval", "verbose"),
-    # These tune samplers that are refused when they are on, and a window that is all of the text here.
+    # These tune samplers that are refused when they are on.
     *("mirostat_tau", "mirostat_eta", "dynatemp_exponent", "xtc_threshold", "dry_base", "dry_allowed_length"),
-    *("dry_penalty_last_n", "dry_sequence_breakers", "repeat_last_n"),
+    *("dry_penalty_last_n", "dry_sequence_breakers"),
 }
 _OFF: dict[str, tuple[object, ...]] = {
     "tool_choice": ("none", "auto"),
@@ -72,8 +73,14 @@ GenerateBody: Any = _with_options(Options)
 ChooseBody: Any = _with_options(ChoiceOptions)
 
 
-def within_limits(options: Mapping[str, Any]) -> Options:
+def within_limits(options: Mapping[str, Any], prompts: int) -> Options:
     parsed = Options.parse(options)
+    if len(parsed.prediction or "") * prompts > MAX_PREDICTION:
+        raise Rejection(
+            400,
+            f"the prediction, once for each prompt, is over the limit of {MAX_PREDICTION >> 20} MB",
+            "prediction",
+        )
     for name, limit in LIMITS.items():
         if (getattr(parsed, name) or 0) > limit:
             raise Rejection(400, f"{name} is over this server's limit of {limit}", name)

@@ -21,6 +21,7 @@ from .openai import token_json
 from .wire import Json, Rejection
 
 _DEFAULTS = {"temperature": 0.8, "top_k": 40, "top_p": 0.95, "min_p": 0.05}
+_PENALTIES = {"repetition_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0}
 _INFILL_MIN_P = 0.4  # Like llama-server's infill sampler, this keeps only the strong candidates.
 
 
@@ -35,6 +36,7 @@ class LlamaRequest(GenerateBody):
     n_indent: int | None = Field(default=None, description="End at the first line that is indented less.")
     t_max_predict_ms: float | None = Field(default=None, description="After this long, end at the next line break.")
     repeat_penalty: float | None = None
+    repeat_last_n: int | None = None
     ignore_eos: bool | None = None
     return_tokens: bool | None = None
     samplers: list[str] | None = None
@@ -67,7 +69,13 @@ class LlamaRequest(GenerateBody):
             for token, value in dict(self.logit_bias or ()).items()
         }
         if self.ignore_eos and tokenizer:
-            bias |= dict.fromkeys(tokenizer.vocabulary.ends, -float("inf"))
+            markers = tokenizer.vocabulary.specials.values() if isinstance(self, InfillRequest) else ()
+            bias |= dict.fromkeys(tokenizer.vocabulary.ends.union(markers), -float("inf"))
+        penalties = [name for name, off in _PENALTIES.items() if options.get(name, off) != off]
+        if self.repeat_last_n == 0 or (self.samplers is not None and "penalties" not in self.samplers):
+            options |= dict.fromkeys(penalties)
+        elif penalties and self.repeat_last_n not in (None, -1):
+            raise Rejection(400, "penalties cover the whole text; use a repeat_last_n of -1 or 0", "repeat_last_n")
         return {"max_tokens": context} | options | {"logit_bias": bias}
 
 
@@ -117,6 +125,7 @@ class Llama(Exchange):
         self._limits: list[_Limits] = []
         self._options = Options()
         self._tokenizer: Tokenizer | None = None
+        self._prompts: list[Prompt] = []
         self._truncated = False
 
     def tasks(self, emit: Emit, owner: str) -> list[Task[Any]]:
@@ -124,8 +133,12 @@ class Llama(Exchange):
         engine = model._runner.engine
         self._tokenizer = engine.tokenizer if engine else None
         options = request.options(self._tokenizer, model.context)
-        self._options = within_limits(options)
         prompts: list[Prompt] = prompts_of(request.prompt)
+        self._options = within_limits(options, len(prompts))
+        if self._options.beams and (request.n_indent or request.t_max_predict_ms):
+            raise Rejection(
+                400, "a search cannot end early; leave out beams, or n_indent and t_max_predict_ms", "beams"
+            )
         if isinstance(request, InfillRequest):
             if not engine or request.suffix is not None:
                 raise Rejection(
@@ -137,6 +150,7 @@ class Llama(Exchange):
                 engine.tokenizer, before, request.input_suffix, files, engine.context
             )
             prompts = [prompt]
+        self._prompts = prompts
         self._limits = [_Limits(request) for _ in range(len(prompts) * self._options.n)]
 
         def limited(by: int, chunk: Chunk) -> bool:
@@ -200,7 +214,7 @@ class Llama(Exchange):
             "tokens_evaluated": stats.prompt_tokens,
             "generation_settings": settings
             | {"n_predict": options.max_tokens, "repeat_penalty": options.repetition_penalty},
-            "prompt": self._request.prompt,
+            "prompt": self._prompts[index // options.n],
             "has_new_line": "\n" in limits.text,
             "truncated": self._truncated,
             "stop_type": "limit" if limited else "word" if word else "eos",

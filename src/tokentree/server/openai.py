@@ -103,7 +103,7 @@ class Completions(Exchange):
 
     def tasks(self, emit: Emit, owner: str) -> list[Task[Any]]:
         prompts, options = self._work()
-        parsed = within_limits(options)
+        parsed = within_limits(options, len(prompts))
         self._n, self._scored = parsed.n, parsed.logprobs is not None
 
         def shifted(by: int, chunk: Chunk) -> bool | None:

@@ -39,7 +39,8 @@ class Ticket:
         """The chunks of each pass, joined where they have one source."""
         while True:
             self._news.clear()
-            self._told, done = False, self.done
+            self._told = False  # First, or news that comes in between would be lost.
+            done = self.done
             batch: list[Chunk] = []
             while self.chunks:
                 chunk = self.chunks.popleft()

@@ -93,7 +93,9 @@ def flatten(message: Mapping[str, Any], number: int) -> dict[str, Any]:
 def unused_characters(text: str) -> tuple[str, str]:
     used = set(text)
     free = (character for character in map(chr, range(0x10FFFD, 0xF0000, -1)) if character not in used)
-    return next(free), next(free)
+    if not (first := next(free, "")) or not (second := next(free, "")):
+        raise InputError("the text uses every private-use character, and two are needed as marks; remove some")
+    return first, second
 
 
 def _refuse(message: str) -> NoReturn:

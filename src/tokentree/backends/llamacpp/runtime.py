@@ -34,7 +34,7 @@ class LlamaRuntime:
         # llama.cpp may overwrite a cell that has left its only sequence's window, although a branch can go
         # back to it. It never overwrites a cell of two sequences, so there each of ours is a pair.
         self._copies = 2 if self.windowed else 1
-        self.sequences = _STATES if self.stateful else self.rows // self._copies  # Each reserves a row of logits.
+        self.sequences = _STATES if self.stateful else max(self.rows // self._copies, 32)
         self.capacity = context + _TREE_CELLS
         self.room = self.capacity if weights.gpu else _CPU_ROOM
 
@@ -43,7 +43,7 @@ class LlamaRuntime:
         params.n_batch = params.n_ubatch = self.batch
         params.n_seq_max = self.sequences * self._copies
         params.swa_full = True
-        params.n_outputs_max = self.rows
+        params.n_outputs_max = max(self.rows, params.n_seq_max)  # Each sequence reserves a row of logits.
         params.n_threads = params.n_threads_batch = threads
         params.kv_unified = True
         params.no_perf = True
