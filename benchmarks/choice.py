@@ -14,7 +14,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import tokentree
 from tokentree.backends.protocol import Path
-from tokentree.decoding.choice import Chooser, _depth_first
+from tokentree.choice.chooser import Chooser, _depth_first
 from tokentree.options import ChoiceOptions
 from tools.assets import SMALL
 

@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 
 import tokentree
-from tokentree.drafting.history import History
-from tokentree.drafting.odds import Feature, Odds
-from tokentree.drafting.sources import Sources
+from tokentree.drafting.copying.history import History
+from tokentree.drafting.copying.odds import Feature, Odds
+from tokentree.drafting.copying.sources import Sources
 from tokentree.text.chat import encode_chat
 from tokentree.text.tokenizer import Tokenizer
 from tools.assets import release
@@ -105,7 +105,7 @@ def main() -> None:
             aligner.learn(cursor, token)
             cursor = aligner.advance(cursor, token, words.vocabulary.pieces[token])
     weights = {" ".join(map(str, feature)): value for feature, value in fit(recorder).items()}
-    target = Path(tokentree.__file__).with_name("drafting") / "priors.json"
+    target = Path(tokentree.__file__).with_name("drafting") / "copying" / "priors.json"
     target.write_text(json.dumps(weights, sort_keys=True, separators=(",", ":")) + "\n")
     print(f"Fitted {len(weights)} weights on {len(recorder.steps):,} tokens.")
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import openai
 
 import tokentree
-from tokentree.remote.forks import Fork
+from tokentree.remote.hosted.forks import Fork
 from tokentree.remote.tokenizers import speller_of
 from tools.assets import SMALL, gguf
 from tools.assets import llama_server as program

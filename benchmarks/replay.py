@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 
 from tokentree.drafting.budget import Budget
-from tokentree.drafting.history import History
-from tokentree.drafting.odds import Odds
-from tokentree.drafting.sources import Sources
+from tokentree.drafting.copying.history import History
+from tokentree.drafting.copying.odds import Odds
+from tokentree.drafting.copying.sources import Sources
 from tokentree.drafting.tree import grow
 from tokentree.text.chat import encode_chat
 from tokentree.text.tokenizer import Tokenizer

@@ -6,10 +6,10 @@ import zlib
 import numpy as np
 
 from tokentree import Model
-from tokentree.backends.cache import TreeCache
-from tokentree.backends.checkpoints import Checkpoints
-from tokentree.backends.shelf import Shelf
-from tokentree.decoding.local import Local
+from tokentree.backends.caches.checkpoints import Checkpoints
+from tokentree.backends.caches.shelf import Shelf
+from tokentree.backends.caches.tree import TreeCache
+from tokentree.runner import LocalRunner
 from tokentree.text.tokenizer import Tokenizer
 from tokentree.text.vocabulary import Vocabulary
 
@@ -129,8 +129,8 @@ class Clockless:
 
     def evaluate(self, *arguments):
         evaluation = super().evaluate(*arguments)
-        if evaluation.lesson:
-            evaluation.lesson = evaluation.lesson[0], self.cost(evaluation.lesson[0])
+        if evaluation.timing:
+            evaluation.timing = evaluation.timing[0], self.cost(evaluation.timing[0])
         return evaluation
 
 
@@ -152,7 +152,7 @@ class Toy(Model):
             backend = ClocklessCheckpoints(self.runtime)
         else:
             backend = ClocklessTree(self.runtime, Shelf(self.runtime, 1 << 20) if shelf else None)
-        super().__init__(Local(backend, self.words))
+        super().__init__(LocalRunner(backend, self.words))
         for size in [1, 2, 4, 8, 16, 32, 128] * 4:
             self._driver.budget.observe(size, 1.0)
 

@@ -3,7 +3,17 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from .errors import ConstraintError, ContextError, Error, IncompleteError, InputError, LoadError, RemoteError
+from .errors import (
+    CallTimeoutError,
+    ConstraintError,
+    ContextError,
+    EditError,
+    Error,
+    IncompleteError,
+    InputError,
+    LoadError,
+    RemoteError,
+)
 from .results import Choice, Chunk, Completion, Score, Stats, TokenLogprob, TraceStep
 
 if TYPE_CHECKING:
@@ -13,11 +23,13 @@ if TYPE_CHECKING:
     from .stream import Stream
 
 __all__ = [
+    "CallTimeoutError",
     "Choice",
     "Chunk",
     "Completion",
     "ConstraintError",
     "ContextError",
+    "EditError",
     "Error",
     "IncompleteError",
     "InputError",

@@ -35,3 +35,15 @@ class IncompleteError(Error):
     def __init__(self, message: str, text: str = "") -> None:
         super().__init__(message)
         self.text = text
+
+
+class EditError(Error):
+    """An edit failed a guard. `text` holds the result that was refused."""
+
+    def __init__(self, message: str, text: str = "") -> None:
+        super().__init__(message)
+        self.text = text
+
+
+class CallTimeoutError(Error, TimeoutError):
+    """A call was not done within its `timeout`."""

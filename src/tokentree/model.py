@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Self, overload
 
 from .backends.loading import check_counts, extra, open_model, wrap_transformers
-from .decoding.batching import run_many
-from .decoding.local import Local, Runner
-from .decoding.tasks import Task
 from .options import ChoiceOptions, Options, Prompt, Request, utf8
 from .results import Choice, Chunk, Completion, Emit, Score
+from .runner import LocalRunner, Runner
+from .scheduling.batching import run_many
+from .scheduling.tasks import Task
 from .stream import Stream
 from .text.edits import Edit
+from .text.tokenizer import Tokenizer
 
 _CACHE_MB = 64
 
@@ -32,6 +33,18 @@ class Model:
         """The most tokens that a prompt and its output can have together. A hosted API does not say."""
         engine = self._runner.engine
         return engine.context if engine else None
+
+    @property
+    def tokenizer(self) -> Tokenizer | None:
+        """The vocabulary as bytes, and the chat template. A hosted API has none."""
+        engine = self._runner.engine
+        return engine.tokenizer if engine else None
+
+    @property
+    def predicts(self) -> bool:
+        """Whether `generate` takes a `prediction`."""
+        engine = self._runner.engine
+        return not engine or (engine.traits.branches and not engine.traits.partial)
 
     def generate(self, prompt: Prompt, **options: Any) -> Completion:
         """Continue a string or token ids, or answer chat messages."""
@@ -152,7 +165,9 @@ def load(
     `draft_model` is a small model with the same vocabulary. `cache_mb` is the memory for earlier prompts.
     """
     common: dict[str, Any] = {"threads": threads, "device": device, "trust_remote_code": trust_remote_code}
-    runner = Local(*open_model(model, context=context, dtype=dtype, revision=revision, cache_mb=cache_mb, **common))
+    runner = LocalRunner(
+        *open_model(model, context=context, dtype=dtype, revision=revision, cache_mb=cache_mb, **common)
+    )
     if draft_model is not None:
         helper = draft_model if isinstance(draft_model, Model) else load(draft_model, cache_mb=cache_mb, **common)
         runner.draft_with(helper._runner, owned=helper is not draft_model)
@@ -163,7 +178,7 @@ def from_transformers(
     model: Any, tokenizer: Any, *, context: int | None = None, cache_mb: int = _CACHE_MB
 ) -> Model:
     """Use a model that is already loaded. It is left unchanged, so its weights are not prepacked."""
-    return Model(Local(*wrap_transformers(model, tokenizer, context, cache_mb)))
+    return Model(LocalRunner(*wrap_transformers(model, tokenizer, context, cache_mb)))
 
 
 def connect(
@@ -183,5 +198,7 @@ def connect(
     """
     check_counts(concurrency=concurrency, bias_limit=bias_limit)
     with extra("remote"):
-        from .remote import Client, Remote
-    return Model(Remote(Client(url, api_key, concurrency, timeout, max_retries), model, tokenizer, bias_limit))
+        from .remote import Client, RemoteRunner
+    return Model(
+        RemoteRunner(Client(url, api_key, concurrency, timeout, max_retries), model, tokenizer, bias_limit)
+    )

@@ -176,7 +176,7 @@ class Options(_Keywords):
         return self.logprobs is not None or self.beams is not None or self.trace
 
     @property
-    def heat(self) -> float:
+    def effective_temperature(self) -> float:
         """What divides the logits. At temperature 0 beams use the model's own distribution."""
         return min(max(self.temperature, 1e-20), 1e20) if self.temperature else 1.0
 

@@ -4,9 +4,9 @@ from collections import deque
 from collections.abc import Callable
 from typing import Self
 
-from .decoding.tasks import Scheduler, Task
 from .errors import Error
 from .results import Chunk, Completion
+from .scheduling.tasks import Scheduler, Task
 
 
 class Stream:

@@ -10,10 +10,10 @@ import pytest
 from tests.tiny import plain_logits, tiny, tiny_gguf
 from tests.toy import ToyRuntime, random_logits
 from tokentree.backends import llamacpp
-from tokentree.backends.cache import TreeCache
-from tokentree.backends.checkpoints import Checkpoints
+from tokentree.backends.caches.checkpoints import Checkpoints
+from tokentree.backends.caches.shelf import Shelf
+from tokentree.backends.caches.tree import TreeCache
 from tokentree.backends.protocol import Path
-from tokentree.backends.shelf import Shelf
 from tokentree.backends.transformers import kernels
 from tokentree.backends.transformers.chain import COPIED, ChainRuntime
 from tokentree.backends.transformers.network import Network
@@ -180,7 +180,7 @@ def test_the_budget_is_told_what_taking_a_draft_back_costs(monkeypatch):
     backend.evaluate([path])
     draft = [path.extend([4] * size) for size in range(1, 6)]
     backend.evaluate(draft)
-    assert backend.evaluate([Path(draft[2], 5)]).lesson == (5, 5 + 3)
+    assert backend.evaluate([Path(draft[2], 5)]).timing == (5, 5 + 3)
 
 
 @pytest.mark.parametrize("kind", [*sorted(VERIFIED | COPIED), "gemma3", "llava"])

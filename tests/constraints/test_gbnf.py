@@ -7,7 +7,7 @@ import pytest
 
 import tokentree
 from tests.toy import BYTES, Toy, tokenizer
-from tokentree.constraints.shapes import Shape
+from tokentree.constraints.formats import Shape
 from tools import assets
 
 

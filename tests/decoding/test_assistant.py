@@ -13,7 +13,7 @@ OPTIONS = {"max_tokens": 150, "banned_tokens": [END], "lookup": False}
 def pair(monkeypatch, cost, noise=0.2):
     """A model whose passes take a second, and a noisy copy whose passes take `cost`."""
     clock = type("Clock", (), {"perf_counter": itertools.count(0, cost).__next__})
-    monkeypatch.setattr("tokentree.decoding.assistant.time", clock)
+    monkeypatch.setattr("tokentree.drafting.draft_model.time", clock)
     target = Toy(seed=1)
     return target, Toy(lambda tokens: target.logits(tokens) + noise * target.logits(tokens[-2:]))
 

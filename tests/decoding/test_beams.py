@@ -10,7 +10,7 @@ import torch
 import tokentree
 from tests.tiny import tiny
 from tests.toy import END, START, Toy, random_logits, reciter, tokenizer
-from tokentree.decoding.particles import down_sample
+from tokentree.decoding.search.particles import down_sample
 
 FEW = [b"a", b"b", b"ab"]
 

@@ -5,8 +5,8 @@ import pytest
 from benchmarks.common import tokenizer
 from tests.toy import Toy, reciter
 from tokentree.drafting.budget import Budget
-from tokentree.drafting.odds import Odds
-from tokentree.drafting.sources import Sources
+from tokentree.drafting.copying.odds import Odds
+from tokentree.drafting.copying.sources import Sources
 
 A = 'def parse(line):\n    key, value = line.split("=", 1)\n    return key.strip(), value.strip()\n\n'
 B = "def total(rows):\n    result = 0\n    for row in rows:\n        result += row.price\n    return result\n\n"

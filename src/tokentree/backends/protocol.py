@@ -50,7 +50,7 @@ class Evaluation:
     logits: list[Logits]
     tokens: int = 0
     passes: int = 0
-    lesson: tuple[int, float] | None = None
+    timing: tuple[int, float] | None = None
     """A number of tokens, each with logits, and the seconds that a pass of them really costs."""
 
 
@@ -59,7 +59,7 @@ class Traits(Protocol):
 
     context: int
     """The length of the longest path."""
-    lanes: int
+    max_batch_size: int
     """How many hypotheses are worth decoding at once."""
     branches: bool
     """Whether it can go back to an earlier token. If not, that re-evaluates the whole path."""

@@ -1,1 +1,1 @@
-"""The one decode loop, its searches, and the driver that runs them on a back end."""
+"""The one decode loop, with its rules and searches."""

@@ -5,10 +5,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from ..backends.protocol import Traits
-from ..constraints.shapes import Shape
+from ..constraints.formats import Shape
 from ..drafting.budget import Budget
-from ..drafting.history import History
-from ..drafting.odds import Odds
+from ..drafting.copying.history import History
+from ..drafting.copying.odds import Odds
 from ..text.prompts import too_long
 from ..text.tokenizer import Tokenizer
 from .healing import Opening

@@ -6,28 +6,28 @@ from functools import partial
 from typing import Any
 
 from ..backends.protocol import Logits
-from ..constraints.shapes import Shape
+from ..constraints.formats import Shape
 from ..drafting.budget import Budget
-from ..drafting.history import History
-from ..drafting.odds import Odds
-from ..drafting.sources import Sources
+from ..drafting.copying.history import History
+from ..drafting.copying.odds import Odds
+from ..drafting.copying.sources import Sources
+from ..drafting.draft_model import Assistant, Consultant
 from ..errors import ContextError, InputError
 from ..options import Options, Prompt, utf8
 from ..results import Completion, Emit, Stats
+from ..scheduling.jobs import Job, together
+from ..scheduling.tasks import HEADROOM, Task
 from ..text.prompts import encode_prompt
-from .assistant import Assistant, Consultant
-from .beams import Beams
 from .engine import Engine
-from .guessing import Guesser
 from .healing import Opening
 from .hypothesis import Hypothesis
-from .jobs import Job, together
 from .loop import decode
-from .particles import Resample, Stochastic
 from .rules import Rules
-from .sampling import Sampling
-from .search import Fan, Search
-from .tasks import HEADROOM, Task
+from .search.beams import Beams
+from .search.particles import Resample, Stochastic
+from .search.protocol import Fan, Search
+from .search.sampling import Sampling
+from .speculation import Speculation
 from .watchers import Output, Tracer
 
 MAX_PREDICTION = 4 << 20
@@ -94,13 +94,13 @@ def generation(
     seed = secrets.randbits(64) if options.seed is None else options.seed
     budget, odds = engine.budget, engine.odds
     length = min(options.max_tokens, room)
-    width = options.beams or max(1, min(options.n, traits.lanes, room // max(min(length, HEADROOM), 1)))
+    width = options.beams or max(1, min(options.n, traits.max_batch_size, room // max(min(length, HEADROOM), 1)))
     if options.deterministic:
         budget, odds, seed = Budget(), Odds(), options.seed or 0
-        budget.lanes = width
+        budget.batch_size = width
     task: Task[Completion] = Task(tokens, width * length, deterministic=options.deterministic)
     progress = task.progress
-    progress.lanes = width
+    progress.batch_size = width
 
     def explore(index: int) -> Job[list[Completion]]:
         search = _search(options, seed, index, by_byte=opening.mode == "exact")
@@ -108,11 +108,11 @@ def generation(
         if assistant and isinstance(search, Sampling):
             pick = partial(_foresee, search, rules)
             consultant = Consultant(assistant, pick, sampled=bool(options.temperature))
-        guesser = Guesser(
+        speculation = Speculation(
             rules, progress.stats, budget, sources.follow(odds) if sources else None, traits, consultant
         )
         output, tracer = emit and Output(index, emit), Tracer() if options.trace else None
-        outcomes = yield from decode(opening, search, rules, guesser, [one for one in (output, tracer) if one])
+        outcomes = yield from decode(opening, search, rules, speculation, [one for one in (output, tracer) if one])
         lasts = [outcome.last for outcome in outcomes]
         for rank, last in enumerate(lasts):
             if emit and output:
@@ -126,7 +126,7 @@ def generation(
             results = yield from explore(0)
         else:
             samples = yield from together(
-                map(explore, range(options.n)), width, len(tokens), room, progress.set_lanes
+                map(explore, range(options.n)), width, len(tokens), room, progress.set_batch_size
             )
             results = [one for (one,) in samples]
         return replace(results[0], alternatives=results)

@@ -10,7 +10,7 @@ from ..text.tokenizer import Tokenizer
 from ..text.vocabulary import Vocabulary
 from .hypothesis import Hypothesis
 from .rules import Cover
-from .search import log_sum_exp, mass
+from .search.protocol import log_sum_exp, mass
 
 Branch = tuple[tuple[int, ...], bytes]
 """Tokens to put after the part of the prompt that stays, and the prompt's bytes that are then still owed."""

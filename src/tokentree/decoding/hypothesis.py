@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from ..backends.protocol import Path
 from ..constraints.protocol import Constraint
-from ..drafting.cursor import Cursor
+from ..drafting.copying.cursor import Cursor
 from ..results import FinishReason, Source, TokenLogprob
 
 if TYPE_CHECKING:

@@ -2,31 +2,35 @@
 
 from collections.abc import Callable, Sequence
 
-from .guessing import Guesser
+from ..scheduling.jobs import Job, fetch
 from .healing import Opening
-from .jobs import Job, fetch
 from .rules import Rules
-from .search import Fan, Outcome, Search
+from .search.protocol import Fan, Outcome, Search
+from .speculation import Speculation
 
 
 def decode(
-    opening: Opening, search: Search, rules: Rules, guesser: Guesser, watchers: Sequence[Callable[[Search], None]]
+    opening: Opening,
+    search: Search,
+    rules: Rules,
+    speculation: Speculation,
+    watchers: Sequence[Callable[[Search], None]],
 ) -> Job[list[Outcome]]:
     """Returns the search's results, best first. Each watcher is called after each step."""
-    roots = [guesser.follow(rules.root(path, owed)) for path, owed in opening.roots]
+    roots = [speculation.follow(rules.root(path, owed)) for path, owed in opening.roots]
     if roots[0].finish:
         yield from fetch(opening.forks)
         return [Outcome(roots[0], None)]
-    logits = yield from fetch([*opening.forks, *guesser.paths(roots)])
+    logits = yield from fetch([*opening.forks, *speculation.paths(roots)])
     search.alive = opening.weigh(roots, logits)
     while True:
         while search.alive and all(one.path in logits or rules.skips(one) for one in search.alive):
             parents = search.alive
-            search.step([Fan(one, logits.get(one.path), rules, guesser.extend) for one in parents])
-            guesser.passed(parents, search.alive)
+            search.step([Fan(one, logits.get(one.path), rules, speculation.extend) for one in parents])
+            speculation.passed(parents, search.alive)
             for watch in watchers:
                 watch(search)
         if not search.alive:
             return search.outcomes()
         del logits  # Rows are large, so free them before the next pass makes more.
-        logits = yield from fetch(guesser.paths(search.alive))
+        logits = yield from fetch(speculation.paths(search.alive))

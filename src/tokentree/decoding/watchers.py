@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from ..results import Chunk, Emit, Source, TokenLogprob, TraceStep
 from .hypothesis import Hypothesis
-from .sampling import Sampling
-from .search import Search
+from .search.protocol import Search
+from .search.sampling import Sampling
 
 
 class Output:

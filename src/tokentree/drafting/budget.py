@@ -23,7 +23,7 @@ class Budget:
     """
 
     def __init__(self) -> None:
-        self.lanes = 1
+        self.batch_size = 1
         """How many hypotheses share the next pass."""
         self._mean = np.log1p(0.2 * (np.exp(_KNOTS) - 1))
         slope = 0.1 * np.minimum.outer(_KNOTS, _KNOTS)
@@ -51,18 +51,22 @@ class Budget:
             self._costs = None
 
     def seconds(self) -> float:
-        """Each lane's share of a pass without drafts, or 0 before any was timed."""
-        return math.exp(_BLEND[min(self.lanes, MAX_PASS) - 1] @ self._mean) / self.lanes if self._passes else 0.0
+        """Each hypothesis's share of a pass without drafts, or 0 before any was timed."""
+        return (
+            math.exp(_BLEND[min(self.batch_size, MAX_PASS) - 1] @ self._mean) / self.batch_size
+            if self._passes
+            else 0.0
+        )
 
     def costs(self) -> list[float]:
-        """The cost of a pass in which every lane drafts 0, 1, 2... tokens, where no draft costs 1."""
+        """The cost of a pass in which every hypothesis drafts 0, 1, 2... tokens, where no draft costs 1."""
         if self._costs is None:
             doubt = np.sqrt(np.abs(((_RELATIVE @ self._covariance) * _RELATIVE).sum(axis=1)))
             # A pass is never cheaper than a single step.
             passes = np.exp(np.maximum(_RELATIVE @ self._mean - _OPTIMISM * doubt, 0.0))
             own = _OWN_SECONDS / math.exp(self._mean[0])
             self._costs = ((passes + own * np.arange(1, MAX_PASS + 1)) / (1 + own)).tolist()
-        if self.lanes == 1:
+        if self.batch_size == 1:
             return self._costs
-        shared = self._costs[self.lanes - 1 :: self.lanes] or [1.0]
+        shared = self._costs[self.batch_size - 1 :: self.batch_size] or [1.0]
         return [max(cost / shared[0], 1.0) for cost in shared]

@@ -7,8 +7,8 @@ from itertools import accumulate, count
 from typing import TypeVar
 
 from ..results import Source
-from .alignment import Aligner
-from .cursor import Cursor, Guess
+from .copying.alignment import Aligner
+from .copying.cursor import Cursor, Guess
 
 Node = TypeVar("Node")
 Extension = Sequence[tuple[Node, int, bytes]]

@@ -1,6 +1,6 @@
 """The same methods over HTTP: vLLM, llama-server and hosted APIs."""
 
 from .client import Client
-from .runner import Remote
+from .runner import RemoteRunner
 
-__all__ = ["Client", "Remote"]
+__all__ = ["Client", "RemoteRunner"]

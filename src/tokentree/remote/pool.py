@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..decoding.jobs import T
-from ..decoding.tasks import Scheduler, Task
 from ..errors import Error
 from ..results import Chunk, Emit
+from ..scheduling.jobs import T
+from ..scheduling.tasks import Scheduler, Task
 
 
 class Call(Task[Any]):

@@ -7,26 +7,26 @@ from functools import cache, partial
 from threading import RLock
 from typing import Any
 
-from ..decoding.choice import Chooser
+from ..choice.chooser import Chooser
+from ..choice.scoring import scoring
 from ..decoding.engine import Engine
 from ..decoding.generation import Plan, generation
-from ..decoding.local import ChoiceMaker
-from ..decoding.scoring import scoring
-from ..decoding.tasks import Task
 from ..errors import InputError, LoadError, RemoteError
 from ..options import ChoiceOptions, Options, Prompt, labels
 from ..results import Choice, Chunk, Completion, Emit, Score
+from ..runner import ChoiceMaker
+from ..scheduling.tasks import Task
 from ..text.tokenizer import Tokenizer
-from .choosing import HostedChooser
 from .client import Client, Json, Unreachable, well_formed
-from .hosted import Hosted
-from .llama import Llama
+from .engines.llama import Llama
+from .engines.protocol import Server
+from .engines.steering import Steering
+from .engines.vllm import Vllm
+from .hosted.api import Hosted
+from .hosted.choosing import HostedChooser
+from .hosted.relay import Relay
 from .pool import Call, Pool
-from .relay import Relay
-from .server import Server
-from .steering import Steering
 from .tokenizers import PROBE, Speller, open_tokenizer, route_speller, speller_of, tiktoken_name
-from .vllm import Vllm
 
 
 @dataclass
@@ -42,7 +42,7 @@ class _Found:
         self.engine = Engine(self.server, self.server.tokenizer) if self.server else None
 
 
-class Remote:
+class RemoteRunner:
     """Implements `Runner`."""
 
     def __init__(self, client: Client, model: str | None, tokenizer: Any, bias_limit: int) -> None:

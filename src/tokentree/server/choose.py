@@ -6,9 +6,9 @@ from typing import Any
 
 from pydantic import Field, StrictInt
 
-from ..decoding.tasks import Task
 from ..options import ChoiceOptions
 from ..results import Choice, Emit
+from ..scheduling.tasks import Task
 from .exchange import Exchange, Service
 from .fields import ChooseBody, chat_of
 from .wire import Json, Rejection

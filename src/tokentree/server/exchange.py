@@ -11,9 +11,9 @@ from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from ..decoding.tasks import Task
 from ..model import Model
 from ..results import Chunk, Emit
+from ..scheduling.tasks import Task
 from .metrics import Metrics
 from .wire import Json, Plain, describe, encode, failure
 from .worker import Ticket, Worker

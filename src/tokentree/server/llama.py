@@ -10,9 +10,9 @@ from typing import Any
 
 from pydantic import BaseModel, Field, StrictInt
 
-from ..decoding.tasks import Task
 from ..options import Options, Prompt
 from ..results import Chunk, Completion, Emit, Stats, TokenLogprob
+from ..scheduling.tasks import Task
 from ..text.cursor import at_cursor
 from ..text.tokenizer import Tokenizer
 from .exchange import Exchange, Service
@@ -57,8 +57,8 @@ class LlamaRequest(GenerateBody):
         for name, unset in ("max_tokens", -1), ("seed", -1), ("top_k", -1), ("grammar", ""):
             if options.get(name) == unset:
                 del options[name]
-        if isinstance(heat := options.get("temperature"), int | float):
-            options["temperature"] = max(heat, 0)
+        if isinstance(temperature := options.get("temperature"), int | float):
+            options["temperature"] = max(temperature, 0)
         if self.samplers is not None and options.get("temperature"):
             options |= {
                 name: 1 if name == "temperature" else None for name in _DEFAULTS if name not in self.samplers

@@ -11,10 +11,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field, StrictInt
 
-from ..decoding.local import Local
-from ..decoding.tasks import Task
 from ..options import Options, Prompt
 from ..results import Chunk, Completion, Emit, TokenLogprob
+from ..runner import LocalRunner
+from ..scheduling.tasks import Task
 from .exchange import Exchange, Service
 from .fields import GenerateBody, chat_of, prompts_of, within_limits
 from .wire import Json, Rejection, finite
@@ -110,7 +110,7 @@ class Completions(Exchange):
             return emit(replace(chunk, index=chunk.index + by) if by else chunk)
 
         # A remote call can be cancelled only while it streams.
-        listens = self.streams or not isinstance(self.service.model._runner, Local)
+        listens = self.streams or not isinstance(self.service.model._runner, LocalRunner)
         emits = [partial(shifted, at * parsed.n) if listens else None for at in range(len(prompts))]
         return [
             self.service.model._generation(prompt, options, one, owner)

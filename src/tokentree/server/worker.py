@@ -8,8 +8,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from ..decoding.tasks import Scheduler, Task
 from ..results import Chunk
+from ..scheduling.tasks import Scheduler, Task
 from .metrics import Metrics
 from .wire import Rejection
 

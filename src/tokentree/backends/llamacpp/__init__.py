@@ -5,10 +5,10 @@ from pathlib import Path
 
 from ...errors import LoadError
 from ...text.tokenizer import Tokenizer
-from ..cache import TreeCache
-from ..checkpoints import Checkpoints
+from ..caches.checkpoints import Checkpoints
+from ..caches.shelf import Shelf
+from ..caches.tree import TreeCache
 from ..protocol import Backend
-from ..shelf import Shelf
 from .native import Weights
 from .runtime import LlamaRuntime
 from .tokenizer import read_tokenizer

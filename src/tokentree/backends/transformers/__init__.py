@@ -9,8 +9,8 @@ import transformers
 from ...errors import LoadError
 from ...text.pretrained import read_tokenizer
 from ...text.tokenizer import Tokenizer
-from ..cache import TreeCache
-from ..checkpoints import Checkpoints
+from ..caches.checkpoints import Checkpoints
+from ..caches.tree import TreeCache
 from ..protocol import Backend
 from . import kernels
 from .chain import ChainRuntime

@@ -1,0 +1,1 @@
+"""Back ends built on a runtime, which differ in how they keep what it has computed."""

@@ -1,0 +1,267 @@
+"""The back end: a trie of what a runtime has computed, with one runtime sequence for each leaf."""
+
+import time
+from collections.abc import Iterator, Sequence, Set
+
+from ..protocol import Evaluation, Logits, Path, Runtime
+from .shelf import Shelf
+
+_WORTH_COPYING = 32  # Tokens. Below this, and below an eighth of a sequence, computing again is as quick.
+
+
+class _Cell:
+    """One computed token."""
+
+    __slots__ = ("children", "kept", "parent", "position", "root", "sequences", "token", "used", "wanted")
+
+    def __init__(self, parent: "_Cell | None" = None, token: int = -1) -> None:
+        self.parent = parent or self
+        self.root: _Cell | None = parent.root if parent else self  # None once evicted.
+        self.token = token
+        self.position: int = parent.position + 1 if parent else -1
+        # Logits are not stored, so asking again at a cached token computes a twin beside it.
+        self.children: dict[int, list[_Cell]] = {}
+        self.sequences: list[int] = []
+        self.wanted = False
+        self.kept = False
+        self.used = 0
+
+
+class TreeCache:
+    """Implements `Backend` on a `Runtime`."""
+
+    branches = trees = True
+    partial = False
+    max_batch_size = 32
+
+    def __init__(self, runtime: Runtime, shelf: Shelf | None = None) -> None:
+        self.runtime = runtime
+        self._shelf = shelf
+        self.context = runtime.context
+        self.batch = runtime.batch
+        self._clock = 0
+        self._forget()
+
+    def evaluate(self, paths: Sequence[Path], warm: Sequence[Path] = (), hold: Sequence[Path] = ()) -> Evaluation:
+        started = time.perf_counter()
+        result = Evaluation([])
+        goals = [(path, True) for path in paths] + [(path, False) for path in warm]
+        try:
+            spared = {self._anchor(*goal) for goal in goals} | {self._locate(path).memo for path in hold}
+            self._busy: set[_Cell] = spared
+            for leaf in [leaf for leaf in self._leaves if not leaf.kept and leaf not in spared]:
+                self._drop(leaf, spared)
+            for wave in self._waves(goals):
+                self._run(wave, spared, result)
+        except BaseException:  # Also Ctrl-C: the trie and the runtime may now disagree.
+            self.clear()
+            raise
+        if result.passes == 1 and result.tokens == len(paths) and not warm:
+            result.timing = result.tokens, time.perf_counter() - started
+        return result
+
+    def cached(self, path: Path) -> int:
+        known = self._locate(path).length
+        if self._shelf and path.length >= (least := known + max(_WORTH_COPYING, known // 8)):
+            return self._restore(self._shelf, path, least) or known
+        return known
+
+    def keep(self, path: Path) -> None:
+        cell = self._locate(path).memo
+        self._clock += 1
+        cell.kept, cell.used = True, self._clock
+
+    def clear(self) -> None:
+        self._forget()
+        self.runtime.clear()
+
+    def close(self) -> None:
+        self._forget()
+        self.runtime.close()
+
+    def _forget(self) -> None:
+        self._root = _Cell()
+        self._leaves: dict[_Cell, int] = {}
+        self._free = list(reversed(range(self.runtime.sequences)))
+        self._busy = set()
+        self.size = 0
+        if self._shelf:
+            self._shelf.entries.clear()
+
+    def _shelve(self, shelf: Shelf, leaf: _Cell, protected: Set[_Cell]) -> None:
+        """Copy out a sequence that is about to be evicted, if much of it would be lost."""
+        cell = leaf.parent
+        while cell is not self._root and cell not in protected and sum(map(len, cell.children.values())) == 1:
+            cell = cell.parent
+        if leaf.position - cell.position >= max(_WORTH_COPYING, leaf.position // 8):
+            cells = [leaf]
+            while cells[-1].parent is not self._root:
+                cells.append(cells[-1].parent)
+            shelf.put(self._leaves[leaf], [cell.token for cell in reversed(cells)])
+
+    def _restore(self, shelf: Shelf, path: Path, least: int) -> int:
+        """Bring back the shelved sequence that covers the most of `path`. Returns how many tokens that is."""
+        if not (found := shelf.find(path.tokens(), least)):
+            return 0
+        entry, shared = found
+        if not self._make_room(len(entry.tokens), 1, set(), set(), self._busy):
+            return 0
+        if not shelf.runtime.restore(self._free[-1], entry.state):
+            return 0
+        sequence, cell = self._free.pop(), self._root
+        self.runtime.cut(sequence, shared)
+        steps = [path.ancestor(shared)]
+        while steps[-1].length > 1:
+            steps.append(steps[-1].parent)
+        for step in reversed(steps):
+            cell = step.memo = _Cell(cell, step.token)
+            cell.parent.children.setdefault(cell.token, []).append(cell)
+        self._leaves[cell] = sequence
+        self._busy.add(cell)
+        cell.used = self._clock = self._clock + 1
+        self.size += shared
+        return shared
+
+    def _locate(self, path: Path) -> Path:
+        """The longest cached prefix of `path`, with its cell in `memo`."""
+        below = []
+        while path.length and not (path.memo and path.memo.root is self._root):
+            below.append(path)
+            path = path.parent
+        if not path.length:
+            path.memo = self._root
+        cells, depth = [path.memo], path.length
+        for step in reversed(below):
+            twins = [twin for cell in cells for twin in cell.children.get(step.token, ())]
+            if not twins:
+                break
+            cells, path = twins, step
+        step, cell = path, cells[-1]
+        while step.length > depth:
+            step.memo, step, cell = cell, step.parent, cell.parent
+        return path
+
+    def _anchor(self, path: Path, wanted: bool) -> _Cell:
+        """The cached cell from which the work for a goal starts."""
+        cell: _Cell = self._locate(path.parent if wanted else path).memo
+        return cell
+
+    def _waves(self, goals: list[tuple[Path, bool]]) -> Iterator[list[tuple[Path, bool]]]:
+        """Split a tree that is wider than the runtime's limits."""
+        wave: list[tuple[Path, bool]] = []
+        leaves = 0
+        for goal in goals:
+            forks = not wave or goal[0].parent is not wave[-1][0]
+            if len(wave) == self.runtime.rows or leaves + forks > self.runtime.sequences:
+                yield wave
+                wave, leaves, forks = [], 0, True
+            wave.append(goal)
+            leaves += forks
+        if wave:
+            yield wave
+
+    def _run(self, goals: list[tuple[Path, bool]], spared: set[_Cell], result: Evaluation) -> None:
+        fresh, ends = self._plan(goals)
+        forks = {cell.parent for cell in fresh}
+        bases = forks.difference(fresh)
+        tips = [cell for cell in fresh if cell not in forks]
+        anchors = bases.union(ends)
+        spared |= anchors
+        if not self._make_room(len(fresh), len(tips), bases, anchors, spared):
+            if len(goals) == 1:
+                raise MemoryError(f"a path of {goals[0][0].length} tokens does not fit in the cache")
+            self._run(goals[: len(goals) // 2], spared, result)
+            self._run(goals[len(goals) // 2 :], spared, result)
+            return
+        self._link(fresh, tips, bases)
+        spared.update(tips)
+        rows: dict[_Cell, Logits] = {}
+        for start in range(0, len(fresh), self.batch):
+            slots = fresh[start : start + self.batch]
+            rows.update(zip([cell for cell in slots if cell.wanted], self.runtime.forward(slots), strict=True))
+            result.passes += 1
+        result.tokens += len(fresh)
+        for (path, wanted), cell in zip(goals, ends, strict=True):
+            path.memo = cell
+            if wanted:
+                result.logits.append(rows[cell])
+
+    def _plan(self, goals: list[tuple[Path, bool]]) -> tuple[list[_Cell], list[_Cell]]:
+        """The cells to compute, parents first and not yet in the trie, and the cell of each goal."""
+        fresh: dict[tuple[_Cell, int], _Cell] = {}
+        planned: dict[Path, _Cell] = {}
+        ends = []
+        for path, wanted in goals:
+            known = path.parent if path.parent in planned else self._locate(path.parent if wanted else path)
+            cell = planned.get(known) or known.memo
+            for token in path.tokens(known.length):
+                key = cell, token
+                cell = fresh.get(key) or fresh.setdefault(key, _Cell(cell, token))
+            cell.wanted |= wanted
+            planned[path] = cell
+            ends.append(cell)
+        return list(fresh.values()), ends
+
+    def _make_room(self, cells: int, tips: int, bases: Set[_Cell], anchors: Set[_Cell], spared: Set[_Cell]) -> bool:
+        """Evict the least recently used idle branches, and those of paused work only if that is too little."""
+
+        def fits(limit: int) -> bool:
+            inherited = sum(base in self._leaves for base in bases)
+            return self.size + cells <= limit and tips <= inherited + len(self._free)
+
+        # A runtime with a shelf pays for all cells up to its last, and after a crowd the idle ones lie far out.
+        room = 0 if self._shelf and self.size > self.runtime.room else self.runtime.room
+        for protected, limit in (spared, room), (anchors, self.runtime.capacity):
+            while not fits(limit) and (idle := [leaf for leaf in self._leaves if leaf not in protected]):
+                oldest = min(idle, key=lambda leaf: leaf.used)
+                if self._shelf:
+                    self._shelve(self._shelf, oldest, protected)
+                self._drop(oldest, protected)
+        return fits(self.runtime.capacity)
+
+    def _drop(self, cell: _Cell, protected: Set[_Cell]) -> None:
+        """Remove a leaf and the cells that only it needs."""
+        sequence = self._leaves.pop(cell)
+        while True:
+            parent = cell.parent
+            twins = parent.children[cell.token]
+            twins.remove(cell)
+            if not twins:
+                del parent.children[cell.token]
+            cell.root = None
+            self.size -= 1
+            cell = parent
+            if cell.children or cell is self._root:
+                self.runtime.cut(sequence, 0)
+                self._free.append(sequence)
+                return
+            if cell.kept or cell in protected:
+                self.runtime.cut(sequence, cell.position + 1)
+                self._leaves[cell] = sequence
+                return
+
+    def _link(self, fresh: list[_Cell], tips: list[_Cell], bases: Set[_Cell]) -> None:
+        """Give each new leaf a sequence, and put the new cells in the trie."""
+        self._clock += 1
+        sources = {base: self._sequence_through(base) for base in bases if base is not self._root}
+        for tip in tips:
+            chain = [tip]
+            while (base := chain[-1].parent) not in bases:
+                chain.append(base)
+            sequence = self._leaves.pop(base, None)
+            if sequence is None:
+                sequence = self._free.pop()
+                if base in sources:
+                    self.runtime.fork(sources[base], sequence, base.position + 1)
+            for cell in chain:
+                cell.sequences.append(sequence)
+            self._leaves[tip] = sequence
+            tip.used = self._clock
+        for cell in fresh:
+            cell.parent.children.setdefault(cell.token, []).append(cell)
+        self.size += len(fresh)
+
+    def _sequence_through(self, cell: _Cell) -> int:
+        while cell.children:
+            cell = next(iter(cell.children.values()))[0]
+        return self._leaves[cell]

@@ -1,0 +1,1 @@
+"""Scoring given texts: a set of options, or one continuation."""

@@ -1,0 +1,178 @@
+"""The job for one `choose` call."""
+
+import heapq
+import math
+from collections.abc import Mapping
+from functools import lru_cache, partial
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from ..backends.protocol import Path, logit_rows
+from ..decoding.engine import Engine
+from ..decoding.healing import covering_paths
+from ..errors import ConstraintError
+from ..options import ChoiceOptions, Prompt, labels
+from ..results import Choice, Stats
+from ..scheduling.jobs import Job
+from ..scheduling.tasks import Task
+from ..text.prompts import check_size, encode_prompt, too_long
+from .trie import Floats, Node, Tally, Trie
+
+Visit = tuple[Node, Path]
+_ROUND = 24  # Nodes in one pass of a pruned search.
+
+
+def _score(tally: Tally, visits: list[Visit], rows: int) -> Job[None]:
+    for start in range(0, len(visits), rows):
+        batch = visits[start : start + rows]
+        for node, path in batch:
+            path.focus = partial(tally.focus, node)
+        for (node, _), logits in zip(batch, (yield [path for _, path in batch]), strict=True):
+            tally.add(node, logits)
+
+
+def _below(visit: Visit) -> list[Visit]:
+    return [(child, Path(visit[1], token)) for token, child in visit[0].children.items()]
+
+
+def _depth_first(root: Visit, limit: float = math.inf) -> list[Visit]:
+    """The nodes that spell at most `limit` bytes. In this order, each pass builds on the one before."""
+    visits, stack = [], [root]
+    while stack:
+        visits.append(stack.pop())
+        stack += [visit for visit in reversed(_below(visits[-1])) if visit[0].spelled <= limit]
+    return visits
+
+
+def _best_first(tally: Tally, root: Visit, rows: int) -> Job[None]:
+    """Score the likeliest nodes until no option's upper bound reaches the leader's lower bound."""
+    size, order = len(tally.trie.window), count()
+    visits = _depth_first(root, size)
+    frontier: list[tuple[float, int, Visit]] = []
+    while visits:
+        yield from _score(tally, visits, rows)
+        for node, path in (below for visit in visits for below in _below(visit)):
+            if node.spelled > size:
+                heapq.heappush(frontier, (-tally.reach[node], next(order), (node, path)))
+        undecided, visits = tally.undecided(), []
+        while frontier and len(visits) < _ROUND:
+            if visits and -frontier[0][0] < tally.reach[visits[0][0]] - 3:  # It may yet be pruned.
+                break
+            visit = heapq.heappop(frontier)[2]
+            if undecided[visit[0].through].any():
+                visits.append(visit)
+
+
+class Chooser:
+    """One set of options, for any number of prompts."""
+
+    def __init__(self, engine: Engine, options: Any) -> None:
+        self._engine = engine
+        self._members = labels(options, "options")
+        check_size(engine.tokenizer, max(map(len, self._members)), engine.context)
+        tokenizer, texts = engine.tokenizer, list(self._members)
+        self._trie = lru_cache(maxsize=16)(lambda *ending: Trie(tokenizer, texts, *ending))
+        self._blanks: dict[tuple[Any, ...], Floats] = {}
+
+    def task(self, prompt: Prompt, settings: ChoiceOptions) -> Task[Choice]:
+        tokens, trie, heal = self._open(prompt, settings)
+        blank = None
+        if settings.calibrate is not False:
+            blank = self._open(_emptied(prompt) if settings.calibrate is True else settings.calibrate, settings)
+        rows = logit_rows(len(self._engine.tokenizer.vocabulary))
+        task: Task[Choice] = Task(tokens, min(sum(trie.lengths), rows), deterministic=settings.deterministic)
+        stats = task.stats
+        task.progress.batch_size = max(1, task.growth // 8)
+
+        def tally(tokens: list[int], trie: Trie) -> Job[Tally]:
+            found, root = Tally(self._engine.tokenizer, trie), (trie.root, Path().extend(tokens))
+            yield from _best_first(found, root, rows) if settings.prune else _score(found, _depth_first(root), rows)
+            return found
+
+        def run() -> Job[Choice]:
+            found = yield from tally(tokens, trie)
+            scores = _scores(found, settings)
+            if blank:
+                key = tuple(blank[0]), blank[1].window, settings.normalize
+                bias = None if settings.deterministic else self._blanks.get(key)
+                if bias is None:
+                    bias = np.maximum(_scores((yield from tally(*blank[:2])), settings), -1e4)
+                    self._blanks = {key: bias}
+                scores = scores - bias[[0, 2, 1]]
+            return self._choice(found, scores, stats, heal)
+
+        task.job = run()
+        return task
+
+    def _open(self, prompt: Prompt, settings: ChoiceOptions) -> tuple[list[int], Trie, str]:
+        """The tokens that stay as they are, the trie that hangs from them, and the healing mode."""
+        tokenizer, context = self._engine.tokenizer, self._engine.context
+        vocabulary = tokenizer.vocabulary
+        tokens, open_ended = encode_prompt(tokenizer, prompt, context, settings.template_args)
+        heals = open_ended and settings.heal != "off" and bool(vocabulary.pieces[tokens[-1]])
+        kept, branches = covering_paths(tokenizer, tokens) if heals else (len(tokens), [])
+        space = (
+            not vocabulary.spell(tokens[-4:]).decode(errors="replace")[-1:].isspace()
+            or not vocabulary.pieces[tokens[-1]]
+        )
+        trie = self._trie(vocabulary.spell(tokens[kept:]), tuple(path for path, _ in branches), space)
+        head = tokens[:kept] or [tokenizer.start]
+        if len(head) + trie.depth > context:
+            raise too_long(f"{len(head) + trie.depth:,}", context)
+        return head, trie, "exact" if heals else "off"
+
+    def _choice(self, tally: Tally, bounded: Floats, stats: Stats, heal: str) -> Choice:
+        scores = bounded[0]
+        # A pruned search reports the options of which it finished a spelling.
+        reached = tally.by_option(np.where(tally.pending == -np.inf, 0.0, -np.inf)) > -np.inf
+        if scores[reached].max() == -np.inf:
+            raise ConstraintError("the model gives every option a probability of zero; check the prompt")
+        shares = np.exp(scores - np.logaddexp.reduce(scores[reached]))
+        members = list(self._members.values())
+        ranked = [at for at in np.argsort(-scores, kind="stable").tolist() if reached[at]]
+        earned = np.exp(tally.by_option(tally.credit) - tally.prompt)
+        left = sum(math.exp(reach - tally.prompt) for reach in tally.reach.values()) + float(earned[~reached].sum())
+        unscored = left + float(np.exp(tally.doubt - tally.prompt).sum())
+        taken = float(earned[reached].sum())
+        error = _error(bounded[:, reached]) + (left / (left + taken) if left else 0.0)
+        return Choice(
+            members[ranked[0]],
+            {members[at]: float(shares[at]) for at in ranked},
+            stats,
+            mass=min(taken, 1.0),
+            unscored=min(unscored, 1.0),
+            heal=heal,
+            error_bound=min(error, 1.0),
+        )
+
+
+def _scores(tally: Tally, settings: ChoiceOptions) -> Floats:
+    """Three rows: each option's score, the least that it can be, and the most."""
+    rows = tally.credit, tally.least, np.logaddexp(tally.least, tally.doubt)
+    scores = np.stack([tally.by_option(row - tally.prompt) for row in rows])
+    if settings.normalize:
+        lengths = np.ones(scores.shape[1])
+        for number in np.argsort(tally.credit):  # The likeliest spelling comes last, and sets its option's length.
+            lengths[tally.trie.owners[number]] = tally.trie.lengths[number]
+        scores /= lengths
+    return scores
+
+
+def _error(bounded: Floats) -> float:
+    """How far a share can move: its own score at one bound, and all the others at the opposite one."""
+    if np.array_equal(bounded[1], bounded[2]):
+        return 0.0
+    middle, least, most = np.exp(bounded - bounded[2].max()) + 1e-300
+    shares = middle / middle.sum()
+    highest, lowest = most / (most + (least.sum() - least)), least / (least + (most.sum() - most))
+    return float(np.maximum(highest - shares, shares - lowest).max())
+
+
+def _emptied(prompt: Any) -> Prompt:
+    """The prompt without its input: the last user message's content, or else all of it."""
+    if isinstance(prompt, str) or not len(prompt) or not isinstance(prompt[0], Mapping):
+        return ""
+    last = max((at for at, message in enumerate(prompt) if message["role"] == "user"), default=-1)
+    return [{**message, "content": ""} if at == last else message for at, message in enumerate(prompt)]

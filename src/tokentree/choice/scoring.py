@@ -1,0 +1,51 @@
+"""The log-probability of a given continuation."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from ..backends.protocol import Path, logit_rows
+from ..decoding.engine import Engine
+from ..decoding.search.protocol import log_sum_exp
+from ..errors import InputError
+from ..options import Prompt, utf8
+from ..results import Score, TokenLogprob
+from ..scheduling.jobs import Job
+from ..scheduling.tasks import Task
+from ..text.prompts import check_size, encode_prompt, token_ids, too_long
+
+
+def scoring(engine: Engine, prompt: Prompt, continuation: str | Sequence[int]) -> Task[Score]:
+    tokenizer, context = engine.tokenizer, engine.context
+    tokens, _ = encode_prompt(tokenizer, prompt, context, {})
+    if isinstance(continuation, str):
+        check_size(tokenizer, len(continuation), context)
+        targets = tokenizer.continuation(utf8(continuation, "the continuation"))
+    elif isinstance(continuation, list | tuple):
+        targets = token_ids(tokenizer, continuation, "the continuation")
+    else:
+        raise InputError(f"a continuation is a string or a list of token ids, not {type(continuation).__name__}")
+    if len(tokens) + len(targets) > context:
+        raise too_long(f"{len(tokens) + len(targets):,}", context)
+    task: Task[Score] = Task(tokens, len(targets))
+    progress, pieces = task.progress, tokenizer.vocabulary.pieces
+
+    def run() -> Job[Score]:
+        paths = [Path().extend(tokens)]
+        for token in targets:
+            paths[-1].focus = partial(list, [np.array([token])])
+            paths.append(Path(paths[-1], token))
+        details: list[TokenLogprob] = []
+        rows = logit_rows(len(pieces))
+        for start in range(1, len(paths), rows):
+            steps = paths[start : start + rows]
+            for step, logits in zip(steps, (yield [step.parent for step in steps]), strict=True):
+                logprob = float(logits[step.token]) - log_sum_exp(logits)
+                details.append(TokenLogprob(step.token, pieces[step.token], logprob))
+        progress.stats.completion_tokens = len(targets)
+        progress.worth_keeping.append(paths[-1])
+        return Score(sum((detail.logprob for detail in details), 0.0), details, progress.stats)
+
+    task.job = run()
+    return task

@@ -1,0 +1,1 @@
+"""The ways to pick the next tokens: sampling and four beam searches."""

@@ -1,0 +1,100 @@
+"""Greedy decoding and sampling."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...backends.protocol import Logits
+from ...options import Options
+from ..hypothesis import Hypothesis
+from .protocol import Fan, Outcome, check_finite
+
+
+def temper(scores: Logits, options: Options) -> Logits:
+    """Apply temperature, top-k, top-p and min-p, in transformers' order. The best score becomes 0."""
+    with np.errstate(over="ignore"):
+        scores = scores - np.float32(scores.max())
+        scores /= options.effective_temperature
+    floor = math.log(options.min_p) if options.min_p else -np.inf
+    if 0 < options.top_k < len(scores):
+        scores[scores < np.partition(scores, -options.top_k)[-options.top_k]] = -np.inf
+    if options.top_p < 1:
+        ranked = np.sort(scores[scores > -40])[::-1]
+        mass = np.cumsum(np.exp(ranked), dtype=np.float64)
+        floor = max(floor, float(ranked[np.searchsorted(mass, options.top_p * mass[-1])]))
+    if floor > -np.inf:
+        scores[scores < floor] = -np.inf
+    return scores
+
+
+def draw(scores: Logits, key: Sequence[int]) -> int:
+    """Sample by the Gumbel-max trick, from noise that depends on `key` alone.
+
+    Rounding in the logits then matters only if the best two nearly tie. With one uniform number and
+    a cumulative sum, it would shift every boundary in the long tail.
+    """
+    noise = np.random.default_rng(key).standard_exponential(len(scores))
+    return int((scores - np.log(noise)).argmax())
+
+
+class Sampling:
+    """One sample. Only its first step can have several hypotheses: the paths that healing offers."""
+
+    def __init__(self, options: Options, seed: int, index: int, *, by_byte: bool) -> None:
+        self.alive: list[Hypothesis] = []
+        self.finished: list[Hypothesis] = []
+        self._options = options
+        self._key = seed % (1 << 64), index
+        self._by_byte = by_byte
+
+    def step(self, fans: Sequence[Fan]) -> None:
+        fan = fans[0]
+        if self._by_byte and not fan.hypothesis.count:
+            fan, token = self._choose_among(fans)
+        elif (quick := self._shortcut(fan)) is not None:
+            token = quick
+        else:
+            token = self._choose(fan.scores, fan)
+        last = fan.take(token)
+        self.alive, self.finished = ([], [last]) if last.finish else ([last], [])
+
+    def contenders(self) -> list[Hypothesis]:
+        return self.alive or self.finished
+
+    def outcomes(self) -> list[Outcome]:
+        return [Outcome(self.finished[0], None)]
+
+    def foresee(self, fan: Fan) -> int:
+        """The token that these logits would give. Noise is the same for any model, so two agree where they can."""
+        quick = self._shortcut(fan)
+        return self._choose(fan.scores, fan) if quick is None else quick
+
+    def _shortcut(self, fan: Fan) -> int | None:
+        if fan.row is None:
+            return fan.rules.forced(fan.hypothesis)
+        return None if self._options.temperature else fan.rules.favourite(fan.hypothesis, fan.row)
+
+    def _choose(self, scores: Logits, fan: Fan) -> int:
+        hypothesis = fan.hypothesis
+        best = int(scores.argmax()) if len(scores) else -1
+        if best < 0 or scores[best] == -np.inf:
+            raise fan.rules.dead_end(hypothesis)
+        check_finite(scores[best])
+        if not self._options.temperature:
+            return best
+        return draw(temper(scores, self._options), (*self._key, hypothesis.count, len(hypothesis.owed)))
+
+    def _choose_among(self, fans: Sequence[Fan]) -> tuple[Fan, int]:
+        """Treat the tokens of all paths as one distribution, weighted by p(path) p(token | path)."""
+        allowed = [np.flatnonzero(fan.scores != -np.inf) for fan in fans]
+        pairs = list(zip(fans, allowed, strict=True))
+        scores = np.concatenate([f.scores[ids] + (f.hypothesis.logprob - f.normaliser) for f, ids in pairs])
+        at = self._choose(scores, fans[0])
+        if not self._options.temperature:
+            # The next byte with the most probability, then the best token for it.
+            firsts = np.concatenate([f.rules.vocabulary.bytes_at(ids, len(f.hypothesis.owed)) for f, ids in pairs])
+            byte = np.bincount(firsts, np.exp(scores - scores[at])).argmax()
+            at = int(np.where(firsts == byte, scores, -np.inf).argmax())
+        owners = np.repeat(np.arange(len(fans)), [len(ids) for ids in allowed])
+        return fans[owners[at]], int(np.concatenate(allowed)[at])

@@ -1,0 +1,1 @@
+"""The drafter that copies from the prediction, the prompt and earlier output."""

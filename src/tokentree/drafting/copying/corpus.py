@@ -1,0 +1,60 @@
+"""Text to copy from, indexed by what precedes each token."""
+
+from collections.abc import Iterable
+
+from ...results import Source
+from ...text.vocabulary import Vocabulary
+
+TAIL = 48
+"""How many bytes of a match are compared when it is first found."""
+_GAP = b"\xff"  # Stands for a special token, which is never copied.
+
+
+def keys(tail: bytes | bytearray, piece: bytes) -> tuple[bytes, bytes, bytes]:
+    """Suffixes to look up, longest first. The last ignores indentation and the kind of line ending."""
+    return bytes(tail[-20:]), bytes(tail[-8:]), piece.strip() or (b"\n" if b"\n" in piece else b" ")
+
+
+class Corpus:
+    """Bytes and their tokens. Appending a token and finding a suffix both take constant time."""
+
+    def __init__(self, vocabulary: Vocabulary, kind: str, tokens: Iterable[int] = ()) -> None:
+        self.kind = kind
+        self.source: Source = "prediction" if kind == "prediction" else "lookup"
+        self.text = bytearray()
+        self.indexes: tuple[dict[bytes, list[int]], ...] = (
+            {},
+            {},
+            {b"\n": [0]} if kind == "prediction" else {},
+        )
+        self._vocabulary = vocabulary
+        self._tokens: dict[int, int | None] = {}
+        for token in tokens:
+            self.append(token)
+
+    def append(self, token: int) -> None:
+        piece = self._vocabulary.pieces[token]
+        self._tokens[len(self.text)] = token if piece else None
+        self.text += piece or _GAP
+        if piece:
+            end = len(self.text)
+            for index, key in zip(self.indexes, keys(self.text, piece), strict=True):
+                index.setdefault(key, []).append(end)
+
+    def token_at(self, offset: int) -> int | None:
+        """The token to guess at `offset`. Inside a token, the longest one that stays within it."""
+        if offset in self._tokens or offset >= len(self.text):
+            return self._tokens.get(offset)
+        end = offset + 1
+        while end < len(self.text) and end not in self._tokens:
+            end += 1
+        found = self._vocabulary.prefixes_of(bytes(self.text[offset:end]))
+        return found[-1] if found else None
+
+    def shared(self, offset: int, tail: bytes) -> int:
+        """How many bytes before `offset` equal the end of `tail`."""
+        size = min(offset, len(tail))
+        difference = int.from_bytes(self.text[offset - size : offset], "little") ^ int.from_bytes(
+            tail[len(tail) - size :], "little"
+        )
+        return size - (difference.bit_length() + 7) // 8

@@ -1,0 +1,44 @@
+"""The texts that one request drafts from."""
+
+from itertools import accumulate
+
+from ...text.tokenizer import Tokenizer
+from .alignment import Aligner
+from .corpus import TAIL, Corpus
+from .cursor import Cursor
+from .history import History
+from .odds import Odds
+
+
+class Sources:
+    """Indexes the prediction and the prompt once, for all of a request's samples."""
+
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        prompt: list[int],
+        prediction: bytes,
+        lookup: bool,
+        history: History | None = None,
+    ) -> None:
+        vocabulary = self._vocabulary = tokenizer.vocabulary
+        self._history = history or History() if lookup else None
+        self._tail = vocabulary.spell(prompt[-TAIL:])
+        self._piece = vocabulary.spell(prompt[-1:])
+        self._corpora = []
+        if prediction := prediction.removeprefix(b"\xef\xbb\xbf"):
+            text = vocabulary.spell(prompt)
+            if b"\r\n" not in text:  # Models write the line endings that they read.
+                prediction = prediction.replace(b"\r\n", b"\n")
+            self._corpora.append(Corpus(vocabulary, "prediction", tokenizer.continuation(prediction, lossy=True)))
+            # The prompt's own copy of the prediction would only repeat every guess.
+            if (start := text.find(prediction.strip())) >= 0:
+                ends = accumulate(len(vocabulary.pieces[token]) for token in prompt)
+                stop = start + len(prediction.strip())
+                prompt = [token for token, end in zip(prompt, ends, strict=True) if not start < end <= stop]
+        if lookup:
+            self._corpora.append(Corpus(vocabulary, "prompt", prompt))
+
+    def follow(self, odds: Odds) -> tuple[Aligner, Cursor]:
+        aligner = Aligner(self._vocabulary, self._corpora, self._history, odds)
+        return aligner, aligner.start(self._tail, self._piece)

@@ -1,0 +1,1 @@
+"""APIs like OpenAI's, which take and give text."""

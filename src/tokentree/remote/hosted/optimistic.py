@@ -1,0 +1,285 @@
+"""`choose` by `logit_bias`, in as few calls as it can.
+
+A call unmasks the tokens of the remaining options, as far as it takes to tell them apart, and keeps
+the part of the reply that follows one. Where the reply goes astray, its `top_logprobs` name the best
+legal token there. Failing that, a greedy step unmasks only legal next tokens.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from ...choice.endings import in_word
+from ...text.chat import is_unfinished
+from ..client import Json
+from ..pool import Call
+from .api import Hosted, Refused, refusal
+from .forks import Fork
+from .relay import logprobs_of
+
+_END = ""  # The move that ends an option which begins another.
+_PART = "\ufffd"  # How a token that ends inside a character reads.
+_UNLIFTED = -30.0  # A masked token above this shows that the log-probabilities are from before the bias.
+
+
+class Stuck(Exception):
+    """The replies do not tell the remaining options apart."""
+
+
+@dataclass
+class _Reply:
+    text: str
+    written: dict[int, str]
+    """The token at each offset, if the server said."""
+    odds: dict[int, dict[str, float]]
+    ended: bool
+    obeyed: bool
+
+
+class Walk:
+    """One prompt's way down the trie. `endings` are tokens that may follow an option, with their text."""
+
+    def __init__(
+        self, api: Hosted, call: Call, messages: list[Json], root: Fork, endings: Mapping[int, str], limit: int
+    ) -> None:
+        self.at = root.settled()
+        self.estimates: dict[str, float] = {}
+        self.continues = api.continuing is not None
+        """Whether settled text goes in the prompt. If not, the reply has to repeat it."""
+        self._api = api
+        self._call = call
+        self._messages = messages
+        self._endings = endings
+        self._limit = limit
+        self._share: float | None = 1.0
+        self._stray: str | None = None
+
+    def run(self) -> str:
+        greedy = False
+        while self.at.count > 1:
+            if len(self._unmasked([self.at], self._base())) > self._limit:
+                self._tournament()
+                continue
+            before, opened = self.at, [self.at] if greedy else self._open()
+            self._follow(self._ask(opened), opened)
+            if self.at is before and greedy:
+                raise Stuck
+            greedy = self.at is before
+        (option,) = self.at.options()
+        if self._share is not None and self.estimates:
+            self.estimates[option] = self._share
+        return option
+
+    def _base(self) -> Fork:
+        """Where the reply starts. Templates trim a message, so it must not end in whitespace."""
+        fork = self.at
+        while fork.parent and (not self.continues or fork.text[-1].isspace()):
+            fork = fork.parent
+        return fork
+
+    def _unmasked(self, opened: Sequence[Fork], base: Fork) -> set[int]:
+        tokens = set(self.at.tokens[len(base.tokens) :])
+        for fork in opened:
+            tokens.update(token for child in fork.children.values() for token in child.tokens[len(fork.tokens) :])
+            tokens.update(self._endings if fork.option is not None else ())
+        return tokens
+
+    def _open(self) -> list[Fork]:
+        """The undecided forks, level by level, while their tokens fit and lack the one that last led astray."""
+        opened, level, base = [self.at], [self.at], self._base()
+        while level := [child for fork in level for child in fork.children.values() if child.count > 1]:
+            if (
+                any(self._stray in fork.children for fork in level)
+                or len(self._unmasked(opened + level, base)) > self._limit
+            ):
+                break
+            opened += level
+        while opened[-1].option is None and len(opened[-1].children) == 1 and len(opened) > 1:
+            opened.pop()  # Nothing is decided at or after it.
+        return opened
+
+    def _ask(self, opened: Sequence[Fork]) -> _Reply:
+        base, messages = self._base(), self._messages
+        if base.text:
+            begun = messages[-1]["content"] if is_unfinished(messages) else ""
+            messages = [
+                *messages[: len(messages) - is_unfinished(messages)],
+                {"role": "assistant", "content": begun + base.text},
+            ]
+        body = {
+            "messages": messages,
+            "logit_bias": dict.fromkeys(sorted(self._unmasked(opened, base)), 100),
+            "max_tokens": max(len(child.tokens) for fork in opened for child in fork.children.values())
+            - len(base.tokens),
+            "temperature": 0,
+            "logprobs": True,
+            "top_logprobs": 20,
+        } | (self._api.continuing or {} if is_unfinished(messages) else {})
+        (choice,) = next(
+            self._api.answers(self._call, "/chat/completions", body, ("temperature", "logprobs", "top_logprobs"))
+        )["choices"]
+        refusal(choice)
+        echoes = self._api.kind == "llamacpp" and is_unfinished(messages)  # It repeats what it was given.
+        reply = _read(choice, messages[-1]["content"] * echoes, opened[0], base)
+        steps = {text for fork in opened for text in fork.children} | {
+            *self._endings.values(),
+            self.at.text[len(base.text) :],
+        }
+        fork = self.at
+        while fork is not base and fork.parent:
+            steps.add(fork.text[len(fork.parent.text) :])
+            fork = fork.parent
+        split = any(len(child.tokens) > len(fork.tokens) + 1 for fork in opened for child in fork.children.values())
+        thinks = any(choice["message"].get(name) for name in ("reasoning", "reasoning_content"))
+        reply.obeyed = (split or _made_of(reply.text, steps)) and bool(reply.text or not thinks)
+        if not reply.obeyed:
+            self._api.refused.add("logit_bias")
+        return reply
+
+    def _follow(self, reply: _Reply, opened: Sequence[Fork]) -> None:
+        base = self._base()
+        if not reply.obeyed:
+            if (whole := base.text + reply.text.strip()) in self.at.options():
+                self.at, self._share = Fork(whole, option=whole, count=1), None
+                return
+            raise Refused("the server ignores logit_bias")
+        fork: Fork | None = self.at if reply.text.startswith(self.at.text[len(base.text) :]) else None
+        self._stray = None
+        while fork in opened and fork:
+            offset = len(fork.text) - len(base.text)
+            listed = reply.odds.get(offset, {})
+            written, odds = self._written(reply, offset, fork), _moves(fork, listed)
+            split = written is not None and _PART in reply.written.get(offset, "")  # Its odds are not listed.
+            weighs = odds and (written is None or (_END in odds and not split))
+            move = max(odds, key=odds.__getitem__) if weighs else written
+            if move is None:
+                self._stray = reply.written.get(offset)
+                return
+            fork = self._move(fork, move, listed)
+            if move != written:
+                return
+
+    def _written(self, reply: _Reply, offset: int, fork: Fork) -> str | None:
+        """The legal move that the reply makes here."""
+        token, rest = reply.written.get(offset), reply.text[offset:]
+        if token in fork.children:
+            return token
+        if fitting := [text for text in fork.children if rest.startswith(text) and (not token or _PART in token)]:
+            return max(fitting, key=len)
+        ends = rest[:1] in self._endings.values() if rest else reply.ended
+        return _END if ends and fork.option is not None else None
+
+    def _move(self, fork: Fork, move: str, listed: Mapping[str, float]) -> Fork:
+        targets = fork.children | {_END: Fork(fork.text, option=fork.option, count=1)}
+        if (moves := len(fork.children) + (fork.option is not None)) > 1:
+            odds = _moves(fork, listed)
+            total = sum(odds.values())
+            # A move that is not listed is less likely than the last that is, and that must be little.
+            clear = move in odds and (len(odds) == moves or math.exp(min(listed.values())) < total / 10)
+            if self._share is not None and clear:
+                for other, chance in odds.items():
+                    if targets[other].count == 1:
+                        self.estimates[next(targets[other].options())] = self._share * chance / total
+                self._share *= odds[move] / total
+            else:
+                self._share = None
+        self.at = targets[move].settled()
+        return targets[move]
+
+    def _tournament(self) -> None:
+        """Too many next tokens for one call: the best so far meets each further group, so none is dropped."""
+        fork, base = self.at, self._base()
+        waiting, offset = list(reversed(fork.children)), len(fork.text) - len(base.text)
+        group: list[str] = []
+        while waiting:
+            room = self._limit - len(
+                self._unmasked([replace(fork, children={text: fork.children[text] for text in group})], base)
+            )
+            before = len(group)
+            while waiting and (room := room - len(fork.children[waiting[-1]].tokens) + len(fork.tokens)) >= 0:
+                group.append(waiting.pop())
+            if len(group) == before:
+                raise Stuck
+            part = replace(fork, children={text: fork.children[text] for text in group})
+            reply = self._ask([part])
+            if not reply.obeyed:
+                raise Refused("the server ignores logit_bias")
+            if not reply.text.startswith(fork.text[len(base.text) :]):
+                raise Stuck
+            listed = reply.odds.get(offset, {})
+            floor = min(listed.values(), default=0.0)  # The token written is listed even if it ranks lower.
+            odds = _moves(fork, {text: value for text, value in listed.items() if value > floor})
+            masked = listed.keys() - {*group, *self._endings.values()}
+            if odds and any(listed[text] > _UNLIFTED for text in masked if text not in fork.text):
+                self._move(fork, max(odds, key=odds.__getitem__), listed)
+                return
+            if (winner := self._written(reply, offset, part)) is None:
+                raise Stuck
+            group = [winner] * (winner != _END)
+        self._move(fork, group[0] if group else _END, {})
+
+
+def _read(choice: Json, begun: str, at: Fork, base: Fork) -> _Reply:
+    text = (choice["message"].get("content") or "").removeprefix(begun)
+    steps = logprobs_of(choice)
+    spelled = b"".join(step.bytes for step in steps).decode(errors="replace")
+    # A server may trim the text, and SentencePiece may start the tokens with a space that the text lacks.
+    dummy = (
+        not base.text
+        and spelled[:1] == " "
+        and not at.text.startswith(" ")
+        and not any(one[0] == " " for one in base.children)
+    )
+    reply = _Reply(text, {}, {}, choice.get("finish_reason") == "stop", True)
+    if text.strip() not in spelled:
+        return reply
+    data = b""
+    for step in steps:
+        offset = len(data.decode(errors="replace").removeprefix(" " * dummy))
+        strip = " " * (dummy and not data)
+        reply.written[offset] = step.text.removeprefix(strip)
+        reply.odds[offset] = {
+            one.text.removeprefix(strip): one.logprob for one in reversed((step, *step.top)) if one.logprob > -9000
+        }
+        if (
+            reply.ended
+            and step is steps[-1]
+            and text.strip() in data.decode(errors="replace")
+            and step.text[:1] in "<["
+        ):
+            reply.written[offset] = ""  # The end token, under its name.
+        else:
+            data += step.bytes
+    reply.text = data.decode(errors="replace").removeprefix(" " * dummy) if steps else text
+    return reply
+
+
+def _moves(fork: Fork, listed: Mapping[str, float]) -> dict[str, float]:
+    """The probabilities of the legal moves that are listed. An option ends by the same rule as locally."""
+    odds = {text: math.exp(value) for text, value in listed.items() if text in fork.children and value > -700}
+    if fork.option is not None:
+        toward = [
+            text
+            for text in listed
+            if text and any(text.startswith(one) or one.startswith(text) for one in fork.children)
+        ]
+        ending = [
+            text
+            for text in listed
+            if text not in toward
+            and _PART not in text
+            and not (text and in_word(text[0]) and in_word(fork.text[-1]))
+        ]
+        if chance := sum(math.exp(listed[text]) for text in ending):
+            odds[_END] = chance
+    return odds
+
+
+def _made_of(text: str, steps: set[str]) -> bool:
+    """Whether the text can be cut into these pieces, give or take the whitespace that a server trims."""
+    steps = {step.strip() for step in steps} | {" ", "\n"}
+    reached = {0}
+    for offset in range(len(text)):
+        if offset in reached:
+            reached.update(offset + len(step) for step in steps if text.startswith(step, offset))
+    return len(text) in reached

@@ -1,0 +1,1 @@
+"""Tasks, and the driver that merges them into passes."""
