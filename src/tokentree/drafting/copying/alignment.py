@@ -9,7 +9,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 
 from ...text.vocabulary import Vocabulary
-from .. import features
+from . import features
 from .corpus import TAIL, Corpus, keys
 from .cursor import Cursor, Guess, Place
 from .edits import WORD, Edits
