@@ -55,7 +55,7 @@ def ours(words: Tokenizer, cases: list[Case], price: Cost, *, fresh: bool = Fals
         taken = None
         for token in case.after:
             if taken not in draft:
-                draft, taken = set(grow(root, cursor, aligner, budget.costs(), extend)), root
+                draft, taken = set(grow(root, cursor, aligner, budget.costs(), extend, pieces)), root
                 total += price(1 + len(draft))
                 budget.observe(1 + len(draft), price(1 + len(draft)))
             taken = (*(taken or root), token)

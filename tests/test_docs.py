@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-import tokentree
 from tests.server.conftest import serving
 from tokentree.options import ChoiceOptions, Options
 from tools import cli_reference
@@ -21,7 +20,7 @@ EXAMPLES = [
 
 @pytest.mark.parametrize("code", EXAMPLES)
 def test_examples(code, on_llamacpp, monkeypatch, capsys):
-    monkeypatch.setattr(tokentree, "load", lambda name: on_llamacpp, raising=False)
+    monkeypatch.setattr("tokentree.model.load", lambda name, **_: on_llamacpp)
     with serving(on_llamacpp) as server:
         exec(re.sub(r"http://[\w.]+:\d+", server.url, code), {"__name__": "example"})
     promised = re.findall(r"(?m)^ *print\(.*\)  # (.*)$", code)

@@ -14,15 +14,22 @@ from .errors import (
     LoadError,
     RemoteError,
 )
-from .results import Choice, Chunk, Completion, Score, Stats, TokenLogprob, TraceStep
+from .results import Choice, Chunk, Completion, Field, Score, Stats, TokenLogprob, TraceStep
 
 if TYPE_CHECKING:
+    from .aio import AsyncModel
+    from .async_stream import AsyncStream
     from .constraints.processors import transformers_processor
     from .model import Model, connect, from_transformers, load
-    from .options import Request
+    from .options import Prompt, Request
     from .stream import Stream
+    from .text.template import Template
+
+__version__ = "0.2.0"
 
 __all__ = [
+    "AsyncModel",
+    "AsyncStream",
     "CallTimeoutError",
     "Choice",
     "Chunk",
@@ -31,15 +38,18 @@ __all__ = [
     "ContextError",
     "EditError",
     "Error",
+    "Field",
     "IncompleteError",
     "InputError",
     "LoadError",
     "Model",
+    "Prompt",
     "RemoteError",
     "Request",
     "Score",
     "Stats",
     "Stream",
+    "Template",
     "TokenLogprob",
     "TraceStep",
     "connect",
@@ -50,6 +60,10 @@ __all__ = [
 
 # These need numpy and pydantic, which `tokentree --help` should not wait for.
 _LAZY = {
+    "AsyncModel": ".aio",
+    "AsyncStream": ".async_stream",
+    "Prompt": ".options",
+    "Template": ".text.template",
     "Model": ".model",
     "Request": ".options",
     "Stream": ".stream",

@@ -3,18 +3,25 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, Self, overload
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 
 from .backends.loading import check_counts, extra, open_model, wrap_transformers
+from .keywords import ChooseKeywords, DecodingKeywords, GenerateKeywords
 from .options import ChoiceOptions, Options, Prompt, Request, utf8
 from .results import Choice, Chunk, Completion, Emit, Score
 from .runner import LocalRunner, Runner
 from .scheduling.batching import run_many
+from .scheduling.deadline import time_limit
 from .scheduling.tasks import Task
 from .stream import Stream
 from .text.edits import Edit
 from .text.tokenizer import Tokenizer
 
+if TYPE_CHECKING:
+    from .aio import AsyncModel
+
+T = TypeVar("T")
 _CACHE_MB = 64
 
 
@@ -27,6 +34,11 @@ class Model:
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
         self._driver = runner.driver
+
+    @property
+    def name(self) -> str:
+        """The hub id, the file's name, or the name that a server gives it."""
+        return self._runner.name
 
     @property
     def context(self) -> int | None:
@@ -43,33 +55,74 @@ class Model:
     @property
     def predicts(self) -> bool:
         """Whether `generate` takes a `prediction`."""
-        engine = self._runner.engine
-        return not engine or (engine.traits.branches and not engine.traits.partial)
+        return self._runner.predicts
 
+    @property
+    def aio(self) -> "AsyncModel":
+        """The same methods for asyncio."""
+        from .aio import AsyncModel
+
+        return AsyncModel(self, self._driver.wake)
+
+    @overload
+    def generate(
+        self, prompt: Prompt, *, schema: type[T], **options: Unpack[GenerateKeywords]
+    ) -> Completion[T]: ...
+    @overload
+    def generate(
+        self, prompt: Prompt, *, schema: object = None, **options: Unpack[GenerateKeywords]
+    ) -> Completion: ...
     def generate(self, prompt: Prompt, **options: Any) -> Completion:
         """Continue a string or token ids, or answer chat messages."""
         return self._driver.finish(self._generation(prompt, options))
 
+    @overload
+    def stream(self, prompt: Prompt, *, schema: type[T], **options: Unpack[GenerateKeywords]) -> Stream[T]: ...
+    @overload
+    def stream(self, prompt: Prompt, *, schema: object = None, **options: Unpack[GenerateKeywords]) -> Stream: ...
     def stream(self, prompt: Prompt, **options: Any) -> Stream:
         """Like `generate`, yielding the text as it settles."""
-        return self._stream(prompt, Options.parse(options))
+        chunks: deque[Chunk] = deque()
+        return Stream(self._driver, self._generation(prompt, options, chunks.append), chunks)
 
     @overload
     def generate_many(
-        self, prompts: Iterable[Prompt | Request], *, on_error: Literal["raise"] = "raise", **options: Any
+        self,
+        prompts: Iterable[Prompt | Request],
+        *,
+        on_error: Literal["raise"] = "raise",
+        schema: type[T],
+        **options: Unpack[GenerateKeywords],
+    ) -> Iterator[Completion[T]]: ...
+    @overload
+    def generate_many(
+        self,
+        prompts: Iterable[Prompt | Request],
+        *,
+        on_error: Literal["raise"] = "raise",
+        schema: object = None,
+        **options: Unpack[GenerateKeywords],
     ) -> Iterator[Completion]: ...
     @overload
     def generate_many(
-        self, prompts: Iterable[Prompt | Request], *, on_error: Literal["return"], **options: Any
+        self,
+        prompts: Iterable[Prompt | Request],
+        *,
+        on_error: Literal["return"],
+        schema: object = None,
+        **options: Unpack[GenerateKeywords],
     ) -> Iterator[Completion | Exception]: ...
     def generate_many(
         self, prompts: Iterable[Prompt | Request], *, on_error: str = "raise", **options: Any
     ) -> Iterator[Completion | Exception]:
-        """Generate for each prompt in shared passes, and yield the results in order."""
+        """Generate for each prompt in shared passes, and yield the results in order.
+
+        Output that `max_tokens` cuts is a result and no error, although its `value` raises `IncompleteError`.
+        """
         Options.parse(options)
         return run_many(self._driver, prompts, options, self._generation, on_error)
 
-    def choose(self, prompt: Prompt, options: Any, **settings: Any) -> Choice:
+    def choose(self, prompt: Prompt, options: Any, **settings: Unpack[ChooseKeywords]) -> Choice:
         """The likeliest of a list of strings, an `Enum` or a `Literal`, with each one's probability."""
         return self._driver.finish(self._chooser(options)(prompt, settings))
 
@@ -80,11 +133,16 @@ class Model:
         options: Any,
         *,
         on_error: Literal["raise"] = "raise",
-        **settings: Any,
+        **settings: Unpack[ChooseKeywords],
     ) -> Iterator[Choice]: ...
     @overload
     def choose_many(
-        self, prompts: Iterable[Prompt | Request], options: Any, *, on_error: Literal["return"], **settings: Any
+        self,
+        prompts: Iterable[Prompt | Request],
+        options: Any,
+        *,
+        on_error: Literal["return"],
+        **settings: Unpack[ChooseKeywords],
     ) -> Iterator[Choice | Exception]: ...
     def choose_many(
         self, prompts: Iterable[Prompt | Request], options: Any, *, on_error: str = "raise", **settings: Any
@@ -93,7 +151,9 @@ class Model:
         ChoiceOptions.parse(settings)
         return run_many(self._driver, prompts, settings, self._chooser(options), on_error)
 
-    def edit(self, text: str, instruction: str = "", *, snippet: str | None = None, **options: Any) -> Completion:
+    def edit(
+        self, text: str, instruction: str = "", *, snippet: str | None = None, **options: Unpack[DecodingKeywords]
+    ) -> Completion:
         """Rewrite `text`, which also serves as the prediction. Raises `IncompleteError` if cut short.
 
         `snippet` is an abbreviated edit to merge in, for fast-apply models.
@@ -101,10 +161,11 @@ class Model:
         edit, stream = self._start_edit(text, instruction, snippet, options)
         return edit.finish(stream.result)
 
-    def score(self, prompt: Prompt, continuation: str | Sequence[int]) -> Score:
+    def score(self, prompt: Prompt, continuation: str | Sequence[int], *, timeout: float | None = None) -> Score:
         """The model's log-probability for `continuation`, tokenised on its own, after `prompt`."""
         self._driver.check_open()
-        return self._driver.finish(self._runner.scoring(prompt, continuation))
+        with time_limit(timeout):
+            return self._driver.finish(self._runner.scoring(prompt, continuation))
 
     def tokenize(self, text: str) -> list[int]:
         """The ids of `text`, which may spell special tokens. No BOS token is added."""
@@ -123,29 +184,44 @@ class Model:
         self.close()
 
     def _generation(
-        self, prompt: Prompt, options: Mapping[str, Any], emit: Emit | None = None, owner: str = ""
+        self, prompt: Prompt, keywords: Mapping[str, Any], emit: Emit | None = None
     ) -> Task[Completion]:
         self._driver.check_open()
-        return self._runner.generation(prompt, Options.parse(options), emit, owner)
-
-    def _stream(self, prompt: Prompt, options: Options) -> Stream:
-        self._driver.check_open()
-        chunks: deque[Chunk] = deque()
-        return Stream(self._driver, self._runner.generation(prompt, options, chunks.append, ""), chunks)
+        options = Options.parse(keywords)
+        with time_limit(options.timeout):
+            return self._runner.generation(prompt, options, _both(emit, options.on_chunk))
 
     def _chooser(self, options: Any) -> Callable[[Prompt, Mapping[str, Any]], Task[Choice]]:
         self._driver.check_open()
         make = self._runner.chooser(options)
-        return lambda prompt, settings: make(prompt, ChoiceOptions.parse(settings))
+
+        def task(prompt: Prompt, keywords: Mapping[str, Any]) -> Task[Choice]:
+            settings = ChoiceOptions.parse(keywords)
+            with time_limit(settings.timeout):
+                return make(prompt, settings)
+
+        return task
 
     def _start_edit(
         self, text: str, instruction: str, snippet: str | None, options: Mapping[str, Any]
     ) -> tuple[Edit, Stream]:
         self._driver.check_open()
-        engine = self._runner.engine
-        edit = Edit(engine.tokenizer if engine else None, text, instruction, snippet)
-        drafts = bool(engine and engine.traits.branches and not engine.traits.partial)
-        return edit, self._stream(edit.messages, edit.options(self.context or 0, options, drafts=drafts))
+        edit = Edit(self.tokenizer, text, instruction, snippet)
+        chunks: deque[Chunk] = deque()
+        parsed = edit.options(self.context or 0, options, drafts=self.predicts)
+        return edit, Stream(self._driver, self._runner.generation(edit.messages, parsed, chunks.append), chunks)
+
+
+def _both(emit: Emit | None, on_chunk: Emit | None) -> Emit | None:
+    """A stream's own listener and the caller's as one. Only the caller's can end a sample."""
+    if not emit or not on_chunk:
+        return emit or on_chunk
+
+    def both(chunk: Chunk) -> bool | None:
+        emit(chunk)
+        return on_chunk(chunk)
+
+    return both
 
 
 def load(
@@ -159,18 +235,20 @@ def load(
     trust_remote_code: bool = False,
     draft_model: str | os.PathLike[str] | Model | None = None,
     cache_mb: int = _CACHE_MB,
+    backend: str | None = None,
 ) -> Model:
     """Load a hub id or folder on transformers, or a GGUF file or `org/repo:QUANT` on llama.cpp.
 
     `draft_model` is a small model with the same vocabulary. `cache_mb` is the memory for earlier prompts.
+    `backend` names a registered back end, in place of the one that `model` suggests.
     """
     common: dict[str, Any] = {"threads": threads, "device": device, "trust_remote_code": trust_remote_code}
-    runner = LocalRunner(
-        *open_model(model, context=context, dtype=dtype, revision=revision, cache_mb=cache_mb, **common)
-    )
+    common["cache_mb"] = cache_mb
+    opened = open_model(model, backend=backend, context=context, dtype=dtype, revision=revision, **common)
+    runner = LocalRunner(*opened, name=Path(model).name if os.path.exists(model) else os.fspath(model))
     if draft_model is not None:
-        helper = draft_model if isinstance(draft_model, Model) else load(draft_model, cache_mb=cache_mb, **common)
-        runner.draft_with(helper._runner, owned=helper is not draft_model)
+        draft = draft_model if isinstance(draft_model, Model) else load(draft_model, **common)
+        runner.draft_with(draft._runner, owned=draft is not draft_model)
     return Model(runner)
 
 
@@ -178,7 +256,8 @@ def from_transformers(
     model: Any, tokenizer: Any, *, context: int | None = None, cache_mb: int = _CACHE_MB
 ) -> Model:
     """Use a model that is already loaded. It is left unchanged, so its weights are not prepacked."""
-    return Model(LocalRunner(*wrap_transformers(model, tokenizer, context, cache_mb)))
+    opened = wrap_transformers(model, tokenizer, context, cache_mb)
+    return Model(LocalRunner(*opened, name=model.name_or_path or "model"))
 
 
 def connect(

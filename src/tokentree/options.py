@@ -5,7 +5,6 @@ import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum
-from numbers import Integral
 from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 import numpy as np
@@ -28,6 +27,8 @@ LogitsProcessor = Callable[[list[int], list[int], NDArray[np.float32]], NDArray[
 MAX_SAMPLES = 1024
 MAX_BEAMS = 256
 MAX_OPTIONS = 100_000
+MAX_PREDICTION = 4 << 20
+"""Bytes."""
 
 
 def utf8(text: str, name: str) -> bytes:
@@ -67,9 +68,10 @@ def labels(options: Any, name: str, *, empty: bool = False) -> dict[str, Any]:
 def _several(value: object) -> object:
     if value is None:
         return ()
-    return (value,) if isinstance(value, str | Integral) or callable(value) else value
+    return (value,) if isinstance(value, str) or not isinstance(value, Iterable) else value
 
 
+_HANDLED_BY_MODEL = "timeout", "on_chunk"
 _Several = BeforeValidator(_several)
 _Text = Annotated[str, Field(min_length=1)]
 
@@ -83,6 +85,8 @@ class _Keywords(BaseModel):
     deterministic: bool = False
     heal: str = "auto"
     means: Literal["auto", "local", "native", "steered", "logprobs", "bias", "schema"] = "auto"
+    timeout: float | None = Field(default=None, gt=0, allow_inf_nan=True)
+    cache_salt: str = Field(default="", max_length=1024)
 
     @field_validator("heal")
     @classmethod
@@ -92,9 +96,11 @@ class _Keywords(BaseModel):
         return mode
 
     def changed(self) -> dict[str, Any]:
-        """The options that differ from their defaults."""
+        """The options that differ from their defaults, less those that `Model` itself takes care of."""
         fields = type(self).model_fields
-        return {name: value for name, value in self if value != fields[name].default}
+        return {
+            name: value for name, value in self if name not in _HANDLED_BY_MODEL and value != fields[name].default
+        }
 
     @classmethod
     def names(cls) -> list[str]:
@@ -103,7 +109,8 @@ class _Keywords(BaseModel):
     @classmethod
     def parse(cls, keywords: Mapping[str, Any]) -> Self:
         """Check a call's keywords. `None` stands for an option's default."""
-        for name in keywords.keys() - cls.names():
+        if unknown := keywords.keys() - cls.names():
+            name = min(unknown)
             close = difflib.get_close_matches(name, cls.names(), n=1)
             hint = f"did you mean {close[0]!r}?" if close else f"the options are {', '.join(cls.names())}"
             raise InputError(f"unknown option {name!r}; {hint}")
@@ -120,6 +127,7 @@ class ChoiceOptions(_Keywords):
     normalize: bool = False
     calibrate: Any = False
     prune: bool = False
+    ignore_case: bool = False
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
@@ -148,13 +156,16 @@ class Options(_Keywords):
     prediction: str | None = None
     lookup: Literal["auto"] | bool = "auto"
     draft_model: Any = None
+    drafters: Annotated[tuple[Any, ...], _Several] = ()
     banned: Annotated[tuple[_Text, ...], _Several] = ()
     banned_tokens: Annotated[tuple[Annotated[tuple[int, ...], _Several, Field(min_length=1)], ...], _Several] = ()
     logits_processors: Annotated[tuple[Callable[..., Any], ...], _Several] = ()
+    constraints: Annotated[tuple[Any, ...], _Several] = ()
     regex: str | None = None
     json_schema: Any = Field(default=None, alias="schema")  # Pydantic has its own use for that name.
     grammar: str | None = None
     choices: Any = None
+    sources: Annotated[tuple[str, ...], _Several] = ()
     beams: int | None = Field(default=None, ge=1, le=MAX_BEAMS)
     beam_mode: Literal["best", "diverse", "stochastic", "resample"] = "best"
     length_penalty: float = Field(default=1.0, ge=-10, le=10)
@@ -163,6 +174,7 @@ class Options(_Keywords):
     diversity_penalty: float = Field(default=2.0, ge=0, le=1000)
     renormalize: bool = False
     trace: bool = False
+    on_chunk: Callable[..., Any] | None = None
 
     def defaulting(self, **defaults: Any) -> "Options":
         """With other defaults, which still do not count as asked for."""
@@ -202,8 +214,13 @@ class Options(_Keywords):
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
-        shapes = {"regex": self.regex, "schema": self.json_schema, "grammar": self.grammar, "choices": self.choices}
-        if len(given := [name for name, shape in shapes.items() if shape is not None]) > 1:
+        formats = {
+            "regex": self.regex,
+            "schema": self.json_schema,
+            "grammar": self.grammar,
+            "choices": self.choices,
+        }
+        if len(given := [name for name, value in formats.items() if value is not None]) > 1:
             raise ValueError(f"{' and '.join(given)} each describe the whole output; give one of them")
         for name, modes in _BEAM_OPTIONS.items():
             if getattr(self, name) != Options.model_fields[name].default:

@@ -2,9 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Generic, Literal, cast
 
 from .errors import IncompleteError
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeVar
+
+    Value = TypeVar("Value", default=Any, covariant=True)
+else:  # Python's own has no default before 3.13, and only type checkers need one.
+    from typing import TypeVar
+
+    Value = TypeVar("Value", covariant=True)
 
 Source = Literal["model", "healed", "prediction", "lookup", "draft", "forced"]
 FinishReason = Literal["stop", "length"]
@@ -76,7 +85,19 @@ class TraceStep:
 
 
 @dataclass(frozen=True, slots=True)
-class Completion:
+class Field:
+    """One value of a record, or one named group of a regex or grammar."""
+
+    value: Any
+    span: tuple[int, int] | None = None
+    """For a quote, its offsets in its source. For a group, its offsets in the output."""
+    confidence: float | None = None
+    source: int | None = None
+    """For a quote, which of the sources it is from."""
+
+
+@dataclass(frozen=True, slots=True)
+class Completion(Generic[Value]):
     """Generated text. `alternatives` holds all `n` results, starting with this one."""
 
     text: str
@@ -87,20 +108,22 @@ class Completion:
     logprob: float | None = None
     logprobs: list[TokenLogprob] | None = None
     score: float | None = None
-    alternatives: list["Completion"] = field(default_factory=list, repr=False)
+    alternatives: list["Completion[Value]"] = field(default_factory=list, repr=False)
     trace: list[TraceStep] | None = field(default=None, repr=False)
     means: str = "local"
     """How a remote model was steered."""
     error_bound: float = 0.0
     """On a remote model, the most probability that healing could not see."""
     _read: Callable[[str], Any] | None = field(default=None, repr=False, compare=False)
+    fields: dict[str, Field] = field(default_factory=dict, repr=False)
+    """By JSON pointer, or by a group's name."""
 
     @property
-    def value(self) -> Any:
+    def value(self) -> Value:
         """The parsed JSON, the chosen member or the matched text. Without a constraint, `None`."""
         if self._read and self.finish_reason == "length":
             raise IncompleteError("the output was cut short, so it has no value; raise max_tokens", self.text)
-        return self._read(self.text) if self._read else None
+        return cast("Value", self._read(self.text) if self._read else None)
 
 
 @dataclass(frozen=True, slots=True)

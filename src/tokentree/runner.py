@@ -1,38 +1,45 @@
 """What `Model` asks of a local or a remote model, and the local answer."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Protocol
 from weakref import WeakKeyDictionary
 
 from .backends.protocol import Backend
-from .choice.chooser import Chooser
+from .choice.chooser import ChoiceMaker, Chooser
 from .choice.scoring import scoring
 from .decoding.engine import Engine
 from .decoding.generation import generation
-from .drafting.draft_model import Assistant
+from .decoding.plan import Plan
+from .drafting.draft_model import DraftModel
 from .errors import InputError
 from .options import ChoiceOptions, Options, Prompt
 from .results import Choice, Completion, Emit, Score
 from .scheduling.driver import Driver
-from .scheduling.tasks import Scheduler, Task
+from .scheduling.local import LocalDriver
+from .scheduling.on_demand import OnDemand
+from .scheduling.tasks import Task
 from .text.tokenizer import Tokenizer
-
-ChoiceMaker = Callable[[Prompt, ChoiceOptions], Task[Choice]]
 
 
 class Runner(Protocol):
     """Each method checks a request and returns its task, not yet started."""
 
     @property
-    def driver(self) -> Scheduler: ...
+    def driver(self) -> Driver: ...
 
     @property
     def engine(self) -> Engine | None:
         """Absent for a hosted API, which takes text and not tokens."""
 
-    def generation(self, prompt: Prompt, options: Options, emit: Emit | None, owner: str) -> Task[Completion]:
-        """Only requests with the same `owner` draft from each other's output."""
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def predicts(self) -> bool:
+        """Whether it takes a prediction."""
+
+    def generation(self, prompt: Prompt, options: Options, emit: Emit | None) -> Task[Completion]: ...
 
     def chooser(self, options: object) -> ChoiceMaker: ...
 
@@ -44,25 +51,32 @@ class Runner(Protocol):
 
 
 class LocalRunner:
-    def __init__(self, backend: Backend, tokenizer: Tokenizer) -> None:
+    """Implements `Runner` on a back end in this process."""
+
+    def __init__(self, backend: Backend, tokenizer: Tokenizer, name: str = "model") -> None:
+        self.name = name
+        self.predicts = backend.branches
         self.engine = Engine(backend, tokenizer)
-        self.driver = Driver(backend, self.engine.budget)
-        self._assistants: WeakKeyDictionary[LocalRunner, Assistant] = WeakKeyDictionary()
-        self._helper: LocalRunner | None = None
-        self._owns_helper = False
+        self.driver = LocalDriver(backend, self.engine.budget)
+        self._draft_models: WeakKeyDictionary[LocalRunner, DraftModel] = WeakKeyDictionary()
+        self._default_draft: LocalRunner | None = None
+        self._owns_draft = False
 
-    def draft_with(self, helper: object, *, owned: bool) -> None:
-        self._helper, self._owns_helper = self._check_helper(helper), owned
+    def draft_with(self, draft: object, *, owned: bool) -> None:
+        """Set the draft model of calls that name none. One that is `owned` is closed with this model."""
+        self._default_draft = self._checked_draft(draft)
+        self._owns_draft = owned
 
-    def generation(self, prompt: Prompt, options: Options, emit: Emit | None, owner: str) -> Task[Completion]:
+    def generation(self, prompt: Prompt, options: Options, emit: Emit | None) -> Task[Completion]:
         _check_means(options.means)
-        helper = self._helper if options.draft_model is None else None
+        draft = self._default_draft if options.draft_model is None else None
         if options.draft_model:
-            helper = self._check_helper(getattr(options.draft_model, "_runner", None))
-        return generation(self.engine, prompt, options, emit, owner, self._assistants[helper] if helper else None)
+            draft = self._checked_draft(getattr(options.draft_model, "_runner", None))
+        plan = Plan.of(self.engine, prompt, options)
+        return generation(self.engine, plan, emit, self._draft_models[draft] if draft else None)
 
     def chooser(self, options: object) -> ChoiceMaker:
-        return partial(self._choice, Chooser(self.engine, options))
+        return partial(_choice, Chooser(self.engine, options))
 
     def scoring(self, prompt: Prompt, continuation: str | Sequence[int]) -> Task[Score]:
         return scoring(self.engine, prompt, continuation)
@@ -72,25 +86,27 @@ class LocalRunner:
 
     def close(self) -> None:
         self.driver.close()
-        self.engine.tokenizer.close()
-        if self._helper and self._owns_helper:
-            self._helper.close()
+        self.engine.close()
+        if self._default_draft and self._owns_draft:
+            self._default_draft.close()
 
-    @staticmethod
-    def _choice(chooser: Chooser, prompt: Prompt, settings: ChoiceOptions) -> Task[Choice]:
-        _check_means(settings.means)
-        return chooser.task(prompt, settings)
-
-    def _check_helper(self, helper: object) -> "LocalRunner":
-        if not isinstance(helper, LocalRunner) or helper is self:
+    def _checked_draft(self, draft: object) -> "LocalRunner":
+        if not isinstance(draft, LocalRunner) or draft is self:
             raise InputError("draft_model must be another local model; load it first, or name it in load()")
-        helper.driver.check_open()
-        if not self.engine.traits.branches or not helper.engine.traits.branches:
+        draft.driver.check_open()
+        if not self.engine.traits.branches or not draft.engine.traits.branches:
             raise InputError("one of these architectures cannot take a guess back; leave out draft_model")
-        if helper not in self._assistants:
-            vocabularies = helper.engine.tokenizer.vocabulary, self.engine.tokenizer.vocabulary
-            self._assistants[helper] = Assistant(helper.driver, *vocabularies)
-        return helper
+        if draft not in self._draft_models:
+            own, target = draft.engine.tokenizer.vocabulary, self.engine.tokenizer.vocabulary
+            self._draft_models[draft] = DraftModel(
+                partial(OnDemand, draft.driver), draft.engine.context, own, target
+            )
+        return draft
+
+
+def _choice(chooser: Chooser, prompt: Prompt, settings: ChoiceOptions) -> Task[Choice]:
+    _check_means(settings.means)
+    return chooser.task(prompt, settings)
 
 
 def _check_means(means: str) -> None:

@@ -2,17 +2,20 @@
 
 from collections import deque
 from collections.abc import Callable
-from typing import Self
+from typing import Generic, Self
 
 from .errors import Error
-from .results import Chunk, Completion
-from .scheduling.tasks import Scheduler, Task
+from .results import Chunk, Completion, Value
+from .scheduling.driver import Driver
+from .scheduling.tasks import Task
+
+CLOSED = "the stream was closed before it finished, so it has no result"
 
 
-class Stream:
+class Stream(Generic[Value]):
     """An iterator of chunks. A local model works only while someone waits for the next one."""
 
-    def __init__(self, driver: Scheduler, task: Task[Completion], chunks: deque[Chunk]) -> None:
+    def __init__(self, driver: Driver, task: Task[Completion[Value]], chunks: deque[Chunk]) -> None:
         self._driver = driver
         self._task = task
         self._chunks = chunks
@@ -28,11 +31,11 @@ class Stream:
             raise StopIteration
         if self._chunks:
             return self._chunks.popleft()
-        self._task.result()  # Raises the job's error, if it failed.
+        self._task.result()  # Raises the task's error, if it failed.
         raise StopIteration
 
     @property
-    def result(self) -> Completion:
+    def result(self) -> Completion[Value]:
         """The whole completion. Generates whatever has not been read yet."""
         return self._driver.finish(self._task)
 
@@ -43,7 +46,8 @@ class Stream:
     def close(self) -> None:
         """Cancel the remaining work."""
         self._closed = True
-        self._task.fail(Error("the stream was closed before it finished, so it has no result"))
+        self._task.fail(Error(CLOSED))
+        self._driver.wake()
 
     def __del__(self) -> None:
         self._task.cancel()

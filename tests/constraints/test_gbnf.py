@@ -7,7 +7,7 @@ import pytest
 
 import tokentree
 from tests.toy import BYTES, Toy, tokenizer
-from tokentree.constraints.formats import Shape
+from tokentree.constraints.formats import Grammar
 from tools import assets
 
 
@@ -17,7 +17,7 @@ def toy():
 
 
 def accepts(toy, grammar, text):
-    return toy._runner.engine.match(Shape("grammar", grammar, str)).completed_by(text.encode())
+    return toy._runner.engine.constraint(Grammar(grammar)).completed_by(text.encode())
 
 
 def bundled(name):

@@ -130,10 +130,12 @@ def test_deterministic_passes_ignore_the_cache_the_clock_and_other_work():
     for size in range(2, 30):
         busy._driver.budget.observe(size, size**2)
     stream = busy.stream("abQ", prediction=text, deterministic=True)
-    busy.runtime.passes.clear()
     next(stream)
-    busy.generate("cQ")
-    assert busy.runtime.passes[: len(quiet.runtime.passes)] == quiet.runtime.passes
+    busy.runtime.passes.clear()
+    busy.generate("cQ", max_tokens=1)
+    assert len(busy.runtime.passes) == 1
+    assert stream.result.text == text
+    assert busy.runtime.passes[1:] == quiet.runtime.passes
 
 
 def test_an_architecture_without_rollback_refuses_a_prediction():

@@ -10,14 +10,17 @@ from typing import Any
 from ..errors import LoadError
 from ..text.tokenizer import Tokenizer
 from .protocol import Backend
+from .registry import LoadSettings, find_loader, register_backend
 from .threads import usable_cores
 
+_HUB_NAME = re.compile(r"(?P<repository>(?:\w[\w.-]*/)?\w[\w.-]*)(?::(?P<quantisation>[\w.-]+))?")
 _SHARD = re.compile(r"-\d{5}-of-\d{5}(?=\.gguf$)", re.IGNORECASE)
 
 
 def open_model(
     source: str | os.PathLike[str],
     *,
+    backend: str | None,
     threads: int | None,
     context: int | None,
     device: str | None,
@@ -31,29 +34,45 @@ def open_model(
     check_counts(threads=threads, context=context, cache_mb=cache_mb)
     name = os.path.expanduser(source)
     threads = min(threads, os.cpu_count() or threads) if threads else usable_cores()
-    hub = re.fullmatch(r"((?:\w[\w.-]*/)?\w[\w.-]*)(?::([\w.-]+))?", name)
-    if not os.path.exists(name) and (not hub or (name.lower().endswith(".gguf") and not hub[2])):
+    settings = LoadSettings(threads, context, device, dtype, revision, trust_remote_code, cache_mb << 20)
+    return find_loader(name, backend)(name, settings)
+
+
+def _load_transformers(name: str, settings: LoadSettings) -> tuple[Backend, Tokenizer]:
+    if not os.path.exists(name) and not _HUB_NAME.fullmatch(name):
         raise LoadError(f"no such file or folder: {name}")
-    quantisation = hub[2] if hub and not os.path.exists(name) else None
-    if not quantisation and not os.path.isfile(name):
-        with extra("transformers"):
-            from . import transformers
-        return transformers.load(
-            name,
-            threads=threads,
-            context=context,
-            device=device,
-            dtype=dtype,
-            revision=revision,
-            trust_remote_code=trust_remote_code,
-            idle_bytes=cache_mb << 20,
-        )
-    if dtype not in (None, "auto"):
+    with extra("transformers"):
+        from . import transformers
+    return transformers.load(name, settings)
+
+
+def _is_gguf(name: str) -> bool:
+    if os.path.exists(name):
+        return os.path.isfile(name)
+    hub = _HUB_NAME.fullmatch(name)
+    return name.lower().endswith(".gguf") or bool(hub and hub["quantisation"])
+
+
+def _load_llamacpp(name: str, settings: LoadSettings) -> tuple[Backend, Tokenizer]:
+    hub = None if os.path.exists(name) else _HUB_NAME.fullmatch(name)
+    if not os.path.exists(name) and not (hub and hub["quantisation"]):
+        raise LoadError(f"no such file or folder: {name}")
+    if settings.dtype not in (None, "auto"):
         raise LoadError("a GGUF file fixes its own precision; leave out dtype")
     with extra("llamacpp"):
         from . import llamacpp
-    file = _download_gguf(hub[1], quantisation, revision) if hub and quantisation else Path(name)
-    return llamacpp.load(file, threads=threads, context=context, device=device, idle_bytes=cache_mb << 20)
+    file = _download_gguf(hub["repository"], hub["quantisation"], settings.revision) if hub else Path(name)
+    return llamacpp.load(
+        file,
+        threads=settings.threads,
+        context=settings.context,
+        device=settings.device,
+        idle_bytes=settings.cache_bytes,
+    )
+
+
+register_backend("transformers", _load_transformers, claims=lambda _: True)
+register_backend("llamacpp", _load_llamacpp, claims=_is_gguf)
 
 
 def wrap_transformers(model: Any, tokenizer: Any, context: int | None, cache_mb: int) -> tuple[Backend, Tokenizer]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from hashlib import blake2b
 from typing import Any, Protocol
 
 import numpy as np
@@ -22,6 +23,14 @@ class Path:
         self.memo: Any = None  # The back end's note of where it last saw this path.
         self.focus: Callable[[], Sequence[NDArray[np.intp]]] | None = None
         """For a source of partial rows: the sets of next tokens that matter here."""
+
+    @staticmethod
+    def empty(cache_salt: str = "") -> "Path":
+        """An empty path whose `token` stands for the salt. Paths share cached work only if that is the same."""
+        if not cache_salt:
+            return Path()
+        digest = blake2b(cache_salt.encode(errors="surrogatepass"), digest_size=16).digest()
+        return Path(token=-2 - int.from_bytes(digest))
 
     def extend(self, tokens: Iterable[int]) -> "Path":
         path = self
@@ -55,7 +64,7 @@ class Evaluation:
 
 
 class Traits(Protocol):
-    """What jobs need to know of where their logits come from."""
+    """What decoding needs to know of where their logits come from."""
 
     context: int
     """The length of the longest path."""

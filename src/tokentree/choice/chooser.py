@@ -1,8 +1,8 @@
-"""The job for one `choose` call."""
+"""The task for one `choose` call."""
 
 import heapq
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
 from itertools import count
 from typing import Any
@@ -15,16 +15,17 @@ from ..decoding.healing import covering_paths
 from ..errors import ConstraintError
 from ..options import ChoiceOptions, Prompt, labels
 from ..results import Choice, Stats
-from ..scheduling.jobs import Job
+from ..scheduling.steps import Steps
 from ..scheduling.tasks import Task
 from ..text.prompts import check_size, encode_prompt, too_long
 from .trie import Floats, Node, Tally, Trie
 
+ChoiceMaker = Callable[[Prompt, ChoiceOptions], Task[Choice]]
 Visit = tuple[Node, Path]
 _ROUND = 24  # Nodes in one pass of a pruned search.
 
 
-def _score(tally: Tally, visits: list[Visit], rows: int) -> Job[None]:
+def _score(tally: Tally, visits: list[Visit], rows: int) -> Steps[None]:
     for start in range(0, len(visits), rows):
         batch = visits[start : start + rows]
         for node, path in batch:
@@ -46,7 +47,7 @@ def _depth_first(root: Visit, limit: float = math.inf) -> list[Visit]:
     return visits
 
 
-def _best_first(tally: Tally, root: Visit, rows: int) -> Job[None]:
+def _best_first(tally: Tally, root: Visit, rows: int) -> Steps[None]:
     """Score the likeliest nodes until no option's upper bound reaches the leader's lower bound."""
     size, order = len(tally.trie.window), count()
     visits = _depth_first(root, size)
@@ -86,12 +87,15 @@ class Chooser:
         stats = task.stats
         task.progress.batch_size = max(1, task.growth // 8)
 
-        def tally(tokens: list[int], trie: Trie) -> Job[Tally]:
-            found, root = Tally(self._engine.tokenizer, trie), (trie.root, Path().extend(tokens))
+        def tally(tokens: list[int], trie: Trie) -> Steps[Tally]:
+            found, root = (
+                Tally(self._engine.tokenizer, trie),
+                (trie.root, Path.empty(settings.cache_salt).extend(tokens)),
+            )
             yield from _best_first(found, root, rows) if settings.prune else _score(found, _depth_first(root), rows)
             return found
 
-        def run() -> Job[Choice]:
+        def run() -> Steps[Choice]:
             found = yield from tally(tokens, trie)
             scores = _scores(found, settings)
             if blank:
@@ -103,7 +107,7 @@ class Chooser:
                 scores = scores - bias[[0, 2, 1]]
             return self._choice(found, scores, stats, heal)
 
-        task.job = run()
+        task.steps = run()
         return task
 
     def _open(self, prompt: Prompt, settings: ChoiceOptions) -> tuple[list[int], Trie, str]:

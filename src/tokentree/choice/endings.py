@@ -3,9 +3,11 @@
 import unicodedata
 from bisect import bisect_right
 from collections.abc import Iterable
-from functools import lru_cache
+from threading import Lock
+from weakref import WeakKeyDictionary
 
 import numpy as np
+from cachetools import LRUCache
 from numpy.typing import NDArray
 
 from ..text.vocabulary import Ids, Vocabulary
@@ -36,8 +38,22 @@ def _starts_in_word(data: bytes) -> bool:
     return data[0] in _LETTER_LEADS if "\udc80" <= first <= "\udcff" else in_word(first)
 
 
-@lru_cache(maxsize=256)
+_known: WeakKeyDictionary[Vocabulary, LRUCache[tuple[bytes, bool], Ids]] = WeakKeyDictionary()
+_lock = Lock()
+
+
 def _past(vocabulary: Vocabulary, rest: bytes, word: bool) -> Ids:
+    """`_find_past`, remembered for as long as the vocabulary lives."""
+    with _lock:
+        if vocabulary not in _known:
+            _known[vocabulary] = LRUCache(256)
+        known = _known[vocabulary]
+        if (rest, word) not in known:
+            known[rest, word] = _find_past(vocabulary, rest, word)
+        return known[rest, word]
+
+
+def _find_past(vocabulary: Vocabulary, rest: bytes, word: bool) -> Ids:
     """The tokens that spell `rest` and go on, though not within a word if `rest` ends one."""
     tokens = (
         vocabulary.starting_with(rest, longer=True) if rest else np.arange(vocabulary.remainder or len(vocabulary))

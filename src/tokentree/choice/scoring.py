@@ -11,7 +11,7 @@ from ..decoding.search.protocol import log_sum_exp
 from ..errors import InputError
 from ..options import Prompt, utf8
 from ..results import Score, TokenLogprob
-from ..scheduling.jobs import Job
+from ..scheduling.steps import Steps
 from ..scheduling.tasks import Task
 from ..text.prompts import check_size, encode_prompt, token_ids, too_long
 
@@ -31,7 +31,7 @@ def scoring(engine: Engine, prompt: Prompt, continuation: str | Sequence[int]) -
     task: Task[Score] = Task(tokens, len(targets))
     progress, pieces = task.progress, tokenizer.vocabulary.pieces
 
-    def run() -> Job[Score]:
+    def run() -> Steps[Score]:
         paths = [Path().extend(tokens)]
         for token in targets:
             paths[-1].focus = partial(list, [np.array([token])])
@@ -47,5 +47,5 @@ def scoring(engine: Engine, prompt: Prompt, continuation: str | Sequence[int]) -
         progress.worth_keeping.append(paths[-1])
         return Score(sum((detail.logprob for detail in details), 0.0), details, progress.stats)
 
-    task.job = run()
+    task.steps = run()
     return task

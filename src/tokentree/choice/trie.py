@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from ..backends.protocol import Logits
 from ..decoding.search.protocol import check_finite, log_sum_exp, mass
 from ..errors import InputError
+from ..scheduling.deadline import check_deadline
 from ..text.tokenizer import Tokenizer, UnspellableError
 from ..text.vocabulary import Ids
 from .endings import Endings
@@ -53,6 +54,7 @@ class Trie:
         self.depth = 0
         self._pieces = tokenizer.vocabulary.pieces
         for number, text in enumerate(self.texts):
+            check_deadline()
             try:
                 nodes = self._add(tokenizer.continuation(window + text))
             except UnspellableError as error:

@@ -3,10 +3,11 @@
 import os
 import sys
 import warnings
+from typing import Annotated
 
 import typer
 
-from ..errors import Error
+from .. import Error, __version__
 from .choose import choose
 from .edit import edit
 from .generate import generate
@@ -22,6 +23,21 @@ app = typer.Typer(
 )
 for command in generate, edit, choose, serve:
     app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"tokentree {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _common(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

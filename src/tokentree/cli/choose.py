@@ -61,7 +61,7 @@ def choose(
     if not options:
         raise InputError("give the options, as in --option yes --option no")
     labels(options, "options")
-    settings = {
+    settings: dict[str, Any] = {
         "normalize": normalize,
         "calibrate": calibrate,
         "prune": prune,

@@ -6,15 +6,27 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..backends.protocol import Logits
+from ..options import Options, utf8
 from ..text.patterns import Patterns
 from ..text.vocabulary import Ids, Vocabulary
+from .protocol import Constraint
 
 
-@dataclass(frozen=True, slots=True)
-class BannedText:
+def banned_by(options: Options, vocabulary: Vocabulary) -> list[Constraint]:
+    """The bans that need a state. A single banned token is simply never allowed."""
+    vocabulary.check((token for tokens in options.banned_tokens for token in tokens), "banned_tokens")
+    bans: list[Constraint] = []
+    if options.banned:
+        bans.append(BannedText.of(vocabulary, (utf8(text, "banned") for text in options.banned)))
+    if sequences := [tokens for tokens in options.banned_tokens if len(tokens) > 1]:
+        bans.append(BannedSequences.of(sequences))
+    return bans
+
+
+@dataclass(frozen=True)
+class BannedText(Constraint):
     """Forbids the token that would complete a banned string, however its start was tokenised."""
 
-    vocabulary: Vocabulary
     patterns: Patterns
     containing: Ids
     tail: bytes = b""
@@ -24,28 +36,28 @@ class BannedText:
     def of(cls, vocabulary: Vocabulary, strings: Iterable[bytes]) -> "BannedText":
         patterns = Patterns(strings)
         containing = {token for pattern in patterns.patterns for token in vocabulary.containing(pattern)}
-        return cls(vocabulary, patterns, np.fromiter(containing, np.intp))
+        return cls(patterns, np.fromiter(containing, np.intp))
 
-    def mask(self, scores: Logits, owed: bytes) -> None:
+    def mask(self, scores: Logits, vocabulary: Vocabulary, owed: bytes) -> None:
         if owed:
-            suspects = np.intersect1d(self.containing, self.vocabulary.starting_with(owed)).tolist()
-            pieces = self.vocabulary.pieces
+            suspects = np.intersect1d(self.containing, vocabulary.starting_with(owed)).tolist()
+            pieces = vocabulary.pieces
             scores[[token for token in suspects if not self.allows(token, pieces[token][len(owed) :])]] = -np.inf
             return
         scores[self.containing] = -np.inf
         for start in range(len(self.tail)):
             for rest in self.patterns.remainders(self.tail[start:]):
-                scores[self.vocabulary.starting_with(rest)] = -np.inf
+                scores[vocabulary.starting_with(rest)] = -np.inf
 
     def allows(self, token: int, piece: bytes) -> bool:
         return not self.patterns.matches(self.tail + piece)
 
     def advance(self, token: int, piece: bytes) -> "BannedText":
-        return BannedText(self.vocabulary, self.patterns, self.containing, self.patterns.tail(self.tail + piece))
+        return BannedText(self.patterns, self.containing, self.patterns.tail(self.tail + piece))
 
 
-@dataclass(frozen=True, slots=True)
-class BannedSequences:
+@dataclass(frozen=True)
+class BannedSequences(Constraint):
     """Forbids the last token of a sequence once the output ends in the others."""
 
     endings: dict[tuple[int, ...], list[int]]
@@ -63,10 +75,13 @@ class BannedSequences:
     def _forbidden(self) -> list[int]:
         return [token for at in range(len(self.recent)) for token in self.endings.get(self.recent[at:], ())]
 
-    def mask(self, scores: Logits, owed: bytes) -> None:
+    def mask(self, scores: Logits, vocabulary: Vocabulary, owed: bytes) -> None:
         scores[self._forbidden()] = -np.inf
 
     def allows(self, token: int, piece: bytes) -> bool:
+        return token not in self._forbidden()
+
+    def allows_end(self, token: int) -> bool:
         return token not in self._forbidden()
 
     def advance(self, token: int, piece: bytes) -> "BannedSequences":

@@ -1,15 +1,18 @@
 """llguidance's matcher as an immutable constraint."""
 
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import groupby
+from threading import Lock
 
 import numpy as np
+from cachetools import LRUCache, cached
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
 from ..backends.protocol import Logits
 from ..errors import ConstraintError, InputError
 from ..text.tokenizer import Tokenizer, UnspellableError
-from ..text.vocabulary import Ids
+from ..text.vocabulary import Ids, Vocabulary
+from .protocol import Constraint
 
 # Above llguidance's own, since GBNF is parsed a character at a time and a list of choices can be long.
 LIMITS = LLParserLimits(
@@ -21,18 +24,23 @@ LIMITS = LLParserLimits(
 )
 
 
-class Grammars:
-    """A model's vocabulary as llguidance sees it, and the grammars compiled for it.
+_CACHED_SOURCE = 5 << 18  # A compiled grammar takes some hundred times the bytes of its source.
+_LEAST_SOURCE = _CACHED_SOURCE // 64
+
+
+class _Spelling:
+    """A model's vocabulary as llguidance sees it.
 
     Two kinds of token are added past the real ones: an end, since a model may have none or ten, and
-    each byte that has no token, so that any bytes can be fed.
+    each byte that has no token, so that any bytes can be fed. llguidance holds on to this object out of
+    the garbage collector's sight, so it must not lead back to anything of llguidance's.
     """
 
     bos_token_id = None
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
-        self.vocabulary = vocabulary = tokenizer.vocabulary
+        vocabulary = tokenizer.vocabulary
         self.eos_token_id = len(vocabulary)
         names = {token: name.encode() for name, token in vocabulary.specials.items()}
         self.tokens = [
@@ -42,10 +50,10 @@ class Grammars:
         self._by_byte = []
         for piece in (bytes([byte]) for byte in range(256)):
             token = vocabulary.find(piece)
-            self._by_byte.append(len(self.tokens) if token is None else token)
-            self.tokens += [piece] * (token is None)
-        self._native = LLTokenizer(TokenizerWrapper(self))
-        self.start = lru_cache(maxsize=64)(self._compile)
+            if token is None:
+                token = len(self.tokens)
+                self.tokens.append(piece)
+            self._by_byte.append(token)
 
     def __call__(self, data: bytes) -> list[int]:
         """The canonical tokens of forced text."""
@@ -57,19 +65,37 @@ class Grammars:
     def bytewise(self, data: bytes) -> list[int]:
         return [self._by_byte[byte] for byte in data]
 
+
+class Grammars:
+    """Compiles grammars for one model, and keeps the latest ones."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        spelling = _Spelling(tokenizer)
+        self.vocabulary = tokenizer.vocabulary
+        self.tokens = spelling.tokens
+        self.eos_token_id = spelling.eos_token_id
+        self.bytewise = spelling.bytewise
+        self._native = LLTokenizer(TokenizerWrapper(spelling))
+        cache: LRUCache[object, Match] = LRUCache(_CACHED_SOURCE, lambda start: max(start.size, _LEAST_SOURCE))
+        self.start = cached(cache, lock=Lock(), info=True)(self._compile)
+
     def _compile(self, name: str, grammar: str) -> "Match":
         matcher = LLMatcher(self._native, grammar, log_level=0, limits=LIMITS)
         if matcher.is_error():
             raise InputError(f"the {name} cannot be used: {matcher.get_error().strip():.600}")
-        for warning in matcher.get_grammar_warnings():
-            raise InputError(f"the {name} cannot be fully enforced: {warning:.300}")
+        if warnings := matcher.get_grammar_warnings():
+            raise InputError(f"the {name} cannot be fully enforced: {warnings[0]:.300}")
         start = Match(name, self, matcher)
+        start.size = len(grammar)
         start.settle()
         return start
 
 
-class Match:
-    """A grammar after some output. It says nothing of end tokens; `complete` says where they may come."""
+class Match(Constraint):
+    """A grammar after some output."""
+
+    size = 0
+    """At the start of a grammar, the length of its source."""
 
     def __init__(self, name: str, grammars: Grammars, matcher: LLMatcher) -> None:
         self.name = name
@@ -77,7 +103,6 @@ class Match:
         self._matcher = matcher
         self._check(matcher)
         self.ended = matcher.is_stopped()
-        """Whether nothing can follow."""
         self.complete = matcher.is_accepting()
 
     def settle(self) -> None:
@@ -86,7 +111,7 @@ class Match:
         self.ended |= self.forced is None and only_end
 
     @cached_property
-    def forced(self) -> int | None:
+    def forced(self) -> int | None:  # type: ignore[override]
         """The canonical token for the text that must come next."""
         tokens = [] if self.ended else self._matcher.compute_ff_tokens()
         return tokens[0] if tokens and tokens[0] < self._grammars.eos_token_id else None
@@ -100,13 +125,14 @@ class Match:
         return bits
 
     def allows(self, token: int, piece: bytes) -> bool:
+        if piece != self._grammars.vocabulary.pieces[token]:  # The grammar begins inside this token.
+            return self._matcher.deep_copy().validate_tokens(self._grammars.bytewise(piece)) == len(piece)
         if self.forced is not None:
             return token == self.forced
         return bool(self._bits[token >> 3] >> (token & 7) & 1)
 
-    def mask(self, scores: Logits, owed: bytes) -> None:
+    def mask(self, scores: Logits, vocabulary: Vocabulary, owed: bytes) -> None:
         """Comes after all other masks: where they forbid a forced token, its text may be spelled another way."""
-        vocabulary = self._grammars.vocabulary
         if owed:
             allowed = self._fitting(vocabulary.starting_with(owed, longer=True), len(owed))
         elif self.forced is None:

@@ -1,11 +1,14 @@
 """What all the calls on one model share."""
 
-from collections import defaultdict
 from functools import cached_property
+from threading import Lock
 from typing import TYPE_CHECKING
 
+from cachetools import LRUCache
+
 from ..backends.protocol import Traits
-from ..constraints.formats import Shape
+from ..constraints.formats import OutputFormat
+from ..constraints.protocol import Constraint
 from ..drafting.budget import Budget
 from ..drafting.copying.history import History
 from ..drafting.copying.odds import Odds
@@ -14,29 +17,45 @@ from ..text.tokenizer import Tokenizer
 from .healing import Opening
 
 if TYPE_CHECKING:
-    from ..constraints.grammar import Grammars, Match
+    from ..constraints.grammar import Grammars
+
+_HISTORIES = 8  # Each holds up to about 25 MB.
 
 
 class Engine:
+    """The tokenizer, the compiled grammars, and what drafting has learned."""
+
     def __init__(self, traits: Traits, tokenizer: Tokenizer) -> None:
         self.traits = traits
         self.context = traits.context
         self.tokenizer = tokenizer
         self.budget = Budget()
-        self.histories: dict[str, History] = defaultdict(History)
+        self.histories: LRUCache[str, History] = LRUCache(_HISTORIES)
         self.odds = Odds()
+        self._lock = Lock()
 
-    def open(self, tokens: list[int], heal: str) -> Opening:
+    def history(self, cache_salt: str) -> History:
+        """The earlier outputs of the requests that had this salt."""
+        with self._lock:
+            return self.histories.setdefault(cache_salt, History())
+
+    def open(self, tokens: list[int], heal: str, cache_salt: str = "") -> Opening:
+        """Where decoding starts after the prompt `tokens`."""
         if heal == "auto":
             heal = "exact" if self.traits.branches else "dynamic-once"
-        opening = Opening.of(self.tokenizer, tokens, heal)
+        opening = Opening.of(self.tokenizer, tokens, heal, cache_salt)
         longest = max(path.length for path in opening.forks)
         if longest >= self.context:
             raise too_long(f"{longest:,}", self.context)
         return opening
 
-    def match(self, shape: Shape) -> "Match":
-        return self._grammars.start(shape.name, shape.grammar(self.tokenizer.vocabulary.specials))
+    def constraint(self, form: OutputFormat) -> Constraint:
+        return form.constraint(self._grammars)
+
+    def close(self) -> None:
+        self.tokenizer.close()
+        self.histories.clear()
+        vars(self).pop("_grammars", None)
 
     @cached_property
     def _grammars(self) -> "Grammars":

@@ -89,7 +89,7 @@ class Opening:
     """The most that tokens missing from partial rows could add to the prompt's probability, as a share of it."""
 
     @classmethod
-    def of(cls, tokenizer: Tokenizer, tokens: list[int], mode: str) -> "Opening":
+    def of(cls, tokenizer: Tokenizer, tokens: list[int], mode: str, cache_salt: str = "") -> "Opening":
         vocabulary = tokenizer.vocabulary
         # In an infill prompt the cursor is where the prefix ends, and the suffix comes between.
         cursor = tokenizer.infill.cursor(tokens) if tokenizer.infill else len(tokens)
@@ -102,7 +102,7 @@ class Opening:
         else:
             kept, owed = roll_back(vocabulary, head, mode)
             branches = [((), owed)]
-        trunk = Path().extend([*head[:kept], *bridge] or [tokenizer.start])
+        trunk = Path.empty(cache_salt).extend([*head[:kept], *bridge] or [tokenizer.start])
         return cls(vocabulary, mode, *_grow(trunk, branches))
 
     @property

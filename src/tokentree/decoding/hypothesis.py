@@ -1,15 +1,11 @@
 """An output in the making."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Any
 
 from ..backends.protocol import Path
 from ..constraints.protocol import Constraint
-from ..drafting.copying.cursor import Cursor
 from ..results import FinishReason, Source, TokenLogprob
-
-if TYPE_CHECKING:
-    from ..constraints.grammar import Match
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -17,8 +13,7 @@ class Hypothesis:
     """Never changed while a search holds it, so forking one is free."""
 
     path: Path
-    bans: tuple[Constraint, ...]
-    match: "Match | None"
+    constraints: tuple[Constraint, ...]
     owed: bytes = b""
     """The end of the prompt, which healing removed and the next tokens must spell again."""
     parent: "Hypothesis | None" = None
@@ -32,18 +27,35 @@ class Hypothesis:
     """Output bytes that are certain: neither a stop string nor possibly the start of one."""
     held: bytes = b""
     inert: frozenset[int] = frozenset()
-    """Offsets in `held` where no stop string counts, because the grammar is not satisfied there."""
+    """Offsets in `held` where no stop string counts, because a constraint is not satisfied there."""
     finish: FinishReason | None = None
     source: Source = "model"
     logprob: float = 0.0
     weight: float = 0.0
     """The logarithm of what a search weighs it by."""
+    allowed_logprob: float = 0.0
+    """The last token's log-probability among those that the rules allowed, where a result reports confidence."""
     detail: TokenLogprob | None = None
-    cursor: Cursor | None = None
+    pending: int = 0
+    """The last output bytes that a constraint may still take back."""
+    retract: int = 0
+    """Above 0 if a constraint has failed: how many of the last output bytes are at fault."""
+    draft_state: Any = None
+
+    @property
+    def settled(self) -> int:
+        """Output bytes that a stream may show."""
+        return max(min(self.size, self.length - max(self.pending, self.retract)), 0)
+
+    @property
+    def complete(self) -> bool:
+        """Whether the constraints let the output end here."""
+        return all(constraint.complete for constraint in self.constraints)
 
     def retire(self) -> None:
         """It stays on as history, so let go of the large states that only its children needed."""
-        self.match = self.cursor = None
+        self.constraints = ()
+        self.draft_state = None
 
     def lineage(self, after: int = -1) -> list["Hypothesis"]:
         """The steps that led here: all, or those that end past the first `after` bytes."""

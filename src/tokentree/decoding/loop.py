@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from ..scheduling.jobs import Job, fetch
+from ..scheduling.steps import Steps, fetch
 from .healing import Opening
 from .rules import Rules
 from .search.protocol import Fan, Outcome, Search
@@ -15,9 +15,9 @@ def decode(
     rules: Rules,
     speculation: Speculation,
     watchers: Sequence[Callable[[Search], None]],
-) -> Job[list[Outcome]]:
+) -> Steps[list[Outcome]]:
     """Returns the search's results, best first. Each watcher is called after each step."""
-    roots = [speculation.follow(rules.root(path, owed)) for path, owed in opening.roots]
+    roots = [speculation.root(path, owed) for path, owed in opening.roots]
     if roots[0].finish:
         yield from fetch(opening.forks)
         return [Outcome(roots[0], None)]

@@ -1,11 +1,11 @@
 """What a request's options allow, prefer and end on, at any hypothesis."""
 
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
 from ..backends.protocol import Logits, Path
-from ..constraints.bans import BannedSequences, BannedText
 from ..constraints.processors import run_processors
 from ..constraints.protocol import Constraint
 from ..errors import ConstraintError
@@ -15,14 +15,13 @@ from ..text.patterns import Patterns
 from ..text.vocabulary import Ids, Vocabulary
 from .hypothesis import Hypothesis
 
-if TYPE_CHECKING:
-    from ..constraints.grammar import Match
-
 Cover = Literal["beyond", "whole", "part"]
 """How much of the owed bytes one token must spell: all and more, all, or any part."""
 
 
 class Rules:
+    """Masks are applied in the order of `constraints`."""
+
     def __init__(
         self,
         vocabulary: Vocabulary,
@@ -30,48 +29,48 @@ class Rules:
         context: int,
         ends: frozenset[int],
         cover: Cover,
-        match: "Match | None",
+        constraints: Sequence[Constraint],
     ) -> None:
         vocabulary.check(options.logit_bias, "logit_bias")
-        vocabulary.check((token for tokens in options.banned_tokens for token in tokens), "banned_tokens")
         self.vocabulary = vocabulary
         self.options = options
         self.ends = ends
+        self.constraints = tuple(constraints)
         self._context = context
         self._cover = cover
-        self._match = match
         self._end_ids = np.fromiter(ends, np.intp)
-        self._blind = not options.scored and not options.logits_processors
+        self._needs_every_row = options.scored or bool(options.logits_processors)
         self._stops = Patterns(utf8(stop, "stop") for stop in options.stop) if options.stop else None
         bias = {token: value for token, value in options.logit_bias.items() if value > -1e30}
-        self._bias = np.fromiter(bias, np.intp), np.fromiter(bias.values(), np.float32)
+        self._biased_ids = np.fromiter(bias, np.intp)
+        self._biases = np.fromiter(bias.values(), np.float32)
         self._forbidden = vocabulary.forbidden.union(
             options.logit_bias.keys() - bias,
             (tokens[0] for tokens in options.banned_tokens if len(tokens) == 1),
         )
         self._forbidden_ids = np.fromiter(self._forbidden, np.intp)
         self._reweighs = bool(bias or options.logits_processors or options.penalises)
-        bans: list[Constraint] = []
-        if options.banned:
-            bans.append(BannedText.of(vocabulary, (utf8(text, "banned") for text in options.banned)))
-        if sequences := [tokens for tokens in options.banned_tokens if len(tokens) > 1]:
-            bans.append(BannedSequences.of(sequences))
-        self._bans = tuple(bans)
 
-    def without_grammar(self) -> "Rules":
-        return Rules(self.vocabulary, self.options, self._context, self.ends, self._cover, None)
+    def without(self, constraint: Constraint | None) -> "Rules":
+        """For when a server enforces that constraint itself."""
+        others = [other for other in self.constraints if other is not constraint]
+        return Rules(self.vocabulary, self.options, self._context, self.ends, self._cover, others)
 
     def root(self, path: Path, owed: bytes) -> Hypothesis:
-        ended = self._match and self._match.ended
-        finish: FinishReason | None = "stop" if ended else None if self.options.max_tokens else "length"
-        return Hypothesis(path, self._bans, self._match, owed, finish=finish)
+        finish: FinishReason | None = None
+        if _has_ended(self.constraints):
+            finish = "stop"
+        elif not self.options.max_tokens:
+            finish = "length"
+        return Hypothesis(path, self.constraints, owed, finish=finish)
 
     def extend(self, parent: Hypothesis, token: int, source: Source = "model") -> Hypothesis:
+        """The hypothesis with one more token, which the rules must allow."""
         whole = self.vocabulary.pieces[token]
-        child = Hypothesis(Path(parent.path, token), parent.bans, parent.match, b"", parent)
+        child = Hypothesis(Path(parent.path, token), parent.constraints, b"", parent)
         if child.path.length >= self._context:
             child.finish = "length"
-        if parent.owed and len(whole) <= len(parent.owed):
+        if parent.owed and len(whole) <= len(parent.owed):  # It only spells more of the prompt again.
             child.owed = parent.owed[len(whole) :]
             return child
         child.count = parent.count + 1
@@ -81,27 +80,34 @@ class Rules:
         if token in self.ends:
             child.finish = "stop"
         else:
-            child.piece = piece = whole[len(parent.owed) :]
-            if parent.bans:
-                child.bans = tuple(ban.advance(token, piece) for ban in parent.bans)
-            if parent.match:
-                if not parent.owed and token == parent.match.forced:
-                    child.source = "forced"
-                child.match = parent.match.advance(token, piece)
-                child.finish = "stop" if child.match.ended else child.finish
+            child.piece = whole[len(parent.owed) :]
+            if parent.constraints:
+                self._advance_constraints(parent, child)
         child.size = child.length = parent.length + len(child.piece)
         if self._stops:
-            self._watch(self._stops, parent, child)
+            self._watch_stops(self._stops, parent, child)
         return child
 
     @staticmethod
-    def _watch(stops: Patterns, parent: Hypothesis, child: Hypothesis) -> None:
+    def _advance_constraints(parent: Hypothesis, child: Hypothesis) -> None:
+        token = child.path.token
+        if not parent.owed and any(constraint.forced == token for constraint in parent.constraints):
+            child.source = "forced"
+        child.constraints = tuple(constraint.advance(token, child.piece) for constraint in parent.constraints)
+        child.pending = max(constraint.pending for constraint in child.constraints)
+        child.retract = max(constraint.retract for constraint in child.constraints)
+        if _has_ended(child.constraints) and not child.retract:
+            child.finish = "stop"
+
+    @staticmethod
+    def _watch_stops(stops: Patterns, parent: Hypothesis, child: Hypothesis) -> None:
         """End `child` at a stop string, or hold back what may begin one."""
-        text, old, inert = parent.held + child.piece, len(parent.held), parent.inert
-        if match := parent.match:
-            inert = inert.union(
-                old + at for at in stops.openings(child.piece) if not match.completed_by(child.piece[:at])
-            )
+        text = parent.held + child.piece
+        old = len(parent.held)
+        inert = parent.inert
+        for constraint in parent.constraints:
+            openings = stops.openings(child.piece)
+            inert = inert.union(old + at for at in openings if not constraint.completed_by(child.piece[:at]))
         if starts := [at for at in stops.matches(text, old) if at not in inert]:
             child.size -= len(text) - starts[0]
             child.finish = "stop"
@@ -112,27 +118,29 @@ class Rules:
             child.inert = frozenset(at - start for at in inert if at >= start) if inert else inert
 
     def forced(self, hypothesis: Hypothesis) -> int | None:
-        """The token that the grammar demands next, if no other rule is known to forbid it."""
-        token = hypothesis.match.forced if hypothesis.match and not hypothesis.owed else None
-        return token if token is not None and self.permits(hypothesis, token) else None
+        """The token that a constraint demands next, if no other rule is known to forbid it."""
+        if not hypothesis.owed and not hypothesis.retract:
+            for constraint in hypothesis.constraints:
+                if (token := constraint.forced) is not None:
+                    return token if self.permits(hypothesis, token) else None
+        return None
 
     def skips(self, hypothesis: Hypothesis) -> bool:
         """Whether the next token can be had without logits."""
-        return hypothesis.match is not None and self._blind and self.forced(hypothesis) is not None
+        return bool(hypothesis.constraints) and not self._needs_every_row and self.forced(hypothesis) is not None
 
     def permits(self, hypothesis: Hypothesis, token: int) -> bool:
         """Whether `token` may be drafted, as far as that can be told without the model."""
+        if token in self._forbidden:
+            return False
         piece = self.vocabulary.pieces[token]
-        if token in self._forbidden or not all(rule.allows(token, piece) for rule in hypothesis.bans):
-            return False
-        if (match := hypothesis.match) and not (
-            match.complete if token in self.ends else match.allows(token, piece)
-        ):
-            return False
+        for constraint in hypothesis.constraints:
+            if not (constraint.allows_end(token) if token in self.ends else constraint.allows(token, piece)):
+                return False
         if not self.options.logits_processors:
             return True
         probe = np.zeros(len(self.vocabulary), np.float32)
-        probe[token] = 1.0  # The favourite, so that a filter such as top-k lets it through.
+        probe[token] = 1.0  # It is the favourite, so that a filter such as top-k lets it through.
         try:
             return bool(self._process(hypothesis, probe)[token] > -np.inf)
         except Exception:  # The output may never get here. If it does, the error is raised then.
@@ -150,16 +158,12 @@ class Rules:
         scores = logits.copy()
         self._penalise(hypothesis, scores)
         if self.options.logit_bias:
-            scores[self._bias[0]] += self._bias[1]
+            scores[self._biased_ids] += self._biases
         if self.options.logits_processors:
             scores = self._process(hypothesis, scores)
         scores[self._forbidden_ids] = -np.inf
-        for ban in hypothesis.bans:
-            ban.mask(scores, hypothesis.owed)
-        if match := hypothesis.match:
-            endings = scores[self._end_ids]
-            match.mask(scores, hypothesis.owed)
-            scores[self._end_ids] = endings if match.complete else -np.inf
+        if hypothesis.constraints:
+            self._mask(hypothesis, scores)
         return self._respell(hypothesis.owed, logits, scores) if hypothesis.owed else scores
 
     def allowed(self, hypothesis: Hypothesis) -> Ids:
@@ -167,18 +171,29 @@ class Rules:
         return np.flatnonzero(self.scores(hypothesis, np.zeros(len(self.vocabulary), np.float32)) > -np.inf)
 
     def focus(self, hypothesis: Hypothesis) -> list[Ids]:
-        owed = hypothesis.owed
-        return [self.allowed(hypothesis), *([self.vocabulary.starting_with(owed, longer=True)] if owed else [])]
+        """The sets of tokens whose probabilities a server must report here."""
+        sets = [self.allowed(hypothesis)]
+        if hypothesis.owed:
+            sets.append(self.vocabulary.starting_with(hypothesis.owed, longer=True))
+        return sets
 
     def dead_end(self, hypothesis: Hypothesis) -> ConstraintError:
         options = self.options
         named = [name for name in ("logit_bias", "banned_tokens", "logits_processors") if getattr(options, name)]
-        rules = [self._match, *self._bans] if self._match else self._bans
-        names = dict.fromkeys([*(rule.name for rule in rules), *named])
+        names = dict.fromkeys([*(constraint.name for constraint in reversed(self.constraints)), *named])
         return ConstraintError(
             f"after {hypothesis.text()[-40:]!r} every token is forbidden by "
             f"{' and '.join(names) or 'the model itself'}; leave at least one way to continue"
         )
+
+    def _mask(self, hypothesis: Hypothesis, scores: Logits) -> None:
+        """End tokens answer to `allows_end` alone, whatever the masks say of them."""
+        end_scores = scores[self._end_ids]
+        for constraint in hypothesis.constraints:
+            constraint.mask(scores, self.vocabulary, hypothesis.owed)
+            refused = [not constraint.allows_end(token) for token in self._end_ids.tolist()]
+            end_scores[np.array(refused, bool)] = -np.inf
+        scores[self._end_ids] = end_scores
 
     def _process(self, hypothesis: Hypothesis, scores: Logits) -> Logits:
         return run_processors(self.options.logits_processors, hypothesis.path.tokens(), hypothesis.count, scores)
@@ -204,3 +219,8 @@ class Rules:
                 parts = whole
             kept[parts] = logits[parts]
         return kept
+
+
+def _has_ended(constraints: Sequence[Constraint]) -> bool:
+    """Whether one constraint leaves nothing to follow, and the others accept an end here."""
+    return any(one.ended for one in constraints) and all(one.ended or one.complete for one in constraints)

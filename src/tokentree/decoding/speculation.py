@@ -1,14 +1,13 @@
-"""Drafts as hypotheses made ahead of time, so that their logits are there when the search arrives."""
+"""Speculative decoding: drafts are hypotheses made early, whose logits are there when the search arrives."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from functools import partial
 
-from ..backends.protocol import Path, Traits
+from ..backends.protocol import Logits, Path, Traits
 from ..drafting.budget import Budget
-from ..drafting.copying.alignment import Aligner
-from ..drafting.copying.cursor import Cursor, Guess
-from ..drafting.draft_model import Consultant
+from ..drafting.ensemble import merged
+from ..drafting.protocol import Drafter, Guess, Stakes, likeliest
 from ..drafting.tree import Extension, grow, worthwhile_depth
 from ..errors import ConstraintError
 from ..results import Source, Stats
@@ -16,62 +15,52 @@ from .hypothesis import Hypothesis
 from .rules import Rules
 
 _MAX_SCORED = 32  # Forced tokens in one pass, where each needs a row of logits.
+_GUESSED = "prediction", "lookup", "draft"
 
 
 class Speculation:
+    """Drafts for one search. `pick`, if given, lets drafters make slow guesses with the search's own noise."""
+
     def __init__(
         self,
         rules: Rules,
         stats: Stats,
         budget: Budget,
-        start: tuple[Aligner, Cursor] | None,
+        drafter: Drafter | None,
         traits: Traits,
-        consultant: Consultant | None = None,
+        pick: Callable[[Hypothesis, Logits], int] | None = None,
     ) -> None:
-        self._traits = traits
-        self._consultant = consultant
         self._rules = rules
         self._stats = stats
         self._budget = budget
-        self._aligner = start[0] if start else None
-        self._start = start[1] if start else None
-        self._single = not rules.options.beams or rules.options.beams == 1
+        self._drafter = drafter
+        self._traits = traits
+        self._pick = pick
+        self._single = (rules.options.beams or 1) == 1
         self._ahead: dict[tuple[Path, int], Hypothesis] = {}
+        """The drafts of the last pass, by their parent's path and their token."""
         self._unison = 0.0
         """A running average of how often every beam took its likeliest guess."""
 
-    def follow(self, root: Hypothesis) -> Hypothesis:
-        root.cursor = self._start
+    def root(self, path: Path, owed: bytes) -> Hypothesis:
+        root = self._rules.root(path, owed)
+        if self._drafter:
+            root.draft_state = self._drafter.start(path)
         return root
 
     def paths(self, alive: Sequence[Hypothesis]) -> list[Path]:
         """Where the next pass should give logits: at the live hypotheses, and along forced text and drafts."""
         chains = [self._with_forced(one) for one in alive]
         tips = [chain[-1] for chain in chains if not chain[-1].owed and not chain[-1].finish]
-        drafts: list[Hypothesis] = []
-        self._start = None  # It remembers every cursor after it.
-        if self._aligner and tips and tips[0].cursor:
-            costs = self._budget.costs()
-            if self._single:
-                consult = self._consult if self._consultant else None
-                drafts = grow(
-                    tips[0],
-                    tips[0].cursor,
-                    self._aligner,
-                    costs,
-                    self._guess,
-                    consult,
-                    chain=not self._traits.trees,
-                )
-            else:
-                drafts = self._abreast(self._aligner, tips, worthwhile_depth(self._unison, costs))
+        drafts = self._draft(tips)
         self._stats.drafted_tokens += sum(draft.source != "forced" for draft in drafts)
         self._stats.rejected_prediction_tokens += sum(draft.source == "prediction" for draft in drafts)
         ahead = [*(one for chain in chains for one in chain[1:]), *drafts]
         self._ahead = {(one.path.parent, one.path.token): one for one in ahead}
         wanted = [one for one in (*alive, *ahead) if not one.finish and not self._rules.skips(one)]
-        for one in wanted if self._traits.partial else ():
-            one.path.focus = partial(self._rules.focus, one)
+        if self._traits.partial:
+            for one in wanted:
+                one.path.focus = partial(self._rules.focus, one)
         return [one.path for one in wanted]
 
     def extend(self, parent: Hypothesis, token: int) -> Hypothesis:
@@ -81,68 +70,106 @@ class Speculation:
             child.parent = parent
         else:
             child = self._rules.extend(parent, token)
-        child.cursor = parent.cursor
-        if self._consultant:
-            self._consultant.learn(parent.path, token)
-        if self._aligner and parent.cursor and child.count:
-            if self._single and not parent.owed:
-                self._aligner.learn(parent.cursor, token)
-            child.cursor = self._aligner.advance(parent.cursor, token, child.piece)
-        return child
+        if self._drafter and parent.draft_state is not None and self._single and not parent.owed:
+            self._drafter.learn(parent.draft_state, token)
+        return self._followed(parent, child)
 
     def passed(self, parents: Sequence[Hypothesis], alive: Sequence[Hypothesis]) -> None:
         """The search has stepped from `parents` to `alive`."""
-        for path in {one.path for one in alive if one.source in ("prediction", "lookup", "draft")}:
+        for path in {one.path for one in alive if one.source in _GUESSED}:
             if draft := self._ahead.get((path.parent, path.token)):
                 self._stats.accepted_tokens += 1
-                self._stats.accepted_prediction_tokens += draft.source == "prediction"
-                self._stats.rejected_prediction_tokens -= draft.source == "prediction"
-        if self._aligner and not self._single:
-            aligner = self._aligner
-            guessed = {(one.path, aligner.likeliest(one.cursor)[1]) for one in parents if one.cursor}
+                if draft.source == "prediction":
+                    self._stats.accepted_prediction_tokens += 1
+                    self._stats.rejected_prediction_tokens -= 1
+        if (drafter := self._drafter) and not self._single:
+            followed = (one for one in parents if one.draft_state is not None)
+            guessed = {(one.path, likeliest(drafter, one.draft_state)[1]) for one in followed}
             agreed = all((one.path.parent, one.path.token) in guessed or one.source == "forced" for one in alive)
             self._unison += 0.2 * (agreed - self._unison)
         for parent in parents:
             parent.retire()
 
-    def _consult(
-        self, node: Hypothesis, known: list[Guess], reach: float, price: float, rate: float
-    ) -> list[Guess]:
-        seconds = self._budget.seconds()
-        if not self._consultant or not seconds:
-            return known
-        return self._consultant.guesses(node, known, reach, price, rate / seconds)
+    def revive(self, retired: Hypothesis) -> Hypothesis:
+        """A live copy of an earlier hypothesis, for a search that steps back. Its states are computed again."""
+        steps = [retired]
+        while steps[-1].parent:
+            steps.append(steps[-1].parent)
+        first = steps.pop()
+        again = self.root(first.path, first.owed)
+        for step in reversed(steps):
+            parent, again = again, self._followed(again, self._rules.extend(again, step.path.token))
+            parent.retire()
+        revived = copy(retired)
+        revived.constraints = again.constraints
+        revived.draft_state = again.draft_state
+        return revived
 
-    def _abreast(self, aligner: Aligner, tips: list[Hypothesis], depth: int) -> list[Hypothesis]:
+    def _draft(self, tips: list[Hypothesis]) -> list[Hypothesis]:
+        if not self._drafter or not tips or tips[0].draft_state is None:
+            return []
+        costs = self._budget.costs()
+        if not self._single:
+            return self._abreast(self._drafter, tips, worthwhile_depth(self._unison, costs))
+        return grow(
+            tips[0],
+            tips[0].draft_state,
+            self._drafter,
+            costs,
+            self._guess,
+            self._rules.vocabulary.pieces,
+            self._with_slow_guesses if self._pick else None,
+            chain=not self._traits.trees,
+        )
+
+    def _with_slow_guesses(
+        self, node: Hypothesis, state: object, reach: float, price: float, tokens_per_pass: float
+    ) -> Sequence[Guess]:
+        assert self._drafter
+        assert self._pick
+        known = self._drafter.guesses(state)
+        if not (seconds := self._budget.seconds()):
+            return known
+        best = likeliest(self._drafter, state)[0]
+        stakes = Stakes(reach, best, price, tokens_per_pass / seconds, partial(self._pick, node))
+        return merged(known, self._drafter.slow_guesses(state, stakes))
+
+    def _abreast(self, drafter: Drafter, tips: list[Hypothesis], depth: int) -> list[Hypothesis]:
         """Beams step together, so a draft helps only if every beam has one and takes it."""
         drafts: list[Hypothesis] = []
         for _ in range(depth):
             row = []
             for tip in tips:
-                assert tip.cursor
-                chance, token, source = aligner.likeliest(tip.cursor)
+                chance, token, source = likeliest(drafter, tip.draft_state)
                 if not chance or not (added := self._guess(tip, token, source)):
                     return drafts
-                child = added[0][0]
-                child.cursor = aligner.advance(tip.cursor, token, child.piece)
-                row.append(child)
-            drafts += (tips := row)
+                row.append(self._followed(tip, added[0][0]))
+            drafts += row
+            tips = row
         return drafts
 
+    def _followed(self, parent: Hypothesis, child: Hypothesis) -> Hypothesis:
+        """`child`, with the drafter's state moved on from its parent's."""
+        if self._drafter and parent.draft_state is not None:
+            if child.count:
+                child.draft_state = self._drafter.advance(parent.draft_state, child.path.token, child.piece)
+            else:  # The token only spells more of the prompt again.
+                child.draft_state = self._drafter.start(child.path)
+        return child
+
     def _with_forced(self, first: Hypothesis) -> list[Hypothesis]:
+        """A hypothesis, and those that its forced text leads to."""
         chain = [first]
         while not (last := chain[-1]).finish and (token := self._rules.forced(last)) is not None:
             if len(chain) > _MAX_SCORED and not self._rules.skips(last):
                 break
-            child = self._rules.extend(last, token)
-            if self._aligner and last.cursor:
-                child.cursor = self._aligner.advance(last.cursor, token, child.piece)
-            chain.append(child)
+            chain.append(self._followed(last, self._rules.extend(last, token)))
         return chain
 
     def _guess(self, parent: Hypothesis, token: int, source: Source) -> Extension[Hypothesis]:
+        """What a guess adds to the draft: itself and any forced text after it, or nothing if it is forbidden."""
         try:
-            if not self._rules.permits(parent, token):
+            if parent.retract or not self._rules.permits(parent, token):
                 return []
             chain = self._with_forced(self._rules.extend(parent, token, source))
         except ConstraintError:  # The output may never get here. If it does, the error is raised then.

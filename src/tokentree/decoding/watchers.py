@@ -25,7 +25,8 @@ class Output:
     def __call__(self, search: Search) -> None:
         contenders = search.contenders()
         agreed = os.path.commonprefix([one.data(self._sent) for one in contenders])  # noqa: RUF071
-        self.release(contenders[0], self._sent + len(agreed))
+        settled = min(one.settled for one in contenders)
+        self.release(contenders[0], min(self._sent + len(agreed), settled))
         if self.enough and isinstance(search, Sampling) and search.alive:
             search.alive, search.finished = [], search.alive
 
@@ -34,11 +35,16 @@ class Output:
         self._send(self._decoder.decode(b"", final=True), "model")
 
     def release(self, hypothesis: Hypothesis, size: int) -> None:
-        for step in hypothesis.lineage(self._sent) if size > self._sent else ():
+        """Emit the text up to `size` bytes that has not been emitted yet."""
+        if size <= self._sent:
+            return
+        for step in hypothesis.lineage(self._sent):
             start = step.length - len(step.piece)
-            if start < size:
-                self._details += [step.detail] if step.detail and start >= self._sent else []
-                self._send(self._decoder.decode(step.piece[max(self._sent - start, 0) : size - start]), step.source)
+            if start >= size:
+                break
+            if step.detail and start >= self._sent:
+                self._details.append(step.detail)
+            self._send(self._decoder.decode(step.piece[max(self._sent - start, 0) : size - start]), step.source)
         self._sent = size
 
     def _send(self, text: str, source: Source) -> None:
@@ -56,7 +62,8 @@ class Tracer:
         fresh = [one for one in (*search.alive, *search.finished) if one not in self._seen]
         fresh.sort(key=lambda one: -one.weight)
         self._seen.update((one, at) for at, one in enumerate(fresh))
-        self._steps += [[(one, one.weight) for one in fresh]] * bool(fresh)
+        if fresh:
+            self._steps.append([(one, one.weight) for one in fresh])
 
     def steps(self, results: Sequence[Hypothesis]) -> list[TraceStep]:
         kept = {step for last in results for step in last.lineage()}

@@ -52,21 +52,23 @@ class Budget:
 
     def seconds(self) -> float:
         """Each hypothesis's share of a pass without drafts, or 0 before any was timed."""
-        return (
-            math.exp(_BLEND[min(self.batch_size, MAX_PASS) - 1] @ self._mean) / self.batch_size
-            if self._passes
-            else 0.0
-        )
+        if not self._passes:
+            return 0.0
+        return math.exp(_BLEND[min(self.batch_size, MAX_PASS) - 1] @ self._mean) / self.batch_size
 
-    def costs(self) -> list[float]:
-        """The cost of a pass in which every hypothesis drafts 0, 1, 2... tokens, where no draft costs 1."""
+    def lone_costs(self) -> list[float]:
+        """The cost of a pass of 1, 2, 3... tokens, where a single step costs 1."""
         if self._costs is None:
             doubt = np.sqrt(np.abs(((_RELATIVE @ self._covariance) * _RELATIVE).sum(axis=1)))
             # A pass is never cheaper than a single step.
             passes = np.exp(np.maximum(_RELATIVE @ self._mean - _OPTIMISM * doubt, 0.0))
             own = _OWN_SECONDS / math.exp(self._mean[0])
             self._costs = ((passes + own * np.arange(1, MAX_PASS + 1)) / (1 + own)).tolist()
+        return self._costs
+
+    def costs(self) -> list[float]:
+        """The cost of a pass in which every hypothesis drafts 0, 1, 2... tokens, where no draft costs 1."""
         if self.batch_size == 1:
-            return self._costs
-        shared = self._costs[self.batch_size - 1 :: self.batch_size] or [1.0]
+            return self.lone_costs()
+        shared = self.lone_costs()[self.batch_size - 1 :: self.batch_size] or [1.0]
         return [max(cost / shared[0], 1.0) for cost in shared]

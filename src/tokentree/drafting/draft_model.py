@@ -1,128 +1,141 @@
-"""A small model as one more source of guesses."""
+"""A small model as a drafter."""
 
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from ..backends.protocol import Logits, Path
-from ..decoding.hypothesis import Hypothesis
-from ..decoding.search.protocol import log_sum_exp
 from ..errors import InputError
-from ..scheduling.driver import Driver
-from ..scheduling.jobs import Job
-from ..scheduling.tasks import Task
 from ..text.vocabulary import Vocabulary
-from .copying.cursor import Guess
+from .ensemble import HitRates
+from .protocol import Drafter, Guess, Stakes
+
+Evaluate = Callable[[Path], Logits]
 
 _HOPES = 0.2, 0.4, 0.6, 0.8, 0.95  # The chances that its guesses are expected to have, before any is seen.
 _PATIENCE = 200
-_BUCKETS = 10
-_MEMORY = 50  # About this many outcomes set a bucket's hit rate.
 
 
-class Assistant:
-    """A draft model, with what it costs and how often it is right."""
+class DraftModel:
+    """What a draft model costs and how often it is right, learned over all requests."""
 
-    def __init__(self, driver: Driver, own: Vocabulary, served: Vocabulary) -> None:
-        pairs = list(zip(own.pieces, served.pieces, strict=False))
+    def __init__(self, connect: Callable[[], Evaluate], context: int, own: Vocabulary, target: Vocabulary) -> None:
+        """`connect` gives a function that runs the draft model for one sample."""
+        pairs = list(zip(own.pieces, target.pieces, strict=False))
         if sum(a != b for a, b in pairs) > len(pairs) // 100:
             raise InputError("the draft model has another vocabulary; use a smaller model of the same family")
-        self.driver = driver
-        self.widths = len(own), len(served)
+        self.connect = connect
+        self.context = context
+        self.own_width = len(own)
+        self.target_width = len(target)
         self.step_seconds = 0.0
-        self.idle = 0
-        """Times that it was passed over."""
         self.token_seconds = 0.0
         """For each token that it has to catch up with."""
-        self.hits = {sampled: [(at + 0.5) / _BUCKETS for at in range(_BUCKETS)] for sampled in (False, True)}
-        """By the probability that it gave its guess."""
-        self.recent = {sampled: deque(_HOPES * 4, maxlen=64) for sampled in (False, True)}
+        self.times_skipped = 0
+        self.hit_rates = {sampled: HitRates(memory=50) for sampled in (False, True)}
+        self.recent_chances = {sampled: deque(_HOPES * 4, maxlen=64) for sampled in (False, True)}
+
+    def observe(self, tokens: int, seconds: float) -> None:
+        if tokens <= 2:
+            self.step_seconds += 0.1 * (min(seconds, 2 * self.step_seconds) - self.step_seconds)
+            self.step_seconds = self.step_seconds or seconds
+        elif tokens > 16:
+            self.token_seconds = seconds / tokens
 
 
-class Consultant:
+@dataclass(slots=True, eq=False)
+class _Place:
+    path: Path
+    """A copy of the target's path, since a path remembers its place in one cache only."""
+    guess: tuple[int, float] | None = None
+    """The token that the draft model gave here, and its own probability for it."""
+
+
+class ModelDrafter(Drafter):
     """Asks the draft model about one sample, wherever the answer should earn more than it costs."""
 
-    def __init__(self, assistant: Assistant, pick: Callable[[Hypothesis, Logits], int], *, sampled: bool) -> None:
-        self._assistant = assistant
-        self._pick = pick
-        self._hits, self._recent = assistant.hits[sampled], assistant.recent[sampled]
-        self._twins: dict[Path, Path] = {}  # A path remembers its place in one cache only.
-        self._asked: dict[Path, tuple[int, int]] = {}
+    def __init__(self, model: DraftModel, *, sampled: bool) -> None:
+        self._model = model
+        self._run = model.connect()
+        self._hit_rates = model.hit_rates[sampled]
+        self._recent = model.recent_chances[sampled]
+        self._copies: dict[Path, Path] = {}
         self._reached = 0
+        """The length of the last path that the draft model was asked about."""
         self._forgone = 0.0
-        self._rows: list[Logits] = []
-        self._task: Task[None] = Task([], 0)
-        self._waiting: list[Task[None]] = []
-        self._task.job = _collect(self._rows, self._waiting)
 
-    def guesses(self, node: Hypothesis, known: list[Guess], reach: float, price: float, rate: float) -> list[Guess]:
-        """Add its guess to those `known`. Checking one costs `price` tokens, and a second costs `rate` tokens."""
-        assistant, best = self._assistant, max(known, default=(0.0,))[0]
-        gains = [max(reach * max(chance, best) - price, 0.0) for chance in self._recent]
-        gain = sum(gains) / len(gains) - max(reach * best - price, 0.0) - rate * assistant.step_seconds
-        assistant.idle = assistant.idle + (best < 0.5) if gain <= 0 else 0
-        if assistant.idle > _PATIENCE:  # It learns only when asked, so a bad spell must wear off.
-            assistant.idle, assistant.step_seconds = 0, 0.8 * assistant.step_seconds
-            self._recent.extend(_HOPES * 2)
-        if gain <= 0 or node.path.length >= assistant.driver.backend.context:
-            return known
+    def start(self, prompt: Path) -> _Place:
+        uncopied = []
+        while prompt.length and prompt not in self._copies:
+            uncopied.append(prompt)
+            prompt = prompt.parent
+        copy = self._copies.get(prompt) or Path(token=prompt.token)
+        for path in reversed(uncopied):
+            copy = self._copies[path] = self._extend(copy, path.token)
+        return _Place(copy)
+
+    def advance(self, state: _Place, token: int, piece: bytes) -> _Place:
+        return _Place(self._extend(state.path, token))
+
+    def guesses(self, state: _Place) -> Sequence[Guess]:
+        return ()
+
+    def slow_guesses(self, state: _Place, stakes: Stakes) -> Sequence[Guess]:
+        if not self._is_worth_asking(state.path, stakes):
+            return ()
+        try:
+            row = self._evaluate(state.path)
+            token = stakes.pick(row)
+        except Exception:  # The output may never get here. If it does, the error is raised then.
+            return ()
+        probability = min(float(np.exp(row[token] - row.max()) / np.exp(row - row.max()).sum()), 1.0)
+        state.guess = token, probability
+        self._recent.append(self._hit_rates[probability])
+        return [(self._hit_rates[probability], token, "draft")]
+
+    def learn(self, state: _Place, token: int) -> None:
+        if state.guess:
+            guessed, probability = state.guess
+            self._hit_rates.observe(probability, hit=guessed == token)
+
+    def _is_worth_asking(self, path: Path, stakes: Stakes) -> bool:
+        model = self._model
+
+        def profit(chance: float) -> float:
+            return max(stakes.reach * max(chance, stakes.best) - stakes.price, 0.0)
+
+        expected = sum(map(profit, self._recent)) / len(self._recent)
+        gain = expected - profit(stakes.best) - stakes.tokens_per_second * model.step_seconds
+        if gain <= 0:
+            if stakes.best < 0.5:
+                model.times_skipped += 1
+            if model.times_skipped > _PATIENCE:  # It learns only when asked, so a bad spell must wear off.
+                model.times_skipped = 0
+                model.step_seconds *= 0.8
+                self._recent.extend(_HOPES * 2)
+            return False
+        model.times_skipped = 0
+        if path.length >= model.context:
+            return False
         # Catch up only once waiting has lost as much as that takes, so at worst half of what was to gain.
         self._forgone += gain
-        if self._forgone < rate * assistant.token_seconds * (node.path.length - self._reached - 1):
-            return known
+        behind = path.length - self._reached - 1
+        if self._forgone < stakes.tokens_per_second * model.token_seconds * behind:
+            return False
         self._forgone = 0.0
-        try:
-            row = self._evaluate(node.path)
-            token = self._pick(node, row)
-        except Exception:  # The output may never get here. If it does, the error is raised then.
-            return known
-        bucket = min(int(_BUCKETS * np.exp(row[token] - log_sum_exp(row))), _BUCKETS - 1)
-        self._asked[node.path] = token, bucket
-        self._recent.append(own := self._hits[bucket])
-        return _merged(known, own, token)
-
-    def learn(self, path: Path, token: int) -> None:
-        if asked := self._asked.pop(path, None):
-            self._hits[asked[1]] += ((asked[0] == token) - self._hits[asked[1]]) / _MEMORY
+        return True
 
     def _evaluate(self, path: Path) -> Logits:
-        assistant, (own, served) = self._assistant, self._assistant.widths
-        below = [path]
-        while below[-1].length and below[-1] not in self._twins:
-            below.append(below[-1].parent)
-        twin = self._twins.get(below.pop()) or Path()
-        for step in reversed(below):
-            twin = self._twins[step] = Path(twin, min(step.token, own - 1))
-        if not self._reached:
-            next(self._task.job)
-        self._task.needs, self._reached = [twin], path.length
+        model = self._model
         start = time.perf_counter()
-        self._waiting[:] = [self._task]
-        assistant.driver.run(self._waiting, lambda: bool(self._rows) or self._task.done)
-        seconds = time.perf_counter() - start
-        self._task.needs = [twin]
-        if len(below) <= 2:
-            assistant.step_seconds += 0.1 * (min(seconds, 2 * assistant.step_seconds) - assistant.step_seconds)
-            assistant.step_seconds = assistant.step_seconds or seconds
-        elif len(below) > 16:
-            assistant.token_seconds = seconds / len(below)
-        return np.pad(self._rows.pop()[:served], (0, max(served - own, 0)), constant_values=-np.inf)
+        row = self._run(path)
+        model.observe(path.length - self._reached, time.perf_counter() - start)
+        self._reached = path.length
+        missing = max(model.target_width - model.own_width, 0)
+        return np.pad(row[: model.target_width], (0, missing), constant_values=-np.inf)
 
-
-def _collect(rows: list[Logits], waiting: list[Task[None]]) -> Job[None]:
-    """Its task is told from outside what it needs, and stops waiting as soon as it has that."""
-    while True:
-        rows += yield [Path()]
-        waiting.clear()
-
-
-def _merged(known: list[Guess], own: float, token: int) -> list[Guess]:
-    """The draft model and the texts are independent witnesses, and where they differ at most one is right."""
-    agreeing = next((guess for guess in known if guess[1] == token), (0.0, token, "draft"))
-    others = [guess for guess in known if guess[1] != token]
-    scale = 1 - own * sum(chance for chance, _, _ in others)
-    rivals: list[Guess] = [(chance * (1 - own) / scale, other, source) for chance, other, source in others]
-    mine = (own * (1 - sum(chance for chance, _, _ in known)) + agreeing[0]) / scale
-    return [*rivals, (mine, token, agreeing[2])]
+    def _extend(self, path: Path, token: int) -> Path:
+        return Path(path, min(token, self._model.own_width - 1))

@@ -4,11 +4,10 @@ import heapq
 import math
 from collections.abc import Callable, Sequence
 from itertools import accumulate, count
-from typing import TypeVar
+from typing import Any, Generic, TypeVar
 
 from ..results import Source
-from .copying.alignment import Aligner
-from .copying.cursor import Cursor, Guess
+from .protocol import Drafter, Guess, likeliest
 
 Node = TypeVar("Node")
 Extension = Sequence[tuple[Node, int, bytes]]
@@ -19,71 +18,131 @@ _LEAST_REACH = 0.05
 _MAX_NODES = 128
 
 
+Extend = Callable[[Node, int, Source], Extension[Node]]
+"""Gives the nodes, tokens and bytes that a guess adds: none if it is forbidden, several if forced tokens follow."""
+SlowGuesses = Callable[[Node, Any, float, float, float], Sequence[Guess]]
+"""Gives all guesses at a node, slow ones too. It is told the node, its state, its chance, the tokens that
+checking one more guess costs, and the tokens that a pass yields."""
+
+
 def grow(
     root: Node,
-    cursor: Cursor,
-    aligner: Aligner,
+    state: Any,
+    drafter: Drafter,
     costs: Sequence[float],
-    extend: Callable[[Node, int, Source], Extension[Node]],
-    consult: Callable[[Node, list[Guess], float, float, float], list[Guess]] | None = None,
+    extend: Extend[Node],
+    pieces: Sequence[bytes],
+    slow_guesses: SlowGuesses[Node] | None = None,
     *,
     chain: bool = False,
 ) -> list[Node]:
-    """Add guesses likeliest first, and return those up to the best size, parents before children.
+    """The draft to check after `root`, parents before children. `costs[k]` is the cost of a pass with k guesses.
 
     A guess earns a token if it and all its ancestors are right, so the expected yield of a tree is
-    the sum of those chances. `extend` gives the nodes, tokens and bytes that a guess adds: none if it is
-    forbidden, several if forced tokens follow it. `consult` can add guesses that cost time to make. It is
-    told a node's chance, the tokens that checking one more guess costs, and the tokens that a pass yields.
+    the sum of those chances. `pieces` has each token's bytes. With `chain` the draft does not branch.
     """
-    nodes: list[Node] = []
-    order = count()
-    frontier: list[tuple[float, int, Node, Cursor, int, Source]] = []
-    last = min(len(costs) - 1, _MAX_NODES)
-
-    def offer(node: Node, at: Cursor, reach: float) -> None:
-        guesses = aligner.guesses(at)
-        if consult and len(nodes) < last:
-            ahead = min(len(nodes) + 3, last)
-            slope = max(costs[ahead] - costs[len(nodes)], 0.0) / (ahead - len(nodes))
-            guesses = consult(node, guesses, reach, best_rate * slope, best_rate)
-        if chain:
-            frontier.clear()
-        for chance, token, source in guesses:
-            if reach * chance > _LEAST_CHANCE:
-                heapq.heappush(frontier, (-reach * chance, next(order), node, at, token, source))
-
-    expected, best_rate, best_size = 1.0, _MARGIN, 0
-    plain: list[tuple[Node, Cursor]] = [(root, cursor)]  # The first nodes, while they form the likeliest chain.
-    offer(root, cursor, 1.0)
-    while frontier and (size := len(nodes)) < last:
-        minus_reach, _, parent, at, token, source = heapq.heappop(frontier)
-        # No later guess is likelier than this one, so stop when even a run of its like would not pay.
-        sizes = (min(size + more, last) for more in (1, 2, 3, 4, 8, 16, 48))
-        if all(expected - minus_reach * (to - size) <= best_rate * costs[to] for to in sizes):
-            break
-        added = extend(parent, token, source)
-        if not added or size + len(added) > last:
-            continue
-        follows = len(plain) == size + 1 and parent is plain[-1][0] and aligner.likeliest(at)[1] == token
-        for node, step, piece in added:
-            nodes.append(node)
-            at = aligner.advance(at, step, piece)
-        plain += [(nodes[-1], at)] * (follows and len(added) == 1)
-        expected -= minus_reach * len(added)
-        if expected > best_rate * costs[len(nodes)]:
-            best_rate, best_size = expected / costs[len(nodes)], len(nodes)
-        offer(nodes[-1], at, -minus_reach)
-    if not 0 < best_size < len(plain):
-        return nodes[:best_size]
-    ahead = aligner.outlook(cursor, min(2 * best_size + 8, last), _LEAST_REACH)
-    nodes = [root, *nodes[: len(plain) - 1]]
+    tree = _Tree(drafter, costs, extend, slow_guesses, chain=chain)
+    tree.grow(root, state)
+    if not 0 < tree.best_size < len(tree.trunk):
+        return tree.nodes[: tree.best_size]
+    # The best draft is a plain chain, so size it by all that lies ahead and not by this pass alone.
+    ahead = _outlook(drafter, state, pieces, min(2 * tree.best_size + 8, tree.limit))
     size = _first_pass([chance for chance, _, _ in ahead], costs)
+    nodes = tree.trunk
     for _, token, source in ahead[len(nodes) - 1 : size]:
         if token < 0 or len(added := extend(nodes[-1], token, source)) != 1:
             break
         nodes.append(added[0][0])
     return nodes[1 : size + 1]
+
+
+class _Tree(Generic[Node]):
+    """Adds guesses likeliest first, and notes the size at which a pass yields the most tokens for its cost."""
+
+    def __init__(
+        self,
+        drafter: Drafter,
+        costs: Sequence[float],
+        extend: Extend[Node],
+        slow_guesses: SlowGuesses[Node] | None,
+        *,
+        chain: bool,
+    ) -> None:
+        self.nodes: list[Node] = []
+        self.trunk: list[Node] = []
+        """The root and the first nodes, for as long as they form the likeliest chain."""
+        self.limit = min(len(costs) - 1, _MAX_NODES)
+        self.best_size = 0
+        self._best_rate = _MARGIN
+        self._expected = 1.0
+        self._drafter = drafter
+        self._costs = costs
+        self._extend = extend
+        self._slow_guesses = slow_guesses
+        self._chain = chain
+        self._order = count()
+        self._frontier: list[tuple[float, int, Node, Any, int, Source]] = []
+
+    def grow(self, root: Node, state: Any) -> None:
+        self.trunk.append(root)
+        self._offer(root, state, 1.0)
+        while self._frontier and len(self.nodes) < self.limit:
+            minus_reach, _, parent, state, token, source = heapq.heappop(self._frontier)
+            if not self._could_pay(-minus_reach):
+                break
+            added = self._extend(parent, token, source)
+            if added and len(self.nodes) + len(added) <= self.limit:
+                self._add(parent, state, added, -minus_reach)
+
+    def _could_pay(self, reach: float) -> bool:
+        """No later guess is likelier than this one, so ask whether even a run of its like would pay."""
+        size = len(self.nodes)
+        for more in 1, 2, 3, 4, 8, 16, 48:
+            larger = min(size + more, self.limit)
+            if self._expected + reach * (larger - size) > self._best_rate * self._costs[larger]:
+                return True
+        return False
+
+    def _add(self, parent: Node, state: Any, added: Extension[Node], reach: float) -> None:
+        on_trunk = len(added) == 1 and len(self.trunk) == len(self.nodes) + 1 and parent is self.trunk[-1]
+        if on_trunk and likeliest(self._drafter, state)[1] == added[0][1]:
+            self.trunk.append(added[0][0])
+        for node, token, piece in added:
+            self.nodes.append(node)
+            state = self._drafter.advance(state, token, piece)
+        self._expected += reach * len(added)
+        if (rate := self._expected / self._costs[len(self.nodes)]) > self._best_rate:
+            self._best_rate = rate
+            self.best_size = len(self.nodes)
+        self._offer(self.nodes[-1], state, reach)
+
+    def _offer(self, node: Node, state: Any, reach: float) -> None:
+        """Put the guesses after `node` on the frontier."""
+        size = len(self.nodes)
+        if self._slow_guesses and size < self.limit:
+            larger = min(size + 3, self.limit)
+            slope = max(self._costs[larger] - self._costs[size], 0.0) / (larger - size)
+            guesses = self._slow_guesses(node, state, reach, self._best_rate * slope, self._best_rate)
+        else:
+            guesses = self._drafter.guesses(state)
+        if self._chain:
+            self._frontier.clear()
+        for chance, token, source in guesses:
+            if reach * chance > _LEAST_CHANCE:
+                heapq.heappush(self._frontier, (-reach * chance, next(self._order), node, state, token, source))
+
+
+def _outlook(drafter: Drafter, state: Any, pieces: Sequence[bytes], most: int) -> list[Guess]:
+    """The likeliest guess, the likeliest after it, and so on, while all of them could be right."""
+    guesses: list[Guess] = []
+    reach = 1.0
+    while len(guesses) < most and reach > _LEAST_REACH:
+        chance, token, _ = guess = likeliest(drafter, state)
+        guesses.append(guess)
+        reach *= chance
+        if reach:
+            state = drafter.advance(state, token, pieces[token])
+    return guesses
 
 
 def _first_pass(chances: Sequence[float], costs: Sequence[float]) -> int:

@@ -2,13 +2,14 @@
 
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from ..errors import Error
 from ..results import Chunk, Emit
-from ..scheduling.jobs import T
-from ..scheduling.tasks import Scheduler, Task
+from ..scheduling.driver import Caller, Driver
+from ..scheduling.steps import T
+from ..scheduling.tasks import Task
 
 
 class Call(Task[Any]):
@@ -44,30 +45,24 @@ class Call(Task[Any]):
             self.fail(error)
 
 
-class Pool(Scheduler):
+class Pool(Driver):
     def __init__(self, width: int) -> None:
-        self.width = width
-        self._changed = threading.Condition()
+        super().__init__(width)
         self._running: set[Call] = set()
 
-    def run(self, tasks: Sequence[Task[Any]], until: Callable[[], bool]) -> None:
+    def _advance(self, caller: Caller) -> None:
         try:
-            with self._changed:
-                for task in tasks:
+            with self._lock:
+                for task in caller.tasks:
                     if isinstance(task, Call) and task.work and not task.done:
-                        self.check_open()
                         work, task.work = task.work, None
                         self._running.add(task)
                         threading.Thread(target=self._perform, args=(task, work), daemon=True).start()
-                self._changed.wait_for(until)
+            caller.sleep()
         except KeyboardInterrupt:
-            for task in tasks:
+            for task in caller.tasks:
                 task.cancel()
             raise
-
-    def wake(self) -> None:
-        with self._changed:
-            self._changed.notify_all()
 
     def waking(self, emit: Emit) -> Emit:
         def emit_and_wake(chunk: Chunk) -> bool | None:
@@ -78,17 +73,17 @@ class Pool(Scheduler):
         return emit_and_wake
 
     def close(self) -> None:
-        with self._changed:
+        with self._lock:
             self._closed = True
             for call in self._running:
                 call.fail(Error("the model is closed; connect again"))
-            self._changed.notify_all()
+        self.wake()
 
     def _perform(self, call: Call, work: Callable[[Call], Any]) -> None:
         call.perform(work)
-        with self._changed:
+        with self._lock:
             self._running.discard(call)
-            self._changed.notify_all()
+        self.wake()
 
 
 def side_by_side(work: Callable[[int], T], count: int, width: int) -> list[T]:

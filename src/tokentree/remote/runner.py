@@ -7,14 +7,14 @@ from functools import cache, partial
 from threading import RLock
 from typing import Any
 
-from ..choice.chooser import Chooser
+from ..choice.chooser import ChoiceMaker, Chooser
 from ..choice.scoring import scoring
 from ..decoding.engine import Engine
-from ..decoding.generation import Plan, generation
+from ..decoding.generation import generation
+from ..decoding.plan import Plan
 from ..errors import InputError, LoadError, RemoteError
 from ..options import ChoiceOptions, Options, Prompt, labels
 from ..results import Choice, Chunk, Completion, Emit, Score
-from ..runner import ChoiceMaker
 from ..scheduling.tasks import Task
 from ..text.tokenizer import Tokenizer
 from .client import Client, Json, Unreachable, well_formed
@@ -64,7 +64,11 @@ class RemoteRunner:
     def name(self) -> str:
         return self._found().api.model
 
-    def generation(self, prompt: Prompt, options: Options, emit: Emit | None, owner: str) -> Task[Completion]:
+    @property
+    def predicts(self) -> bool:
+        return not self._found().server
+
+    def generation(self, prompt: Prompt, options: Options, emit: Emit | None) -> Task[Completion]:
         found, emit = self._found(), emit and self.driver.waking(emit)
         if not found.server or not found.engine:
             return self._relay(found, prompt, options, emit)
@@ -72,15 +76,20 @@ class RemoteRunner:
         plan = Plan.of(found.engine, prompt, options)
         if options.beams or options.means == "logprobs":
             count = max((options.beams or 1) + len(plan.rules.ends), options.logprobs or 0)
-            return _call(partial(_scored, server, generation(found.engine, plan, options, emit), count))
+            return _call(partial(_scored, server, generation(found.engine, plan, emit), count))
         unhealed = len(plan.opening.roots) == 1 and not plan.opening.roots[0][1]
-        alone = not (options.banned or options.banned_tokens or (plan.shape and (options.stop or options.scored)))
+        alone = not (
+            options.constraints
+            or options.banned
+            or options.banned_tokens
+            or (plan.format and (options.stop or options.scored))
+        )
         native = (
-            server.constraint(plan.shape)
-            if plan.shape and unhealed and alone and options.means != "steered"
+            server.constraint(plan.format)
+            if plan.format and unhealed and alone and options.means != "steered"
             else None
         )
-        if options.means == "native" and (not alone or (plan.shape and not native)):
+        if options.means == "native" and (not alone or (plan.format and not native)):
             raise InputError(
                 f"{server.name} cannot enforce this itself; leave out means, or healing, bans, stop and logprobs"
             )
@@ -245,6 +254,7 @@ def _for_engine(server: Server, options: Options) -> Options:
     reasons = {
         "a prediction for one request": options.prediction,
         "lookup or a draft model for one request; those are set when it starts": options.lookup is True
+        or options.drafters
         or options.draft_model,
         "logits_processors, which need every logit": options.logits_processors,
         "deterministic, since it makes its own batches": options.deterministic,

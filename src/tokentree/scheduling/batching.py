@@ -6,14 +6,15 @@ from typing import Any
 
 from ..errors import Error, InputError
 from ..options import Prompt, Request
-from .jobs import T
-from .tasks import Scheduler, Task
+from .driver import Driver
+from .steps import T
+from .tasks import Task
 
-_AHEAD = 8  # Behind a slow request, this many times the scheduler's width may be finished and waiting.
+_AHEAD = 8  # Behind a slow request, this many times the driver's width may be finished and waiting.
 
 
 def run_many(
-    driver: Scheduler,
+    driver: Driver,
     requests: Iterable[Prompt | Request],
     options: Mapping[str, Any],
     make: Callable[[Prompt, Mapping[str, Any]], Task[T]],
@@ -46,7 +47,7 @@ def run_many(
 
 
 def _in_order(
-    driver: Scheduler, tasks: Iterator[Task[T]], window: deque[Task[T]], raises: bool
+    driver: Driver, tasks: Iterator[Task[T]], window: deque[Task[T]], raises: bool
 ) -> Iterator[T | Exception]:
     broken: Exception | None = None
     while True:
@@ -59,7 +60,8 @@ def _in_order(
                 and (task := next(tasks, None))
             ):
                 window.append(task)
-                running += [task] * (not task.done)
+                if not task.done:
+                    running.append(task)
         except Exception as error:  # The caller's iterable failed. What it gave before still counts.
             broken = error
         if not window:
@@ -78,5 +80,5 @@ def _in_order(
             yield result
 
 
-def _until_one_is_done(driver: Scheduler, tasks: list[Task[T]]) -> None:
+def _until_one_is_done(driver: Driver, tasks: list[Task[T]]) -> None:
     driver.run(tasks, lambda: any(task.done for task in tasks))

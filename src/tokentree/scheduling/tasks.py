@@ -1,14 +1,14 @@
-"""A job with its state, and what runs it."""
+"""A request in progress."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic
+from typing import Generic
 
 from ..backends.protocol import Logits, Path
 from ..errors import Error
 from ..results import Stats
-from .jobs import Job, T
+from .deadline import current_deadline
+from .steps import Steps, T
 
 HEADROOM = 256
 """Tokens that a hypothesis is expected to add soon. Most stop far short of `max_tokens`."""
@@ -16,31 +16,39 @@ HEADROOM = 256
 
 @dataclass
 class Progress:
-    """What a job tells the driver. It is apart from the task, so that no cycle keeps an abandoned one alive."""
+    """What the steps tell the driver. It is apart from the task, so that no cycle keeps an abandoned one alive."""
 
     stats: Stats
     batch_size: int = 1
+    """How many hypotheses are being decoded."""
     worth_keeping: list[Path] = field(default_factory=list)
+    """Paths that a later request may start with."""
 
     def set_batch_size(self, batch_size: int) -> None:
         self.batch_size = batch_size
 
 
 class Task(Generic[T]):
-    """A job and its state."""
+    """One request: the steps that compute it, what they wait for, and at last its result or error."""
 
     def __init__(self, prompt: list[int], growth: int, *, deterministic: bool = False) -> None:
-        self.job: Job[T]
+        self.steps: Steps[T]
         self.prompt = prompt
         self.growth = growth
         """The most tokens that it adds to the prompt."""
         self.deterministic = deterministic
+        self.deadline = current_deadline()
         self.stats = Stats(prompt_tokens=len(prompt))
         self.progress = Progress(self.stats)
         self.on_prefill: Callable[[int, int], None] | None = None
         self.needs: Sequence[Path] = ()
+        """The paths whose logits the steps wait for."""
+        self.rows: list[Logits] = []
+        """The logits of the first of those, where they take several passes."""
         self.prefilled = 0
+        """Prompt tokens that were read in passes without logits."""
         self.decoding = False
+        """Whether the whole prompt has been read."""
         self.done = False
         self._result: T
         self._error: BaseException | None = None
@@ -51,18 +59,26 @@ class Task(Generic[T]):
         return self._result
 
     def succeed(self, result: T) -> None:
-        self._result, self.done = result, True
+        self._result = result
+        self.done = True
 
     def fail(self, error: BaseException) -> None:
         if not self.done:
-            self._error, self.done = error, True
+            self._error = error
+            self.done = True
 
     def cancel(self) -> None:
         self.fail(Error("the call was cancelled before it finished, so it has no result"))
 
+    def expire(self) -> None:
+        """Fail if the deadline has passed or was cancelled."""
+        if self.deadline and not self.done and (error := self.deadline.error()):
+            self.fail(error)
+
     def resume(self, logits: Sequence[Logits] | None) -> None:
+        """Run the steps up to their next need. An error in them or in a callback fails only this task."""
         try:
-            self.needs = next(self.job) if logits is None else self.job.send(logits)
+            self.needs = next(self.steps) if logits is None else self.steps.send(logits)
         except StopIteration as stop:
             self.succeed(stop.value)
         except Exception as error:
@@ -70,28 +86,3 @@ class Task(Generic[T]):
         except BaseException:
             self.fail(Error("the call was interrupted; make it again"))
             raise
-
-
-class Scheduler(ABC):
-    width: int
-    """How many tasks are worth running at once."""
-    _closed = False
-
-    @abstractmethod
-    def run(self, tasks: Sequence[Task[Any]], until: Callable[[], bool]) -> None:
-        """Advance `tasks` until the condition holds, which it must once they are done."""
-
-    @abstractmethod
-    def wake(self) -> None:
-        """Have waiting callers look at their conditions again."""
-
-    @abstractmethod
-    def close(self) -> None: ...
-
-    def finish(self, task: Task[T]) -> T:
-        self.run([task], lambda: task.done)
-        return task.result()
-
-    def check_open(self) -> None:
-        if self._closed:
-            raise Error("the model is closed; load it again")

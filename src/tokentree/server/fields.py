@@ -5,8 +5,7 @@ from typing import Annotated, Any, Optional
 
 from pydantic import BaseModel, ConfigDict, Field, SkipValidation, create_model
 
-from ..decoding.generation import MAX_PREDICTION
-from ..options import ChoiceOptions, Options, Prompt
+from ..options import MAX_PREDICTION, ChoiceOptions, Options, Prompt
 from .wire import Json, Rejection
 
 MAX_PROMPTS = 64
@@ -41,7 +40,7 @@ _OFF: dict[str, tuple[object, ...]] = {
     "reasoning_effort": ("none",),
 }
 # A request can name no code and no other model.
-_PRIVATE = "logits_processors", "draft_model"
+_PRIVATE = "logits_processors", "draft_model", "drafters", "constraints", "on_chunk"
 
 
 class Body(BaseModel):

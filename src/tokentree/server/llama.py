@@ -160,7 +160,7 @@ class Llama(Exchange):
             return limits.reached
 
         return [
-            model._generation(prompt, options, partial(limited, at * self._options.n), owner)
+            model._generation(prompt, options | {"cache_salt": owner}, partial(limited, at * self._options.n))
             for at, prompt in enumerate(prompts)
         ]
 

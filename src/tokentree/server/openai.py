@@ -113,7 +113,7 @@ class Completions(Exchange):
         listens = self.streams or not isinstance(self.service.model._runner, LocalRunner)
         emits = [partial(shifted, at * parsed.n) if listens else None for at in range(len(prompts))]
         return [
-            self.service.model._generation(prompt, options, one, owner)
+            self.service.model._generation(prompt, options | {"cache_salt": owner}, one)
             for prompt, one in zip(prompts, emits, strict=True)
         ]
 

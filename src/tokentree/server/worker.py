@@ -9,7 +9,8 @@ from dataclasses import replace
 from typing import Any
 
 from ..results import Chunk
-from ..scheduling.tasks import Scheduler, Task
+from ..scheduling.driver import Driver
+from ..scheduling.tasks import Task
 from .metrics import Metrics
 from .wire import Rejection
 
@@ -56,7 +57,7 @@ class Ticket:
 
 
 class Worker:
-    def __init__(self, driver: Scheduler, metrics: Metrics, limit: int) -> None:
+    def __init__(self, driver: Driver, metrics: Metrics, limit: int) -> None:
         self._driver = driver
         self._metrics = metrics
         self._limit = limit

@@ -37,7 +37,7 @@ def _key(path: Path) -> bytes:
     while path.length and path.memo is None:
         below.append(path)
         path = path.parent
-    key: bytes = path.memo if path.length else b""
+    key: bytes = path.memo if path.length else str(path.token).encode()
     for step in reversed(below):
         key = step.memo = blake2b(key + step.token.to_bytes(4), digest_size=16).digest()
     return key

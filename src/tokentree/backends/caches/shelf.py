@@ -18,8 +18,11 @@ class Portable(Protocol):
 class Entry(NamedTuple):
     tokens: NDArray[np.int64]
     state: NDArray[np.uint8]
+    salt: int
 
-    def shared(self, tokens: NDArray[np.int64]) -> int:
+    def shared(self, tokens: NDArray[np.int64], salt: int) -> int:
+        if salt != self.salt:
+            return 0
         size = min(len(tokens), len(self.tokens))
         return int(np.append(self.tokens[:size] == tokens[:size], False).argmin())
 
@@ -32,19 +35,19 @@ class Shelf:
         self.entries: list[Entry] = []
         self._limit = limit
 
-    def put(self, sequence: int, tokens: list[int]) -> None:
+    def put(self, sequence: int, tokens: list[int], salt: int) -> None:
         ids, size = np.array(tokens), self.runtime.measure(sequence)
-        if size > self._limit or any(entry.shared(ids) == len(ids) for entry in self.entries):
+        if size > self._limit or any(entry.shared(ids, salt) == len(ids) for entry in self.entries):
             return
-        self.entries = [entry for entry in self.entries if entry.shared(ids) < 0.9 * len(entry.tokens)]
+        self.entries = [entry for entry in self.entries if entry.shared(ids, salt) < 0.9 * len(entry.tokens)]
         while size + sum(entry.state.nbytes for entry in self.entries) > self._limit:
             del self.entries[0]
-        self.entries.append(Entry(ids, self.runtime.save(sequence)))
+        self.entries.append(Entry(ids, self.runtime.save(sequence), salt))
 
-    def find(self, tokens: list[int], least: int) -> tuple[Entry, int] | None:
+    def find(self, tokens: list[int], least: int, salt: int) -> tuple[Entry, int] | None:
         """The entry that shares the most with `tokens`, and how many, if that is at least `least`."""
         ids = np.array(tokens)
-        shared, at = max(((entry.shared(ids), at) for at, entry in enumerate(self.entries)), default=(0, 0))
+        shared, at = max(((entry.shared(ids, salt), at) for at, entry in enumerate(self.entries)), default=(0, 0))
         if shared < least:
             return None
         self.entries.append(self.entries.pop(at))

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence, Set
+from weakref import WeakValueDictionary
 
 from ..protocol import Evaluation, Logits, Path, Runtime
 from .shelf import Shelf
@@ -10,13 +11,25 @@ _WORTH_COPYING = 32  # Tokens. Below this, and below an eighth of a sequence, co
 
 
 class _Cell:
-    """One computed token."""
+    """One computed token. A cell at position -1 stands for the empty path of one cache salt."""
 
-    __slots__ = ("children", "kept", "parent", "position", "root", "sequences", "token", "used", "wanted")
+    __slots__ = (
+        "__weakref__",
+        "children",
+        "epoch",
+        "kept",
+        "parent",
+        "position",
+        "sequences",
+        "token",
+        "used",
+        "wanted",
+    )
 
     def __init__(self, parent: "_Cell | None" = None, token: int = -1) -> None:
         self.parent = parent or self
-        self.root: _Cell | None = parent.root if parent else self  # None once evicted.
+        self.epoch: object = parent.epoch if parent else None
+        """Shared by all cells since the cache was last cleared, and None once this one is evicted."""
         self.token = token
         self.position: int = parent.position + 1 if parent else -1
         # Logits are not stored, so asking again at a cached token computes a twin beside it.
@@ -80,7 +93,8 @@ class TreeCache:
         self.runtime.close()
 
     def _forget(self) -> None:
-        self._root = _Cell()
+        self._epoch = object()
+        self._roots: WeakValueDictionary[int, _Cell] = WeakValueDictionary()
         self._leaves: dict[_Cell, int] = {}
         self._free = list(reversed(range(self.runtime.sequences)))
         self._busy = set()
@@ -88,27 +102,35 @@ class TreeCache:
         if self._shelf:
             self._shelf.entries.clear()
 
+    def _root_of(self, empty: Path) -> _Cell:
+        root = self._roots.get(empty.token)
+        if root is None:
+            root = self._roots[empty.token] = _Cell(token=empty.token)
+            root.epoch = self._epoch
+        return root
+
     def _shelve(self, shelf: Shelf, leaf: _Cell, protected: Set[_Cell]) -> None:
         """Copy out a sequence that is about to be evicted, if much of it would be lost."""
         cell = leaf.parent
-        while cell is not self._root and cell not in protected and sum(map(len, cell.children.values())) == 1:
+        while cell.position >= 0 and cell not in protected and sum(map(len, cell.children.values())) == 1:
             cell = cell.parent
         if leaf.position - cell.position >= max(_WORTH_COPYING, leaf.position // 8):
             cells = [leaf]
-            while cells[-1].parent is not self._root:
+            while cells[-1].position > 0:
                 cells.append(cells[-1].parent)
-            shelf.put(self._leaves[leaf], [cell.token for cell in reversed(cells)])
+            shelf.put(self._leaves[leaf], [cell.token for cell in reversed(cells)], cells[-1].parent.token)
 
     def _restore(self, shelf: Shelf, path: Path, least: int) -> int:
         """Bring back the shelved sequence that covers the most of `path`. Returns how many tokens that is."""
-        if not (found := shelf.find(path.tokens(), least)):
+        empty = path.ancestor(0)
+        if not (found := shelf.find(path.tokens(), least, empty.token)):
             return 0
         entry, shared = found
         if not self._make_room(len(entry.tokens), 1, set(), set(), self._busy):
             return 0
         if not shelf.runtime.restore(self._free[-1], entry.state):
             return 0
-        sequence, cell = self._free.pop(), self._root
+        sequence, cell = self._free.pop(), self._root_of(empty)
         self.runtime.cut(sequence, shared)
         steps = [path.ancestor(shared)]
         while steps[-1].length > 1:
@@ -125,11 +147,11 @@ class TreeCache:
     def _locate(self, path: Path) -> Path:
         """The longest cached prefix of `path`, with its cell in `memo`."""
         below = []
-        while path.length and not (path.memo and path.memo.root is self._root):
+        while path.length and not (path.memo and path.memo.epoch is self._epoch):
             below.append(path)
             path = path.parent
         if not path.length:
-            path.memo = self._root
+            path.memo = self._root_of(path)
         cells, depth = [path.memo], path.length
         for step in reversed(below):
             twins = [twin for cell in cells for twin in cell.children.get(step.token, ())]
@@ -228,10 +250,10 @@ class TreeCache:
             twins.remove(cell)
             if not twins:
                 del parent.children[cell.token]
-            cell.root = None
+            cell.epoch = None
             self.size -= 1
             cell = parent
-            if cell.children or cell is self._root:
+            if cell.children or cell.position < 0:
                 self.runtime.cut(sequence, 0)
                 self._free.append(sequence)
                 return
@@ -243,7 +265,7 @@ class TreeCache:
     def _link(self, fresh: list[_Cell], tips: list[_Cell], bases: Set[_Cell]) -> None:
         """Give each new leaf a sequence, and put the new cells in the trie."""
         self._clock += 1
-        sources = {base: self._sequence_through(base) for base in bases if base is not self._root}
+        sources = {base: self._sequence_through(base) for base in bases if base.position >= 0}
         for tip in tips:
             chain = [tip]
             while (base := chain[-1].parent) not in bases:

@@ -12,6 +12,7 @@ from ...text.tokenizer import Tokenizer
 from ..caches.checkpoints import Checkpoints
 from ..caches.tree import TreeCache
 from ..protocol import Backend
+from ..registry import LoadSettings
 from . import kernels
 from .chain import ChainRuntime
 from .network import Network
@@ -20,20 +21,10 @@ from .tree import TreeRuntime, scores_trees
 _DTYPES = "float32", "bfloat16", "float16"
 
 
-def load(
-    source: str,
-    *,
-    threads: int,
-    context: int | None,
-    device: str | None,
-    dtype: object,
-    revision: str | None,
-    trust_remote_code: bool,
-    idle_bytes: int,
-) -> tuple[Backend, Tokenizer]:
-    where = _device(device)
-    precision = _dtype(dtype, where)
-    common = {"revision": revision, "trust_remote_code": trust_remote_code}
+def load(source: str, settings: LoadSettings) -> tuple[Backend, Tokenizer]:
+    where = _device(settings.device)
+    precision = _dtype(settings.dtype, where)
+    common = {"revision": settings.revision, "trust_remote_code": settings.trust_remote_code}
     try:
         config = transformers.AutoConfig.from_pretrained(source, **common)
         _refuse_encoders(config)
@@ -50,9 +41,11 @@ def load(
     if missing := sorted(report["missing_keys"]):
         raise LoadError(f"{source} lacks {len(missing)} weights, such as {missing[0]}; download it again")
     if scores_trees(model):
-        torch.set_num_threads(threads)
+        torch.set_num_threads(settings.threads)
         kernels.speed_up(model)
-    return wrap(model, tokenizer, context=context, threads=threads, idle_bytes=idle_bytes)
+    return wrap(
+        model, tokenizer, context=settings.context, threads=settings.threads, idle_bytes=settings.cache_bytes
+    )
 
 
 def wrap(
@@ -77,7 +70,8 @@ def _refuse_encoders(config: Any) -> None:
 
 
 def _device(name: str | None) -> Any:
-    available = ["cuda"] * torch.cuda.is_available() + ["mps"] * torch.backends.mps.is_available() + ["cpu"]
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    available = [kind for kind in present if present[kind]]
     try:
         device = torch.device(available[0] if name in (None, "auto") else name)
         torch.zeros(1, device=device).cpu()

@@ -8,22 +8,31 @@ resume, together with the suffix matches nearest to it. `Odds` weighs them again
 from bisect import bisect_left
 from collections.abc import Sequence
 
+from ...backends.protocol import Path
 from ...text.vocabulary import Vocabulary
+from ..protocol import Drafter, Guess, likeliest
 from . import features
 from .corpus import TAIL, Corpus, keys
-from .cursor import Cursor, Guess, Place
+from .cursor import Cursor, Place
 from .edits import WORD, Edits
 from .history import History, ranked
 from .odds import Feature, Odds
 
 
-class Aligner:
-    """Follows one sample's output."""
+class Aligner(Drafter):
+    """Follows one sample's output. Its state is a `Cursor`."""
 
     def __init__(
-        self, vocabulary: Vocabulary, corpora: Sequence[Corpus], history: History | None, odds: Odds
+        self,
+        vocabulary: Vocabulary,
+        corpora: Sequence[Corpus],
+        history: History | None,
+        odds: Odds,
+        ending: Sequence[int],
     ) -> None:
-        """Without a history there is no lookup, and only the prediction is followed."""
+        """`ending` is the prompt's last tokens. Without a history there is no lookup, only the prediction."""
+        self._tail = vocabulary.spell(ending)[-TAIL:]
+        self._last_piece = vocabulary.spell(ending[-1:])
         self._history = history
         self._nowhere = Corpus(vocabulary, "history"), 0
         self._pieces = vocabulary.pieces
@@ -32,10 +41,10 @@ class Aligner:
         self._odds = odds
         self._edits = Edits(vocabulary)
 
-    def start(self, tail: bytes, piece: bytes) -> Cursor:
-        """The cursor after a prompt that ends in `tail`, and whose last token is `piece`."""
+    def start(self, prompt: Path | None = None) -> Cursor:
+        """Every path that healing offers spells the same prompt, so all of them get the same cursor."""
         anchor = next(((corpus, 0) for corpus in self._corpora if corpus.kind == "prediction"), None)
-        return Cursor(tail[-TAIL:], piece, {anchor: 0} if anchor else {}, anchor, 0, 0.9)
+        return Cursor(self._tail, self._last_piece, {anchor: 0} if anchor else {}, anchor, 0, 0.9)
 
     def guesses(self, cursor: Cursor) -> list[Guess]:
         """Each token that may come next, with its chance."""
@@ -49,24 +58,11 @@ class Aligner:
             cursor.guesses = list(totals.values())
         return cursor.guesses
 
-    def likeliest(self, cursor: Cursor) -> Guess:
-        return max(self.guesses(cursor), default=(0.0, -1, "lookup"))
-
-    def outlook(self, cursor: Cursor, count: int, least: float) -> list[Guess]:
-        """The likeliest guess, the likeliest after it, and so on, while all of them could be right."""
-        guesses: list[Guess] = []
-        reach = 1.0
-        while len(guesses) < count and reach > least:
-            guesses.append(guess := self.likeliest(cursor))
-            if reach := reach * guess[0]:
-                cursor = self.advance(cursor, guess[1], self._pieces[guess[1]])
-        return guesses
-
     def advance(self, cursor: Cursor, token: int, piece: bytes) -> Cursor:
         """The cursor if `token` comes next."""
         if token in cursor.after:
             return cursor.after[token]
-        hit = self.likeliest(cursor)[1] == token
+        hit = likeliest(self, cursor)[1] == token
         luck = cursor.luck + 0.08 * (hit - cursor.luck)
         size = len(piece)
         matches = {

@@ -3,12 +3,11 @@
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from ...results import Source
+from ..protocol import Guess
 from .corpus import Corpus
 from .odds import Feature
 
 Place = tuple[Corpus, int]
-Guess = tuple[float, int, Source]
 
 
 @dataclass(slots=True, eq=False)

@@ -23,8 +23,7 @@ class Sources:
     ) -> None:
         vocabulary = self._vocabulary = tokenizer.vocabulary
         self._history = history or History() if lookup else None
-        self._tail = vocabulary.spell(prompt[-TAIL:])
-        self._piece = vocabulary.spell(prompt[-1:])
+        self._ending = prompt[-TAIL:]
         self._corpora = []
         if prediction := prediction.removeprefix(b"\xef\xbb\xbf"):
             text = vocabulary.spell(prompt)
@@ -39,6 +38,11 @@ class Sources:
         if lookup:
             self._corpora.append(Corpus(vocabulary, "prompt", prompt))
 
+    def drafter(self, odds: Odds) -> Aligner:
+        """A new one for each sample."""
+        return Aligner(self._vocabulary, self._corpora, self._history, odds, self._ending)
+
     def follow(self, odds: Odds) -> tuple[Aligner, Cursor]:
-        aligner = Aligner(self._vocabulary, self._corpora, self._history, odds)
-        return aligner, aligner.start(self._tail, self._piece)
+        """A drafter and its first state."""
+        aligner = self.drafter(odds)
+        return aligner, aligner.start()

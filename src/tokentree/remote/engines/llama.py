@@ -8,16 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from ...constraints.formats import Shape
-from ...constraints.gbnf import is_gbnf
-from ...constraints.schema import closed
+from ...constraints.formats import OutputFormat
 from ...options import Options
 from ...text.infill import Infill
 from ...text.tokenizer import Tokenizer
 from ...text.vocabulary import Ids, Vocabulary, placeholders
 from ..client import Client, Json
 from ..pool import Call
-from .protocol import LEAST, Odds, Server, Written, cut_off, literals
+from .protocol import LEAST, Odds, Server, Written, cut_off
 
 _TOP = 256
 _MASK = 1000.0  # A bias that leaves all other tokens no chance, and float32 logits four decimals.
@@ -79,13 +77,10 @@ class Llama(Server):
             body["logit_bias"] += [[token, _MASK] for token in allowed.tolist()]
         return int(self._post(call, body | {"n_predict": 1})["tokens"][0])
 
-    def constraint(self, shape: Shape) -> Json | None:
-        if shape.name == "schema":
-            return {"json_schema": closed(shape.source)}
-        if shape.name == "choices":
-            quoted = ("".join(f"\\U{ord(character):08X}" for character in one) for one in literals(shape))
-            return {"grammar": "root ::= " + " | ".join(f'"{one}"' for one in quoted)}
-        return {"grammar": shape.source} if shape.name == "grammar" and is_gbnf(shape.source) else None
+    def constraint(self, shape: OutputFormat) -> Json | None:
+        if shape.json_schema is not None:
+            return {"json_schema": shape.json_schema}
+        return {"grammar": shape.gbnf} if shape.gbnf else None
 
     def _top(self, call: Call, prompts: list[list[int]], count: int) -> list[Odds]:
         bias = [[self._anchor, _MASK]]

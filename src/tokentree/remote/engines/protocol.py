@@ -1,6 +1,5 @@
 """What the two engines have in common: prompts as token ids, and some log-probabilities for each."""
 
-import json
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Generator, Sequence
@@ -10,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...backends.protocol import Logits, Path
-from ...constraints.formats import Shape
+from ...constraints.formats import OutputFormat
 from ...errors import RemoteError
 from ...options import Options
 from ...text.tokenizer import Tokenizer
@@ -58,7 +57,7 @@ class Server(ABC):
         """Let the server sample one of `allowed`."""
 
     @abstractmethod
-    def constraint(self, shape: Shape) -> Json | None:
+    def constraint(self, shape: OutputFormat) -> Json | None:
         """The fields that make the server enforce `shape`, if it can."""
 
     @abstractmethod
@@ -108,7 +107,3 @@ class Server(ABC):
 
 def cut_off() -> RemoteError:
     return RemoteError("the connection ended before the answer did; try again")
-
-
-def literals(shape: Shape) -> list[str]:
-    return list(json.loads(shape.source))

@@ -4,7 +4,6 @@ A token that breaks a rule ends the request, and is drawn again under the mask. 
 sampling, so the text has the distribution that masking every step would give.
 """
 
-import json
 import secrets
 from collections import Counter
 from contextlib import closing
@@ -14,13 +13,12 @@ from functools import partial
 import numpy as np
 
 from ...backends.protocol import Logits, Path
-from ...constraints.schema import check_value
-from ...decoding.generation import Plan
 from ...decoding.hypothesis import Hypothesis
+from ...decoding.plan import Plan
 from ...decoding.search.protocol import Fan
 from ...decoding.search.sampling import Sampling
 from ...decoding.watchers import Output
-from ...errors import ConstraintError, RemoteError
+from ...errors import RemoteError
 from ...options import Options
 from ...results import Completion, Emit, Stats
 from ..client import Json
@@ -34,13 +32,13 @@ class Steering:
     def __init__(self, server: Server, plan: Plan, native: Json | None, emit: Emit | None, call: Call) -> None:
         self._server = server
         self._plan = plan
-        self._rules = plan.rules if native is None else plan.rules.without_grammar()
+        self._rules = plan.rules if native is None else plan.rules.without(plan.format_constraint)
         self._options = options = plan.rules.options
         self._native = native
         self._emit = emit
         self._call = call
         self._seed = secrets.randbits(64) if options.seed is None else options.seed % (1 << 64)
-        self._checked = native is None and bool(plan.shape or options.banned or options.banned_tokens)
+        self._checked = native is None and bool(plan.rules.constraints or options.banned_tokens)
 
     def run(self) -> Completion:
         opening, rows = self._plan.opening, {}
@@ -55,8 +53,9 @@ class Steering:
         means = "steered" if self._checked else "native"
         results = [self._plan.completion(last, Stats(), means=means, error_bound=opening.unseen) for last in lasts]
         results = [replace(one, stats=self._call.stats) for one in results]
-        for one in results if self._native else ():
-            self._verify(one)
+        for one in results:
+            if self._native and self._plan.format and one.finish_reason == "stop":
+                self._plan.format.verify(one.text, self._plan.format_constraint)
         return replace(results[0], alternatives=results)
 
     def _sample(self, roots: list[Hypothesis], rows: dict[Path, Logits], index: int) -> Hypothesis:
@@ -97,7 +96,7 @@ class Steering:
             for token, odds, finish in steps:
                 self._call.first_token()
                 if finish:
-                    ended = finish == "stop" and (not last.match or last.match.complete)
+                    ended = finish == "stop" and last.complete
                     return replace(last, finish="stop" if ended else "length", size=last.length)
                 if not 0 <= token < len(self._rules.vocabulary) or not self._rules.permits(last, token):
                     break
@@ -140,18 +139,6 @@ class Steering:
         seed = np.random.default_rng([self._seed, index, last.path.length, masked]).integers(1 << 30)
         room = min(options.max_tokens - last.count, self._server.context - last.path.length)
         return options.model_copy(update={"max_tokens": room, "seed": int(seed), "logit_bias": bias})
-
-    def _verify(self, result: Completion) -> None:
-        """A server's grammar engine may pass over what it does not know."""
-        shape, match = self._plan.shape, self._plan.rules.root(Path(), b"").match
-        if shape and match and result.finish_reason == "stop":
-            if shape.name == "schema":
-                check_value(shape.source, result.text)
-            elif not match.completed_by(result.text.encode()):
-                said = json.dumps(result.text[:80])
-                raise ConstraintError(
-                    f"the server wrote {said}, which breaks the {shape.name}; use means='steered'"
-                )
 
 
 def _spread(row: Logits) -> Logits:

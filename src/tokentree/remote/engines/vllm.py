@@ -6,9 +6,7 @@ from collections.abc import Generator
 
 import numpy as np
 
-from ...constraints.formats import Shape
-from ...constraints.gbnf import is_gbnf
-from ...constraints.schema import closed
+from ...constraints.formats import OutputFormat
 from ...errors import InputError, RemoteError
 from ...options import Options
 from ...text.chat import encode_chat
@@ -16,7 +14,7 @@ from ...text.tokenizer import Tokenizer
 from ...text.vocabulary import Ids
 from ..client import Client, Json
 from ..pool import Call
-from .protocol import Odds, Server, Written, cut_off, literals
+from .protocol import Odds, Server, Written, cut_off
 
 _TOP = 20  # Its default --max-logprobs.
 _NAMED = 128
@@ -68,12 +66,12 @@ class Vllm(Server):
     def draw(self, call: Call, prompt: list[int], options: Options, allowed: Ids) -> int:
         return self._draw(call, prompt, options, allowed)[0]
 
-    def constraint(self, shape: Shape) -> Json | None:
-        if shape.name == "grammar" and not is_gbnf(shape.source):  # Its reading of Lark is narrower than ours.
-            return None
-        kind = {"schema": "json", "choices": "choice"}.get(shape.name, shape.name)
-        value = closed(shape.source) if kind == "json" else literals(shape) if kind == "choice" else shape.source
-        return {"structured_outputs": {kind: json.dumps(value) if kind == "json" else value}}
+    def constraint(self, shape: OutputFormat) -> Json | None:
+        schema = None if shape.json_schema is None else json.dumps(shape.json_schema)
+        # Its reading of Lark is narrower than ours, so only GBNF is sent as a grammar.
+        notations = {"json": schema, "choice": shape.choices, "regex": shape.regex, "grammar": shape.gbnf}
+        kind = next((kind for kind, value in notations.items() if value is not None), None)
+        return {"structured_outputs": {kind: notations[kind]}} if kind else None
 
     def _draw(self, call: Call, prompt: list[int], options: Options, allowed: Ids) -> tuple[int, float]:
         def ask(turn: int, **mask: object) -> tuple[int, Odds]:

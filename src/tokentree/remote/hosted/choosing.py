@@ -39,7 +39,7 @@ class HostedChooser:
         if self._api.kind == "tokentree" and settings.means in ("auto", "logprobs"):
             body = {"prompt": prompt} if isinstance(prompt, str) else {"messages": messages}
             return lambda call: self._by_route(call, body | settings.changed() | {"means": "auto"})
-        asked = [name for name in settings.changed() if name not in ("means", "prune", "heal")]
+        asked = [name for name in settings.changed() if name not in ("means", "prune", "heal", "cache_salt")]
         asked += ["heal='exact'"] * (settings.heal == "exact")
         asked += [f"means={settings.means!r}"] * (settings.means not in ("auto", "bias", "schema"))
         if asked:

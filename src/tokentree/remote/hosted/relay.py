@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ...constraints.formats import Shape
+from ...constraints.formats import output_format
 from ...constraints.schema import check_value, closed
 from ...decoding.healing import roll_back
 from ...errors import InputError, RemoteError
@@ -32,6 +32,7 @@ _HANDLED = {
     "heal",
     "means",
     "lookup",
+    "cache_salt",
 }
 
 
@@ -64,7 +65,7 @@ class Relay:
         self._messages = messages_of(prompt)
         self._prompt = str(prompt)
         self._mode = "off"
-        self._shape = Shape.of(options)
+        self._shape = output_format(options)
         asked = self._unsupported()
         if self._messages and options.suffix is not None:
             raise InputError("suffix needs a string prompt: the text before the cursor")
@@ -76,7 +77,11 @@ class Relay:
     def _unsupported(self) -> list[str]:
         options, messages = self._options, self._messages
         if self._api.kind == "tokentree":
-            lacking = [name for name in ("logits_processors", "draft_model", "trace") if getattr(options, name)]
+            lacking = [
+                name
+                for name in ("logits_processors", "draft_model", "drafters", "constraints", "trace")
+                if getattr(options, name)
+            ]
             return lacking + [f"means={options.means!r}"] * (options.means not in ("auto", "native"))
         special = {
             "lookup": options.lookup is True,

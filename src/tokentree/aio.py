@@ -1,0 +1,138 @@
+"""`model.aio`: each plain method run on a thread for asyncio, where cancelling stops its work."""
+
+import asyncio
+import contextvars
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
+
+from .async_stream import AsyncStream
+from .keywords import ChooseKeywords, DecodingKeywords, GenerateKeywords
+from .options import Prompt, Request
+from .results import Choice, Completion, Score
+from .scheduling.deadline import Deadline
+
+if TYPE_CHECKING:
+    from .model import Model
+
+T = TypeVar("T")
+
+# These threads prepare requests and then sleep. One is started only when all the others are busy.
+_threads = ThreadPoolExecutor(1024, thread_name_prefix="tokentree-call")
+
+
+class AsyncModel:
+    def __init__(self, model: "Model", wake: Callable[[], None]) -> None:
+        """`wake` makes the model's waiting callers look at their deadlines again."""
+        self._model = model
+        self._wake = wake
+
+    @overload
+    async def generate(
+        self, prompt: Prompt, *, schema: type[T], **options: Unpack[GenerateKeywords]
+    ) -> Completion[T]: ...
+    @overload
+    async def generate(
+        self, prompt: Prompt, *, schema: object = None, **options: Unpack[GenerateKeywords]
+    ) -> Completion: ...
+    async def generate(self, prompt: Prompt, **options: Any) -> Completion:
+        return await self._call(partial(self._model.generate, prompt, **options))
+
+    @overload
+    def stream(self, prompt: Prompt, *, schema: type[T], **options: Unpack[GenerateKeywords]) -> AsyncStream[T]: ...
+    @overload
+    def stream(
+        self, prompt: Prompt, *, schema: object = None, **options: Unpack[GenerateKeywords]
+    ) -> AsyncStream[Any]: ...
+    def stream(self, prompt: Prompt, **options: Any) -> AsyncStream[Any]:
+        """Starts when it is first read. Chunks then wait for the reader, so a slow one holds nobody up."""
+        on_chunk = options.pop("on_chunk", None)
+        return AsyncStream(lambda emit: self.generate(prompt, on_chunk=emit, **options), on_chunk)
+
+    @overload
+    def generate_many(
+        self,
+        prompts: Iterable[Prompt | Request],
+        *,
+        on_error: Literal["raise"] = "raise",
+        schema: object = None,
+        **options: Unpack[GenerateKeywords],
+    ) -> AsyncIterator[Completion]: ...
+    @overload
+    def generate_many(
+        self,
+        prompts: Iterable[Prompt | Request],
+        *,
+        on_error: Literal["return"],
+        schema: object = None,
+        **options: Unpack[GenerateKeywords],
+    ) -> AsyncIterator[Completion | Exception]: ...
+    def generate_many(self, prompts: Iterable[Prompt | Request], **options: Any) -> AsyncIterator[Any]:
+        return self._iterate(partial(self._model.generate_many, prompts, **options))
+
+    async def choose(self, prompt: Prompt, options: Any, **settings: Unpack[ChooseKeywords]) -> Choice:
+        return await self._call(partial(self._model.choose, prompt, options, **settings))
+
+    @overload
+    def choose_many(
+        self,
+        prompts: Iterable[Prompt | Request],
+        options: Any,
+        *,
+        on_error: Literal["raise"] = "raise",
+        **settings: Unpack[ChooseKeywords],
+    ) -> AsyncIterator[Choice]: ...
+    @overload
+    def choose_many(
+        self,
+        prompts: Iterable[Prompt | Request],
+        options: Any,
+        *,
+        on_error: Literal["return"],
+        **settings: Unpack[ChooseKeywords],
+    ) -> AsyncIterator[Choice | Exception]: ...
+    def choose_many(self, prompts: Iterable[Prompt | Request], options: Any, **settings: Any) -> AsyncIterator[Any]:
+        return self._iterate(partial(self._model.choose_many, prompts, options, **settings))
+
+    async def edit(
+        self, text: str, instruction: str = "", *, snippet: str | None = None, **options: Unpack[DecodingKeywords]
+    ) -> Completion:
+        return await self._call(partial(self._model.edit, text, instruction, snippet=snippet, **options))
+
+    async def score(
+        self, prompt: Prompt, continuation: str | Sequence[int], *, timeout: float | None = None
+    ) -> Score:
+        return await self._call(partial(self._model.score, prompt, continuation, timeout=timeout))
+
+    async def tokenize(self, text: str) -> list[int]:
+        return await self._call(partial(self._model.tokenize, text))
+
+    async def close(self) -> None:
+        await self._call(self._model.close)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _call(self, work: Callable[[], T], deadline: Deadline | None = None) -> T:
+        deadline = deadline or Deadline(background=True)
+        with deadline.applied():
+            context = contextvars.copy_context()
+        try:
+            return await asyncio.get_running_loop().run_in_executor(_threads, context.run, work)
+        except asyncio.CancelledError:
+            deadline.cancel()
+            self._wake()
+            raise
+
+    async def _iterate(self, start: Callable[[], Iterator[T]]) -> AsyncIterator[T]:
+        deadline = Deadline(background=True)
+        try:
+            results = await self._call(start, deadline)
+            while (result := await self._call(partial(next, results, None), deadline)) is not None:
+                yield result
+        finally:
+            deadline.cancel()

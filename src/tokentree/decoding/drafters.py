@@ -1,0 +1,54 @@
+"""Which drafters a request uses."""
+
+from ..drafting.copying.odds import Odds
+from ..drafting.copying.sources import Sources
+from ..drafting.draft_model import DraftModel, ModelDrafter
+from ..drafting.ensemble import Calibrated, Ensemble
+from ..drafting.protocol import Drafter
+from ..errors import InputError
+from ..options import MAX_PREDICTION, Options, utf8
+from .engine import Engine
+
+
+class Drafters:
+    """Checks a request's sources of guesses and indexes its texts, once for all of its samples."""
+
+    def __init__(self, engine: Engine, tokens: list[int], options: Options, draft_model: DraftModel | None) -> None:
+        prediction = utf8(options.prediction or "", "prediction")
+        _check(engine, options, prediction)
+        self._options = options
+        self._vocabulary_size = len(engine.tokenizer.vocabulary)
+        # What depends on the clock or on other requests stays out of a deterministic call.
+        self._odds = Odds() if options.deterministic else engine.odds
+        self._draft_model = None if options.deterministic or options.beams else draft_model
+        history = engine.history(options.cache_salt) if options.lookup and not options.deterministic else None
+        self._sources: Sources | None = None
+        if engine.traits.branches and (prediction or options.lookup):
+            self._sources = Sources(engine.tokenizer, tokens, prediction, bool(options.lookup), history)
+
+    @property
+    def may_be_slow(self) -> bool:
+        """Whether any drafter could make slow guesses, which follow the clock."""
+        return not self._options.deterministic and bool(self._draft_model or self._options.drafters)
+
+    def for_sample(self) -> Drafter | None:
+        copier = self._sources.drafter(self._odds) if self._sources else None
+        others: list[Drafter] = [Calibrated(own, self._vocabulary_size) for own in self._options.drafters]
+        if self._draft_model:
+            others.append(ModelDrafter(self._draft_model, sampled=bool(self._options.temperature)))
+        if not others:
+            return copier
+        return Ensemble([copier, *others] if copier else others)
+
+
+def _check(engine: Engine, options: Options, prediction: bytes) -> None:
+    if len(prediction) > MAX_PREDICTION:
+        raise InputError(f"the prediction has {len(prediction):,} bytes; the limit is {MAX_PREDICTION:,}")
+    for drafter in options.drafters:
+        if not isinstance(drafter, Drafter):
+            raise InputError(f"drafters must be instances of tokentree.extend.Drafter, not {drafter!r:.60}")
+    if not engine.traits.branches and (prediction or options.lookup is True or options.drafters):
+        raise InputError(
+            "this architecture runs without drafts, since its cache cannot be rolled back; "
+            "leave out prediction, lookup and drafters"
+        )

@@ -1,0 +1,169 @@
+"""The driver of a local model, which merges the trees of all callers into shared forward passes."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from ..backends.protocol import Backend, Logits
+from ..drafting.budget import Budget
+from ..errors import Error
+from .driver import Caller, Driver
+from .passes import Pass, fill_pass, pass_size
+from .scheduler import Scheduler
+from .tasks import Task
+
+
+class LocalDriver(Driver):
+    """A lone caller makes its own passes. With several, or an async one, a single thread of ours makes them all.
+
+    So Ctrl-C never lands in another caller's work, and the runtime keeps one set of compute threads.
+    """
+
+    def __init__(self, backend: Backend, budget: Budget) -> None:
+        super().__init__(max(1, backend.max_batch_size // 2))
+        self.backend = backend
+        self.budget = budget
+        self._scheduler = Scheduler(backend)
+        self._shared = ThreadPoolExecutor(1, thread_name_prefix="tokentree-passes")
+        self._busy = False
+        """Whether some thread has the turn to make passes."""
+        self._idle = threading.Condition(self._lock)
+        self._stepping: int | None = None
+        """The thread that is inside a pass."""
+
+    def run(self, tasks: Sequence[Task[Any]], until: Callable[[], bool]) -> None:
+        if self._stepping == threading.get_ident():
+            raise Error("the model was called from inside its own decoding; use a second model there")
+        super().run(tasks, until)
+
+    def close(self) -> None:
+        if self._stepping == threading.get_ident():
+            raise Error("the model cannot be closed from inside its own decoding")
+        with self._idle:
+            was_closed = self._closed
+            self._closed = True
+            self._idle.wait_for(lambda: not self._busy)
+            if not was_closed:
+                self.backend.close()
+        self._shared.shutdown(wait=False)
+        self.wake()
+
+    def _advance(self, caller: Caller) -> None:
+        leads = False
+        try:
+            with self._lock:
+                if not self._busy and not self._closed:
+                    self._busy = True
+                    leads = self._callers == [caller] and not caller.background
+                    if not leads:
+                        self._shared.submit(self._serve)
+            if leads:
+                callers = [caller]
+                self._step(self._scheduler.next_tasks(callers), callers)
+            elif not self._closed:
+                caller.sleep()
+        finally:
+            if leads:
+                self._end_turn(caller)
+
+    def _end_turn(self, leader: Caller) -> None:
+        """Callers that came during the leader's pass are asleep. One of them will start the shared thread."""
+        with self._idle:
+            self._busy = False
+            self._idle.notify_all()
+            for caller in self._callers:
+                if caller is not leader:
+                    caller.woken.set()
+
+    def _serve(self) -> None:
+        """On the shared thread: make passes for as long as any caller waits for one."""
+        while True:
+            self.wake()
+            with self._idle:
+                callers = self._callers
+                if self._closed or all(caller.ready() for caller in callers):
+                    self._busy = False
+                    self._idle.notify_all()
+                    break
+            tasks = [task for caller in callers for task in caller.tasks]
+            try:
+                tasks = self._scheduler.next_tasks(callers)
+                self._step(tasks, callers)
+            except BaseException as error:  # No caller is on this thread to receive it.
+                if not any(task.done for task in tasks):
+                    self._blame(tasks, error)
+        self.wake()
+
+    def _step(self, tasks: list[Task[Any]], callers: Sequence[Caller]) -> None:
+        """Make one forward pass for `tasks`, and give them their logits."""
+        try:
+            self._stepping = threading.get_ident()
+            began = time.perf_counter()
+            self.budget.batch_size = max(1, sum(task.progress.batch_size for task in tasks))
+            for task in tasks:
+                if not task.needs:
+                    task.resume(None)
+            tasks = [task for task in tasks if not task.done]
+            if tasks:
+                shared = len(callers) > 1 or callers[0].background
+                self._forward(tasks, began, shared=shared)
+        finally:
+            self._stepping = None
+
+    def _forward(self, tasks: list[Task[Any]], began: float, *, shared: bool) -> None:
+        journal = self._scheduler.journal(tasks[0])
+        backend = journal or self.backend
+        try:
+            if journal and journal.catch_up():
+                return
+            # What depends on other callers or on the clock stays out of a deterministic call.
+            limit = pass_size(self.budget) if shared and not journal else None
+            work = fill_pass(backend, tasks, limit)
+            hold = [] if journal else self._scheduler.held_paths(work)
+            evaluation = backend.evaluate(work.paths, work.warm, hold)
+        except Exception as error:
+            self._blame(tasks, error)
+            return
+        if evaluation.timing:
+            self.budget.observe(*evaluation.timing)
+        self._deliver(backend, work, evaluation.logits)
+        seconds = time.perf_counter() - began
+        for task in tasks:
+            task.stats.forward_passes += evaluation.passes
+            if task.decoding:
+                task.stats.decode_seconds += seconds
+            else:
+                task.stats.prefill_seconds += seconds
+        for task in work.served:
+            task.decoding = True
+            self._scheduler.served(task)
+
+    @staticmethod
+    def _deliver(backend: Backend, work: Pass, logits: list[Logits]) -> None:
+        for path in work.warm:
+            backend.keep(path)
+        start = 0
+        for task, count in work.served.items():
+            if not task.decoding:
+                backend.keep(task.needs[0])
+            task.rows += logits[start : start + count]
+            start += count
+            if len(task.rows) == len(task.needs):
+                rows, task.rows = task.rows, []
+                task.resume(rows)
+            while task.progress.worth_keeping:
+                backend.keep(task.progress.worth_keeping.pop())
+
+    def _blame(self, tasks: list[Task[Any]], cause: BaseException) -> None:
+        """A pass has failed. Where several tasks shared it, each is tried alone to find the one at fault."""
+        if len(tasks) > 1:
+            self._scheduler.isolate(tasks)
+            return
+        error = cause
+        if not isinstance(cause, Error):
+            error = Error(f"the model's forward pass failed: {type(cause).__name__}: {cause}")
+            error.__cause__ = cause
+        for task in tasks:
+            task.fail(error)

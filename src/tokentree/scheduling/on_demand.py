@@ -1,0 +1,36 @@
+"""Logits for one path at a time, for code that is not written as steps."""
+
+from ..backends.protocol import Logits, Path
+from .driver import Driver
+from .steps import Steps
+from .tasks import Task
+
+
+class OnDemand:
+    """Call it with a path. Between calls it is a paused task, so the last path stays cached."""
+
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
+        self._rows: list[Logits] = []
+        self._wanted: list[Task[None]] = []
+        self._task: Task[None] = Task([], 0)
+        self._paths: list[Path] = []
+        self._task.steps = _collect(self._paths, self._rows, self._wanted)
+        self._task.resume(None)
+
+    def __call__(self, path: Path) -> Logits:
+        task = self._task
+        self._paths[:] = [path]
+        self._wanted[:] = [task]
+        self._driver.run(self._wanted, lambda: bool(self._rows) or task.done)
+        if task.done:
+            task.result()
+        return self._rows.pop()
+
+
+def _collect(paths: list[Path], rows: list[Logits], wanted: list[Task[None]]) -> Steps[None]:
+    """What the task needs is changed from outside, and it is no longer waited for once it has that."""
+    while True:
+        found = yield paths
+        wanted.clear()
+        rows += found

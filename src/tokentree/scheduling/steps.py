@@ -1,0 +1,49 @@
+"""A task's steps do no I/O: they yield the paths that they need, receive their logits, and return a result."""
+
+from collections.abc import Callable, Generator, Iterable, Sequence
+from itertools import accumulate
+from typing import TypeVar
+
+from ..backends.protocol import Logits, Path
+
+T = TypeVar("T")
+Steps = Generator[Sequence[Path], Sequence[Logits], T]
+
+
+def fetch(paths: Iterable[Path]) -> Steps[dict[Path, Logits]]:
+    distinct = list(dict.fromkeys(paths))
+    rows = yield distinct
+    return dict(zip(distinct, rows, strict=True))
+
+
+def together(
+    samples: Iterable[Steps[T]], width: int, start: int, room: int, on_width: Callable[[int], None]
+) -> Steps[list[T]]:
+    """Run up to `width` samples at a time in shared passes, each at its own pace.
+
+    The later ones pause while their tokens past `start` would not fit in `room` beside the others'.
+    """
+    waiting = enumerate(samples)
+    running: dict[int, tuple[Steps[T], Sequence[Path]]] = {}
+    results: dict[int, T] = {}
+
+    def resume(number: int, steps: Steps[T], logits: Sequence[Logits] | None) -> None:
+        try:
+            running[number] = steps, next(steps) if logits is None else steps.send(logits)
+        except StopIteration as stop:
+            running.pop(number, None)
+            results[number] = stop.value
+
+    while True:
+        while len(running) < width and (fresh := next(waiting, None)):
+            resume(*fresh, None)
+        if not running:
+            return [results[number] for number in sorted(results)]
+        sizes = accumulate(paths[-1].length - start + len(paths) for _, paths in running.values())
+        fitting = sum(size <= room for size in sizes)
+        served = list(running.items())[: max(1, fitting)]
+        on_width(len(served))
+        logits = yield from fetch(path for _, (_, paths) in served for path in paths)
+        for number, (steps, paths) in served:
+            resume(number, steps, [logits[path] for path in paths])
+        del logits

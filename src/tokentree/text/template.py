@@ -1,0 +1,35 @@
+"""Prompts with blanks for users' text."""
+
+import re
+from collections.abc import Mapping
+
+from .prompts import Filled
+
+_FIELD = re.compile(r"\{\{|\}\}|\{([^{}\"\n]*)\}")
+
+
+class Template:
+    """A prompt such as "Review: {text}". Its own text may spell special tokens, and the values never do.
+
+    `{{` and `}}` stand for braces.
+    """
+
+    def __init__(self, source: str) -> None:
+        self.fields: list[str] = []
+        """The name of each blank, in order."""
+        self._texts = [""]
+        end = 0
+        for found in _FIELD.finditer(source):
+            self._texts[-1] += source[end : found.start()]
+            end = found.end()
+            if found[1] is None:
+                self._texts[-1] += found[0][0]
+            else:
+                self.fields.append(found[1].strip())
+                self._texts.append("")
+        self._texts[-1] += source[end:]
+
+    def fill(self, values: Mapping[str, str] | None = None, /, **named: str) -> str:
+        """The prompt with these values. A field that has none is left empty."""
+        given = {**(values or {}), **named}
+        return Filled(self._texts, [str(given.get(field, "")) for field in self.fields])
