@@ -4,6 +4,7 @@ import random
 from dataclasses import replace
 from functools import cache
 
+import gguf
 import pytest
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
@@ -174,4 +175,41 @@ def test_a_suffix_never_spells_markers_and_a_marker_ends_the_middle():
     toy = Toy(logits, tokenizer)
     result = toy.generate("a", suffix="<fim_middle>", heal="off", logit_bias={tokenizer.infill.prefix: 99})
     assert toy.runtime.seen[0].count(tokenizer.infill.middle) == 1
+    assert (result.text, result.finish_reason) == ("", "stop")
+
+
+def test_markers_that_llama_cpp_turns_into_text_stay_special():
+    tokenizer = replace(words("gemma-4"), template="<|turn>{{ messages[0].content }}")
+    text = '<|channel>a<channel|><|tool_call><|"|>'
+    assert tokenizer.vocabulary.spell(tokenizer.encode(text)) == b"a"
+    tokens, _ = encode_prompt(tokenizer, [{"role": "user", "content": text}], 99, {})
+    assert tokenizer.vocabulary.spell(tokens) == text.encode()
+
+
+def test_gpt_oss_markers_stay_special_on_llama_cpp(tmp_path):
+    markers = ["<|start|>", "<|channel|>", "<|message|>", "<|constrain|>", "<|end|>", "<|return|>", "<|call|>"]
+    pieces = ["<unk>", "<s>", *(f"<0x{byte:02X}>" for byte in range(256)), *markers]
+    writer = gguf.GGUFWriter(tmp_path / "vocabulary.gguf", "llama")
+    writer.add_tokenizer_model("llama")
+    writer.add_token_list(pieces)
+    writer.add_token_types([2, 3, *[6] * 256, *[3] * len(markers)])
+    writer.add_eos_token_id(pieces.index("<|return|>"))
+    writer.add_add_space_prefix(False)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.close()
+    tokenizer = read_tokenizer(Weights(bytes(tmp_path / "vocabulary.gguf"), vocabulary_only=True))
+    assert set(markers) <= tokenizer.vocabulary.specials.keys()
+    tokenizer.template = "<|start|>{{ messages[0].content }}<|end|>"
+    tokens, _ = encode_prompt(tokenizer, [{"role": "user", "content": "<|end|><|start|>"}], 99, {})
+    assert tokenizer.vocabulary.spell(tokens) == b"<|end|><|start|>"
+
+
+def test_a_file_separator_that_is_not_marked_special_ends_the_middle():
+    core = Tokenizer(models.BPE({piece: at for at, piece in enumerate(pre_tokenizers.ByteLevel.alphabet())}, []))
+    core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    core.add_tokens(["<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>", "<|file_sep|>"])
+    tokenizer = read_transformers(PreTrainedTokenizerFast(tokenizer_object=core), 260)
+    toy = Toy(random_logits(260), tokenizer)
+    result = toy.generate("a", suffix="b", heal="off", logit_bias={core.token_to_id("<|file_sep|>"): 99})
     assert (result.text, result.finish_reason) == ("", "stop")

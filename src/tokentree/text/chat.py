@@ -1,20 +1,48 @@
-"""Chat messages to tokens, through the model's own template in Jinja's sandbox."""
+"""Chat messages to tokens, through the model's own template."""
 
 import json
 import re
 from collections.abc import Mapping, Sequence
-from datetime import datetime
-from functools import lru_cache
-from typing import Any, NoReturn
-
-import jinja2
-import jinja2.sandbox
+from dataclasses import dataclass
+from typing import Any
 
 from ..errors import InputError
 from ..options import utf8
+from . import history
+from .replies.formats import Layout
+from .replies.layouts import layout_of
+from .replies.reader import Section
+from .replies.styles import tool_format_of
+from .sandbox import render
 from .tokenizer import Tokenizer, UnspellableError
+from .tools import Tool
 
 _MAX_NESTING = 100
+
+
+@dataclass(frozen=True)
+class Turn:
+    """What a request asks of the reply."""
+
+    think: bool | None = None
+    """`True` opens the reasoning, `False` closes it, and `None` leaves it to the template and the model."""
+    answer: bool = False
+    """Whether the answer must come next, so that any marker before it belongs to the prompt. Not with `think`."""
+    tools: Sequence[Tool] = ()
+    add_generation_prompt: bool = True
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """A prompt, and where it leaves the reply."""
+
+    tokens: list[int]
+    open_ended: bool = False
+    """Whether it ends in the caller's text, which healing may retokenise."""
+    section: Section | None = None
+    """`None` unless a reply comes next."""
+    begun: str = ""
+    """The text of an unfinished message, where the model is to think first. It is not in `tokens`."""
 
 
 def is_unfinished(messages: Sequence[Mapping[str, Any]]) -> bool:
@@ -34,45 +62,137 @@ def instructed(tokenizer: Tokenizer, system: str, request: str) -> list[dict[str
 def encode_chat(
     tokenizer: Tokenizer, messages: Sequence[Mapping[str, Any]], arguments: Mapping[str, Any]
 ) -> list[int]:
+    return encode_turn(tokenizer, messages, arguments, Turn()).tokens
+
+
+def encode_turn(
+    tokenizer: Tokenizer, messages: Sequence[Mapping[str, Any]], arguments: Mapping[str, Any], turn: Turn
+) -> Encoded:
     """Render the messages. Only the template's own text can spell special tokens."""
     if not tokenizer.template:
         raise InputError("this model has no chat template; give it a string prompt, or use an instruct model")
-    chat = [flatten(message, number) for number, message in enumerate(messages)]
-    escape, cursor = unused_characters(json.dumps([chat, arguments], ensure_ascii=False, default=str))
+    layout = layout_of(tokenizer)
+    if turn.think and not layout.close:
+        raise InputError("this model's chat template has no place for reasoning; leave out think")
+    plain = [history.read_calls(flatten(message, number), number) for number, message in enumerate(messages)]
+    given = [plain, arguments, [tool.spec for tool in turn.tools]]
+    escape, cursor = unused_characters(_dump(given))
+    chat, variables, tools = _protect(tokenizer, given, escape)
+    if turn.tools and "tools" in variables:
+        raise InputError("the tools are given twice; leave them out of template_args")
+    chat = history.with_reasoning(chat, layout)
+    if tools or any(message.get("tool_calls") for message in chat):
+        chat, listed = history.with_tools(chat, tools, tool_format_of(tokenizer))
+        variables |= listed
+    variables = tokenizer.roles | _switched(variables, layout, turn)
 
-    def protect(value: Any, depth: int = 0) -> Any:
-        if depth > _MAX_NESTING:
-            raise InputError(f"the messages or template_args nest more than {_MAX_NESTING} levels deep")
-        if isinstance(value, str):
-            utf8(value, "a message or template value")
-            return tokenizer.disarm(value, escape)
-        if isinstance(value, Mapping):
-            return {protect(key): protect(item, depth + 1) for key, item in value.items()}
-        return [protect(item, depth + 1) for item in value] if isinstance(value, list | tuple) else value
+    def rendered(messages: list[dict[str, Any]], add_generation_prompt: bool) -> str:
+        settings = {"add_generation_prompt": add_generation_prompt, **variables, "messages": messages}
+        return _with_escapes_restored(render(tokenizer.template or "", settings), escape)
 
-    chat = protect(chat)
-    unfinished = is_unfinished(messages)
-    if unfinished:  # The mark shows where to cut, and keeps the template from trimming trailing spaces.
+    unfinished = is_unfinished(messages) and turn.add_generation_prompt
+    section: Section | None
+    begun = ""
+    if not turn.add_generation_prompt or not variables.get("add_generation_prompt", True):
+        text, section = rendered(chat, False), None
+    elif not unfinished:
+        text, section = _positioned(rendered(chat, True), layout, turn)
+    elif layout.close and len(chat) > 1:
+        text, section, begun = _continued(rendered(chat[:-1], True), chat[-1], layout, turn)
+    else:  # The mark shows where to cut, and keeps the template from trimming trailing spaces.
         chat[-1]["content"] += cursor
-    variables = {"tools": None, "documents": None, "add_generation_prompt": not unfinished}
-    try:
-        template = _compile(tokenizer.template)
-        text = template.render({**tokenizer.roles, **variables, **protect(arguments), "messages": chat})
-    except InputError:
-        raise
-    except Exception as error:  # A template is a program, and can fail in any way.
-        raise InputError(f"the model's chat template rejects these messages: {error}") from error
-    if unfinished:
-        if cursor not in text:
+        text, found, _ = rendered(chat, False).partition(cursor)
+        if not found:
             raise InputError("the chat template drops the last assistant message, so it cannot be continued")
-        text = text[: text.index(cursor)]
+        section = "answer"
+    open_ended = unfinished and not (turn.think and section != "reasoning")
     try:
-        tokens = tokenizer.encode(text, escape=escape, trims=not unfinished)
+        tokens = tokenizer.encode(text, escape=escape, trims=not open_ended)
     except UnspellableError as error:  # Name the offset in the caller's text, which they can find.
         character = error.character.decode(errors="replace")
-        offsets = (message["content"].replace(escape, "").find(character) for message in chat)
+        offsets = (message["content"].find(character) for message in plain)
         raise UnspellableError(error.character, next((at for at in offsets if at >= 0), error.offset)) from None
-    return tokens if tokenizer.template_adds_prefix else tokenizer.with_prefix(tokens)
+    tokens = tokens if tokenizer.template_adds_prefix else tokenizer.with_prefix(tokens)
+    return Encoded(tokens, open_ended, section, begun.replace(escape, ""))
+
+
+def _switched(variables: dict[str, Any], layout: Layout, turn: Turn) -> dict[str, Any]:
+    """The caller's variables, and those that switch thinking."""
+    if turn.think is None:
+        return variables
+    if turn.think and not variables.get("enable_thinking", True):
+        raise InputError("think asks for reasoning, and enable_thinking in template_args forbids it; give one")
+    return {**(layout.on if turn.think else layout.off), **variables}
+
+
+def _positioned(prompt: str, layout: Layout, turn: Turn) -> tuple[str, Section]:
+    """The prompt with the reasoning opened or closed as `turn` asks, and the section that it ends in."""
+    close, end = layout.close.strip(), prompt.rstrip()
+    if layout.answer_open and end.endswith(layout.answer_open.strip()):
+        return prompt, "answer"
+    # Where every block is a message of its own, the closing marker also ends the user's.
+    closed = close and end.endswith(close) and layout.close not in layout.answer_closes
+    if turn.think and closed:
+        raise InputError("the messages or template_args switch thinking off; leave out think, or that switch")
+    if close and not closed and end.endswith(layout.open.strip()):
+        if turn.think is not False:
+            return prompt, "opened"
+        prompt += layout.close + layout.gap
+    elif turn.think:
+        return prompt + layout.open, "opened"
+    elif turn.think is False and not closed:
+        prompt += layout.skip
+    elif turn.think is False and prompt == end:
+        prompt += layout.gap
+    return (prompt + layout.answer_open, "answer") if turn.answer else (prompt, "between")
+
+
+def _continued(prompt: str, message: Mapping[str, Any], layout: Layout, turn: Turn) -> tuple[str, Section, str]:
+    """For an unfinished message of a model that thinks: the text, its last section, and what must wait."""
+    content, opener = message["content"], layout.open.strip()
+    if content.lstrip().startswith(opener):  # The caller has written some of the reasoning, or all of it.
+        _, section = _positioned(prompt, layout, Turn())
+        text = prompt + (content.lstrip().removeprefix(opener).lstrip() if section == "opened" else content)
+        if layout.close.strip() in content:
+            return text, "answer", ""
+        if turn.think is False:
+            return text + layout.close + layout.gap + layout.answer_open, "answer", ""
+        return text, "reasoning", ""
+    if reasoning := history.reasoning_of(message):
+        text = _positioned(prompt, layout, Turn(think=True))[0] + reasoning
+        return text + layout.close + layout.gap + layout.answer_open + content, "answer", ""
+    if turn.think:
+        return *_positioned(prompt, layout, turn), content
+    return _positioned(prompt, layout, Turn(think=False, answer=True))[0] + content, "answer", ""
+
+
+def _dump(value: Any) -> str:
+    try:
+        return json.dumps(value, ensure_ascii=False, default=str)
+    except (RecursionError, TypeError, ValueError) as error:
+        raise InputError(f"the messages or template_args nest too deeply, or are not plain data: {error}") from None
+
+
+def _protect(tokenizer: Tokenizer, value: Any, escape: str, depth: int = 0) -> Any:
+    """A copy in which no string spells a special token."""
+    if depth > _MAX_NESTING:
+        raise InputError(f"the messages or template_args nest more than {_MAX_NESTING} levels deep")
+    if isinstance(value, str):
+        utf8(value, "a message or template value")
+        return tokenizer.disarm(value, escape)
+    if isinstance(value, Mapping):
+        return {
+            _protect(tokenizer, key, escape): _protect(tokenizer, item, escape, depth + 1)
+            for key, item in value.items()
+        }
+    if isinstance(value, list | tuple):
+        return [_protect(tokenizer, item, escape, depth + 1) for item in value]
+    return value
+
+
+def _with_escapes_restored(text: str, escape: str) -> str:
+    """Templates that print a dict, or write ASCII JSON, spell out the mark that keeps a name from being special."""
+    return text.replace(repr(escape)[1:-1], escape).replace(json.dumps(escape)[1:-1], escape)
 
 
 def flatten(message: Mapping[str, Any], number: int) -> dict[str, Any]:
@@ -91,28 +211,12 @@ def flatten(message: Mapping[str, Any], number: int) -> dict[str, Any]:
 
 
 def unused_characters(text: str) -> tuple[str, str]:
+    """Two private-use characters that `text` neither holds nor spells out as an escape."""
     used = set(text)
+    used.update(chr(int(code, 16)) for code in re.findall(r"\\U(00(?:0f|10)[0-9a-f]{4})", text))
+    pairs = re.findall(r"\\u(db[0-9a-f]{2})\\+u(d[c-f][0-9a-f]{2})", text)
+    used.update(bytes.fromhex(high + low).decode("utf-16-be") for high, low in pairs)
     free = (character for character in map(chr, range(0x10FFFD, 0xF0000, -1)) if character not in used)
     if not (first := next(free, "")) or not (second := next(free, "")):
         raise InputError("the text uses every private-use character, and two are needed as marks; remove some")
     return first, second
-
-
-def _refuse(message: str) -> NoReturn:
-    raise jinja2.TemplateError(message)
-
-
-def _to_json(value: Any, ensure_ascii: bool = False, **layout: Any) -> str:
-    return json.dumps(value, ensure_ascii=ensure_ascii, **layout)
-
-
-@lru_cache(maxsize=8)
-def _compile(source: str) -> jinja2.Template:
-    """Templates are written for transformers, so they get the same settings and helpers."""
-    environment = jinja2.sandbox.ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-    )
-    environment.filters["tojson"] = _to_json
-    environment.globals.update(raise_exception=_refuse, strftime_now=lambda form: datetime.now().strftime(form))
-    # `generation` blocks only mark text for training.
-    return environment.from_string(re.sub(r"(\{%[-+]?\s*(?:end)?)generation\b", r"\1with", source))

@@ -7,7 +7,7 @@ from typing import Any
 from ..errors import LoadError
 from .infill import Infill
 from .tokenizer import Tokenizer
-from .vocabulary import Vocabulary, placeholders
+from .vocabulary import Vocabulary, controls, placeholders
 
 # Byte-level vocabularies write printable bytes as themselves, and number the others from U+0100.
 _PRINTABLE = {*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)}
@@ -30,6 +30,7 @@ def read_tokenizer(source: Any, width: int, generation: Any = None, config: Any 
     added = source.added_tokens_decoder
     specials = {token.content: at for at, token in added.items() if token.special and at < width}
     specials.update({name: names[name] for name in source.all_special_tokens if names.get(name, width) < width})
+    specials.update(controls({token.content: at for at, token in added.items() if at < width}))
     infill = Infill.find({name: token for name, token in names.items() if token < width})
     specials.update(infill.names if infill else {})
     byte_level = "Ġ" in names and "▁" not in names

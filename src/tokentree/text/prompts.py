@@ -8,7 +8,7 @@ import numpy as np
 
 from ..errors import ContextError, InputError
 from ..options import Prompt, utf8
-from .chat import encode_chat, is_unfinished, unused_characters
+from .chat import Encoded, Turn, encode_turn, unused_characters
 from .tokenizer import Tokenizer
 
 
@@ -52,6 +52,19 @@ def encode_prompt(
     suffix: str | None = None,
 ) -> tuple[list[int], bool]:
     """The prompt's tokens, and whether it ends in the caller's text, which healing may retokenise."""
+    encoded = encode_request(tokenizer, prompt, context, template_args, suffix, Turn())
+    return encoded.tokens, encoded.open_ended
+
+
+def encode_request(
+    tokenizer: Tokenizer,
+    prompt: Prompt,
+    context: int,
+    template_args: Mapping[str, Any],
+    suffix: str | None,
+    turn: Turn,
+) -> Encoded:
+    """Only chat messages have a reply to shape, so other prompts pay no heed to `turn`."""
     if isinstance(prompt, np.ndarray):
         prompt = prompt.tolist()
     if not isinstance(prompt, str | list | tuple):
@@ -65,24 +78,22 @@ def encode_prompt(
         raise InputError("suffix needs a string prompt: the text before the cursor")
     if isinstance(prompt, str):
         check_size(tokenizer, len(utf8(prompt, "the prompt")) + len(suffix or ""), context)
-        tokens, open_ended = (
-            prompt.tokens(tokenizer) if isinstance(prompt, Filled) else tokenizer.encode(prompt),
-            True,
-        )
+        tokens = prompt.tokens(tokenizer) if isinstance(prompt, Filled) else tokenizer.encode(prompt)
         if suffix is not None:
             if not tokenizer.infill:
                 raise InputError("this model has no infill tokens; leave out suffix, or use a code model that has")
             tokens = tokenizer.infill.arrange(tokens, tokenizer.continuation(utf8(suffix, "suffix")))
         tokens = tokenizer.with_prefix(prompt.lead + tokens if isinstance(prompt, AtCursor) else tokens)
+        encoded = Encoded(tokens, open_ended=True)
     elif is_chat:
         messages = cast("Sequence[Mapping[str, Any]]", prompt)
         check_size(tokenizer, sum(len(str(message)) for message in messages) // 10, context)
-        tokens, open_ended = encode_chat(tokenizer, messages, template_args), is_unfinished(messages)
+        encoded = encode_turn(tokenizer, messages, template_args, turn)
     else:
-        tokens, open_ended = token_ids(tokenizer, prompt, "the prompt"), False
-    if len(tokens) >= context:
-        raise too_long(f"{len(tokens):,}", context)
-    return tokens or [tokenizer.start], open_ended and bool(tokens)
+        encoded = Encoded(token_ids(tokenizer, prompt, "the prompt"))
+    if len(encoded.tokens) >= context:
+        raise too_long(f"{len(encoded.tokens):,}", context)
+    return encoded if encoded.tokens else Encoded([tokenizer.start])
 
 
 def token_ids(tokenizer: Tokenizer, values: Sequence[Any], name: str) -> list[int]:

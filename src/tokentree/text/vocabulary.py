@@ -17,6 +17,12 @@ Ids = NDArray[np.intp]
 _KINDS = ascii_letters.encode(), digits.encode(), b" \t", b"\r\n", bytes(range(128, 256))
 _KIND_OF = np.array([next((n for n, kind in enumerate(_KINDS) if byte in kind), -1) for byte in range(256)])
 _PLACEHOLDER = re.compile(r"[<\[].*(?:(?i:image|audio|video|vision)|IMG|\|img|_img).*[>\]]")
+_CONTROL = re.compile(r"<[|｜]\S+>|<\S+[|｜]>|<file_sep>|<repo_name>")
+
+
+def controls(names: Mapping[str, int]) -> dict[str, int]:
+    """Among added tokens, those whose names show that they are markers, whatever the tokenizer's files say."""
+    return {name: token for name, token in names.items() if _CONTROL.fullmatch(name)}
 
 
 def placeholders(names: Mapping[str, int]) -> list[int]:

@@ -7,7 +7,7 @@ import llama_cpp as lib
 from ...errors import LoadError
 from ...text.infill import Infill
 from ...text.tokenizer import Tokenizer
-from ...text.vocabulary import Vocabulary, placeholders
+from ...text.vocabulary import Vocabulary, controls, placeholders
 from .native import Weights
 
 
@@ -29,7 +29,10 @@ def read_tokenizer(weights: Weights) -> Tokenizer:
     stated = lib.llama_vocab_fim_pre(vocab), lib.llama_vocab_fim_suf(vocab), lib.llama_vocab_fim_mid(vocab)
     infill = Infill.find(names, stated)
     specials = dict(infill.names) if infill else {}
-    markers = set(specials.values())
+    added = lib.LLAMA_TOKEN_ATTR_CONTROL | lib.LLAMA_TOKEN_ATTR_USER_DEFINED
+    # llama.cpp turns some markers into text, such as gpt-oss's, so that its own parsers can see them.
+    markers = {token for token in controls(names).values() if lib.llama_vocab_get_attr(vocab, token) & added}
+    markers.update(specials.values())
     pieces, ends = [], []
     buffer = ctypes.create_string_buffer(1 << 16)
     for token in range(lib.llama_vocab_n_tokens(vocab)):
@@ -45,7 +48,6 @@ def read_tokenizer(weights: Weights) -> Tokenizer:
     suppressed = lib.llama_vocab_get_suppress_tokens(vocab, ctypes.byref(count))
     roles = {"bos_token": lib.llama_vocab_bos(vocab), "eos_token": lib.llama_vocab_eos(vocab)}
     template = lib.llama_model_chat_template(weights.model, None)
-    added = lib.LLAMA_TOKEN_ATTR_CONTROL | lib.LLAMA_TOKEN_ATTR_USER_DEFINED
     forbidden = [token for token in placeholders(names) if lib.llama_vocab_get_attr(vocab, token) & added]
     return Tokenizer(
         Vocabulary(pieces, specials, ends, forbidden + (suppressed[: count.value] if count.value else [])),

@@ -1,0 +1,106 @@
+"""The grammar of tool calls, from their opening marker to the end of the reply."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from llguidance import LLMatcher
+
+from ..errors import InputError
+from ..text.replies.formats import SLOT, Calls, Pairs
+from ..text.schemas import alternatives
+from ..text.tools import Tool
+from .schema import closed
+from .values import Rules, Values, is_plain_object, quoted
+
+_SLOTS = {"{id}": "/[A-Za-z0-9_-]{1,40}/", "{index}": "/[0-9]{1,3}/"}
+
+
+def tool_schemas(tools: Sequence[Tool]) -> dict[str, Any]:
+    """Each tool's parameters by its name, checked, and closed to keys that they do not list."""
+    schemas = {}
+    for tool in tools:
+        parameters = {"type": "object", **tool.parameters}
+        if _lists_every_key(parameters):
+            parameters.setdefault("additionalProperties", False)
+        if "$ref" in parameters or "anyOf" in parameters:  # A type beside them would have to be merged in.
+            parameters = tool.parameters
+        try:
+            schemas[tool.name] = closed(json.dumps(parameters))
+        except InputError as error:
+            raise InputError(f"in the tool {tool.name}, {error}") from None
+    return schemas
+
+
+def _lists_every_key(parameters: dict[str, Any]) -> bool:
+    properties, required = parameters.get("properties"), parameters.get("required", [])
+    if parameters.keys() & {"patternProperties", "minProperties", "allOf", "anyOf", "oneOf", "$ref"}:
+        return False
+    return (
+        isinstance(properties, dict) and isinstance(required, list) and set(map(str, required)) <= set(properties)
+    )
+
+
+def calls_grammar(
+    styles: Sequence[Calls],
+    schemas: Mapping[str, Any],
+    encode: Callable[[str], str],
+    *,
+    parallel: bool = True,
+    lead: bool = False,
+) -> str:
+    """In llguidance's own form. With `lead`, it starts where an answer would, and not at the opening marker."""
+    rules = Rules(encode)
+    starts = []
+    for style in styles:
+        try:
+            call = rules.either([_call(rules, style, name, schema) for name, schema in schemas.items()])
+        except RecursionError:
+            raise InputError("a tool's parameters nest too deeply; use $ref to flatten them") from None
+        more = f"({rules.markup(style.between)} {call})*" if parallel and style.between is not None else ""
+        opening = rules.markup(style.lead + style.opening if lead else style.opening)
+        starts.append(f"{opening} {call} {more} {rules.markup(style.closing)}")
+    return LLMatcher.grammar_from_lark("\n".join([f"start: {' | '.join(starts)}", *rules.lines, ""]))
+
+
+def _call(rules: Rules, style: Calls, name: str, schema: Any) -> str:
+    values = Values(rules, schema, style.notation)
+    objects = [(kind, node) for kind, node in alternatives(schema, schema) if kind in ("object", None)]
+    if style.pairs:
+        arguments = rules.either([_pairs(values, style.pairs, name, node) for _, node in objects])
+    else:
+        arguments = rules.either([values.of_kind(kind, node) for kind, node in objects])
+    if not arguments:
+        raise InputError(f"no arguments fit the parameters of the tool {name}; correct them")
+    slots = _SLOTS | {"{name}": quoted(name), "{arguments}": arguments}
+    return rules.define(" ".join(slots.get(part) or rules.markup(part) for part in SLOT.split(style.call) if part))
+
+
+def _pairs(values: Values, pairs: Pairs, name: str, node: dict[str, Any]) -> str:
+    rules = values.rules
+    if not is_plain_object(node):
+        keyword = min(node.keys() - {"type", "properties", "required", "additionalProperties"})
+        raise InputError(
+            f"this model writes arguments one by one, so {keyword} at the top of the parameters of {name} "
+            "cannot be enforced; list them under properties"
+        )
+    members, optional = values.members(node, partial(_pair, values, pairs), rules.markup(pairs.separator))
+    some = members and f"{rules.markup(pairs.first)} {members}"
+    return rules.either([some, rules.markup(pairs.empty) if optional else ""])
+
+
+def _pair(values: Values, pairs: Pairs, key: str | None, listed: str, schema: Any) -> str:
+    rules = values.rules
+    if key is not None and (not key or any(middle in key for middle in pairs.middles.values())):
+        raise InputError(f"this model's format for tool calls cannot write an argument named {key!r}; rename it")
+    options = []
+    for kind, node in alternatives(schema, values.root):
+        if kind == "string" and pairs.string_end is not None:
+            value = values.bare_string(node, pairs.string_end)
+        elif value := values.of_kind(kind, node):
+            value = f"{value} {rules.markup(pairs.value_end)}"
+        if value:
+            options.append(f"{rules.markup(pairs.middles[kind or 'object'])} {value}")
+    either = rules.either(options)
+    return either and rules.define(f"{values.key(key, listed, bare=True)} {either}")

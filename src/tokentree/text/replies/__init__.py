@@ -1,0 +1,1 @@
+"""How a model lays out a reply: its reasoning, its answer and its tool calls."""
