@@ -1,4 +1,7 @@
-"""A slow, obvious decoder for any mix of options. It checks every token against the whole output."""
+"""A slow, obvious decoder for any mix of options. It checks every token against the whole output.
+
+It shares no code with the product: all that it takes from a toy model is its pieces and its logits.
+"""
 
 import math
 from collections import Counter
@@ -24,12 +27,12 @@ def covering_paths(toy, data):
     for offset in range(len(data) + 1):
         head, tail = data[:offset], data[offset:]
         fitting = [piece for piece in toy.pieces if not tail or (piece.startswith(tail) and piece != tail)]
-        splits = [toy.words.continuation(head + piece) for piece in fitting]
+        splits = [toy.split(head + piece) for piece in fitting]
         paths = {
             tuple(split[:n]) for split in splits for n in range(len(split) + 1) if toy.spell(split[:n]) == head
         }
         if fitting:
-            yield from (((START, *path), tail) for path in paths or [toy.words.continuation(head)])
+            yield from (((START, *path), tail) for path in paths or [toy.split(head)])
 
 
 def path_logprob(toy, tokens):
@@ -38,11 +41,13 @@ def path_logprob(toy, tokens):
 
 class Reference:
     def __init__(self, toy, options):
-        self.toy, self.options, self.heal = toy, options, options["heal"]
+        self.toy, self.options, self.heal = toy, options, options.get("heal", "off")
         self.pattern = options.get("regex") and regex.compile(options["regex"].encode())
 
     def roots(self, prompt):
-        toy, tokens = self.toy, (START, *self.toy.words.encode(prompt))
+        if not isinstance(prompt, str):
+            return [State(tuple(prompt))]
+        toy, tokens = self.toy, (START, *self.toy.split(prompt.encode()))
         if self.heal == "exact":
             return [
                 State(path, owed, weight=path_logprob(toy, path))
@@ -64,8 +69,9 @@ class Reference:
         for token in range(len(row)):
             if token in state.context:
                 row[token] *= penalty if row[token] < 0 else 1 / penalty
+            row[token] -= options.get("presence_penalty", 0) * (token in state.output)
             row[token] -= options.get("frequency_penalty", 0) * state.output.count(token)
-            row[token] += options.get("logit_bias", {}).get(token, 0)
+            row[token] += (options.get("logit_bias") or {}).get(token, 0)
         for processor in options.get("logits_processors", ()):
             row = processor(list(state.context[: len(state.context) - len(state.output)]), list(state.output), row)
         base, found = state.weight - np.logaddexp.reduce(raw), []
@@ -112,6 +118,16 @@ class Reference:
             state = next(iter(self.children(state)), None)
         return state
 
+    def free_choices(self, prompt, tokens):
+        """For each output token where the pattern left several next bytes open: that token, and the best one."""
+        (state,) = self.roots(prompt)
+        for token in tokens:
+            children = self.children(state)
+            open_bytes = sum(self.matches(state.text + bytes([byte]), partial=True) for byte in b"abc \n")
+            if open_bytes > 1:
+                yield token, children[0].output[-1]
+            state = next(child for child in children if child.output[-1] == token)
+
     def first(self, root):
         return [(self.toy.pieces[child.context[-1]][len(root.owed) :][:1], child) for child in self.children(root)]
 
@@ -125,3 +141,9 @@ class Reference:
             finished += [child for child in children[:width] if child.finish]
             alive = [child for child in children if not child.finish][:width]
         return max(finished, key=lambda one: one.weight, default=None)
+
+
+def reference(toy, prompt, **options):
+    """The greedy text, tokens and finish reason after a prompt of token ids."""
+    state = Reference(toy, options).greedy(prompt) if options["max_tokens"] else State((), finish="length")
+    return state.text.decode(errors="replace"), list(state.output), state.finish

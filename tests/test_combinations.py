@@ -11,10 +11,12 @@ import tokentree
 from tests.reference import Reference
 from tests.tiny import plain_logits
 from tests.toy import Toy
+from tokentree.extend import Drafter
 
 ROUNDS = int(os.environ.get("TOKENTREE_TEST_ROUNDS", "1"))
-# No byte is ever forced in these, since the reference knows nothing of canonical tokens.
-PATTERNS = ["[ab]{2,9}[c ]", "[abc]+[ \n]?", "[ab ]*[c\n][ab]", "([ab][c ])+"]
+OPEN = ["[ab]{2,9}[c ]", "[abc]+[ \n]?", "[ab ]*[c\n][ab]", "([ab][c ])+"]
+# Forced text has canonical tokens, which the reference knows nothing of. It checks the choices in between.
+FORCED = ["[ab]c ab\n[abc]{2}  a[bc]", "(abc a[bc] )+", "ab\nbc[ab ]{1,3}\naa"]
 
 
 def no_echo(prompt, output, logits):
@@ -27,6 +29,11 @@ def tilt(prompt, output, logits):
     return logits
 
 
+class Repeater(Drafter):
+    def guesses(self, path):
+        return [(0.8, path.parent.token if path.length > 1 else path.token, "draft")]
+
+
 def text(draw, longest):
     return "".join(draw.choices("aaabbc  \n", k=draw.randint(1, longest)))
 
@@ -34,7 +41,7 @@ def text(draw, longest):
 def mix(draw):
     """A prompt, and options that decide its result."""
     options = {
-        "regex": draw.choice(PATTERNS),
+        "regex": draw.choice(OPEN + FORCED),
         "banned": [text(draw, 2) + "a", "cc"],
         "banned_tokens": [[draw.randrange(2, 16) for _ in range(draw.randint(1, 2))] for _ in range(3)],
         "logit_bias": {draw.randrange(16): draw.choice([-1.5, -np.inf])},
@@ -73,7 +80,12 @@ def with_guesses(draw, expected, helper):
     right = expected.text if expected else "ab"
     at = draw.randint(0, len(right))
     prediction = draw.choice([None, right, right[:at] + text(draw, 3) + right[at + 1 :]])
-    return {"prediction": prediction, "lookup": draw.random() < 0.7, "draft_model": draw.choice([None, helper])}
+    return {
+        "prediction": prediction,
+        "lookup": draw.random() < 0.7,
+        "draft_model": draw.choice([None, helper]),
+        "drafters": [Repeater()] if draw.random() < 0.3 else None,
+    }
 
 
 def check(model, plain, mixes, draw, helper=None):
@@ -103,7 +115,7 @@ def test_on_the_toy_model(seed):
     helper = Toy(lambda tokens: plain.logits(tokens) + plain.logits(tokens[-1:]) / 2)
     results = check(Toy(seed=seed, shelf=True, **limits), plain, mixes, draw, helper)
     for (prompt, options), result in zip(mixes, results, strict=True):
-        if "temperature" not in options:
+        if "temperature" not in options and options.get("regex") not in FORCED:
             reference = Reference(plain, options)
             state = reference.beams(prompt, options["beams"]) if "beams" in options else reference.greedy(prompt)
             assert summary(result) == (
@@ -112,6 +124,18 @@ def test_on_the_toy_model(seed):
         for one in result.alternatives if result else ():
             assert not any(ban in one.text for ban in options.get("banned", ()))
             assert Reference(plain, options).matches(one.text.encode(), partial=one.finish_reason == "length")
+
+
+@pytest.mark.parametrize("seed", range(30 * ROUNDS))
+def test_the_choices_around_forced_text_are_the_models_best(seed):
+    draw, toy = random.Random(seed), Toy(seed=seed)
+    options = {"regex": draw.choice(FORCED), "heal": "off", "max_tokens": 20, "frequency_penalty": 0.4}
+    prompt = text(draw, 7)
+    result = toy.generate(prompt, **options, **with_guesses(draw, None, None))
+    choices = list(Reference(toy, options).free_choices(prompt, result.tokens))
+    assert result.stats.forced_tokens
+    assert choices
+    assert [written for written, _ in choices] == [best for _, best in choices]
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,6 @@ import pytest
 
 import tokentree
 from tests.toy import BYTES, Toy, reciter, tokenizer
-from tokentree.cli.choose import _template
 from tokentree.cli.rows import Rows
 from tools import assets
 
@@ -79,7 +78,7 @@ def test_gbnf(toy, seed):
 @pytest.mark.filterwarnings("ignore:the schema's unknown keyword")
 @pytest.mark.parametrize("seed", SEEDS)
 def test_schemas(toy, seed):
-    draw = random.Random(seed)
+    draw, valid = random.Random(seed), 0
     for _ in range(40):
         schema = mutated(draw, json.loads(json.dumps(SCHEMA)))
         with suppress(tokentree.Error):
@@ -87,6 +86,8 @@ def test_schemas(toy, seed):
                 "Q", schema=json.dumps(schema), max_tokens=30, logit_bias={ord(c) + 1: 6 for c in '"]}'}
             )
             assert jsonschema.Draft202012Validator(schema).is_valid(result.value)
+            valid += 1
+    assert 0 < valid < 40
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -97,13 +98,19 @@ def test_rows_and_templates(seed):
         "a.jsonl": '{"text": "a"}\n{"text": [1]}\n',
         "a": "text\nb\n",
     }
+    filled = 0
     for name in draw.choices(list(samples), k=300):
         data = damaged(draw, samples[name]).encode(draw.choice(["utf-8", "utf-16", "cp1252"]), errors="replace")
         with suppress(tokentree.Error):
-            fields, fill = _template(damaged(draw, "Say {text} {{now}}") if draw.random() < 0.2 else "{text}")
-            rows = list(Rows(io.BufferedReader(io.BytesIO(data[: draw.randint(1, 200)])), name, fields, None).rows)
+            template = tokentree.Template(damaged(draw, "Say {text} {{now}}") if draw.random() < 0.2 else "{text}")
+            file = io.BufferedReader(io.BytesIO(data[: draw.randint(1, 200)]))
+            rows = list(Rows(file, name, template.fields or ["text"], None).rows)
             assert [row.line for row in rows] == sorted({row.line for row in rows})
-            assert all(row.problem or isinstance(fill(row.values), str) for row in rows)
+            for row in (row for row in rows if not row.problem):
+                assert any(row.values.values())
+                assert all(row.values[field] in template.fill(row.values) for field in template.fields)
+                filled += 1
+    assert filled > 30
 
 
 @pytest.mark.parametrize("seed", SEEDS)

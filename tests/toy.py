@@ -1,4 +1,4 @@
-"""A model small enough to enumerate, and a slow, obvious decoder for it."""
+"""A model small enough to enumerate."""
 
 import re
 import zlib
@@ -24,8 +24,18 @@ PRETOKEN = re.compile(rb" ?[A-Za-z\x80-\xff]+| ?[^\sA-Za-z\x80-\xff]+|\s+(?!\S)|
 START, END = 0, 1
 
 
+def split(ids, data):
+    """Longest-match inside GPT-2 style pre-tokens. Like real tokenizers, it drops bytes that it lacks."""
+    tokens = []
+    for word in PRETOKEN.findall(data):
+        while word:
+            size = next((size for size in range(min(len(word), 8), 0, -1) if word[:size] in ids), 0)
+            tokens += [ids[word[:size]]] if size else []
+            word = word[size or 1 :]
+    return tokens
+
+
 def tokenizer(pieces=SMALL, *, ends=(END,), prefix=(START,), padding=0):
-    """Longest-match inside GPT-2 style pre-tokens. Like real ones, it drops bytes that it lacks."""
     specials = {"<s>": START, "</s>": END}
     vocabulary = Vocabulary([b"", b"", *pieces, *[b""] * padding], specials, ends)
     ids = {piece: token for token, piece in enumerate(pieces, 2)}
@@ -33,14 +43,7 @@ def tokenizer(pieces=SMALL, *, ends=(END,), prefix=(START,), padding=0):
     def native(text, special):
         tokens = []
         for part in re.split("(</?s>)", text) if special else [text]:
-            if special and part in specials:
-                tokens.append(specials[part])
-                continue
-            for word in PRETOKEN.findall(part.encode()):
-                while word:
-                    size = next((size for size in range(min(len(word), 8), 0, -1) if word[:size] in ids), 0)
-                    tokens += [ids[word[:size]]] if size else []
-                    word = word[size or 1 :]
+            tokens += [specials[part]] if special and part in specials else split(ids, part.encode())
         return tokens
 
     return Tokenizer(vocabulary, native, prefix=prefix, template=TEMPLATE)
@@ -157,7 +160,10 @@ class Toy(Model):
             self._driver.budget.observe(size, 1.0)
 
     def spell(self, tokens):
-        return self.words.vocabulary.spell(tokens)
+        return b"".join(self.pieces[token] for token in tokens)
+
+    def split(self, data):
+        return split({piece: token for token, piece in enumerate(self.pieces) if piece}, data)
 
     def logprobs(self, tokens):
         row = self.logits(list(tokens)).astype(np.float64)
@@ -181,31 +187,3 @@ def reciter(text, *, after="Q", words=None, **limits):
         return row
 
     return Toy(logits, words, **{"context": 4096, **limits})
-
-
-def reference(toy, prompt, *, max_tokens, stop=(), banned=(), banned_tokens=(), logit_bias=None, **options):
-    """Greedy decoding, one token at a time, checking every rule against the whole output."""
-    output = []
-    while len(output) < max_tokens:
-        row = toy.logits(prompt + output).astype(np.float64)
-        for token in range(len(row)):
-            if token in prompt + output:
-                penalty = options.get("repetition_penalty", 1)
-                row[token] = row[token] * penalty if row[token] < 0 else row[token] / penalty
-            row[token] -= options.get("presence_penalty", 0) * (token in output)
-            row[token] -= options.get("frequency_penalty", 0) * output.count(token)
-            row[token] += (logit_bias or {}).get(token, 0)
-        for processor in options.get("logits_processors", ()):
-            row = processor(prompt, output, row)
-        for token in range(len(row)):
-            longer = [*output, token]
-            if any(text.encode() in toy.spell(longer) for text in banned):
-                row[token] = -np.inf
-            if any(longer[-len(ids) :] == list(ids) for ids in banned_tokens):
-                row[token] = -np.inf
-        output.append(int(row.argmax()))
-        data = toy.spell(output)
-        cuts = [data.find(text.encode()) for text in stop if text.encode() in data]
-        if cuts or output[-1] == END:
-            return data[: min(cuts, default=len(data))].decode(errors="replace"), output, "stop"
-    return toy.spell(output).decode(errors="replace"), output, "length"

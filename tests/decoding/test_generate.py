@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import tokentree
-from tests.toy import BYTES, END, START, Toy, random_logits, reciter, reference, tokenizer
+from tests.reference import reference
+from tests.toy import BYTES, END, START, Toy, random_logits, reciter, tokenizer
 
 
 def no_third_repeat(prompt, output, logits):

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from ..results import Chunk, Stats
+from .. import Chunk, Stats
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-    from ..stream import Stream
+    from .. import Stream
 
 COLOURS = {"healed": "magenta", "prediction": "green", "lookup": "cyan", "draft": "blue", "forced": "yellow"}
 _LONG_PROMPT = 256
@@ -61,7 +61,7 @@ def chunks(stream: "Stream") -> Iterator[Chunk]:
 
 def summary(stats: Stats) -> str:
     if stats.requests:
-        calls = f"{stats.requests} request{'s' * (stats.requests != 1)}"
+        calls = "1 request" if stats.requests == 1 else f"{stats.requests} requests"
         return f"{stats.prompt_tokens} tokens billed as input and {stats.completion_tokens} as output, {calls}"
     parts = [f"{stats.prompt_tokens} tokens read in {stats.prefill_seconds:.2f} s"]
     seconds = stats.decode_seconds
@@ -71,4 +71,5 @@ def summary(stats: Stats) -> str:
         parts.append(f"{stats.accepted_tokens} of {stats.drafted_tokens} guesses kept")
     if stats.forced_tokens:
         parts.append(f"{stats.forced_tokens} forced")
-    return ", ".join([*parts, f"{stats.forward_passes} pass{'es' * (stats.forward_passes != 1)}"])
+    parts.append("1 pass" if stats.forward_passes == 1 else f"{stats.forward_passes} passes")
+    return ", ".join(parts)

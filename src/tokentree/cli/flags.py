@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import json
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, is_dataclass
 from pathlib import Path
@@ -9,11 +10,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from ..errors import InputError
+from .. import InputError
 from .files import read_text
 
 if TYPE_CHECKING:
-    from ..model import Model
+    from .. import Model
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
@@ -43,14 +44,14 @@ class ModelFlags:
     concurrency: Annotated[int | None, Option(help="With --url: most requests in flight.  [default: 16]")] = None
 
     def load(self, **local: Any) -> "Model":
-        from ..model import connect, load
+        from .. import connect, load
 
         given = {name: value for name, value in asdict(self).items() if value is not None and value is not False}
-        for name in given.keys() - {"model"}:
-            if (name in ("url", "tokenizer", "concurrency")) != (self.url is not None):
-                raise InputError(
-                    f"--{name.replace('_', '-')} {'needs' if self.url is None else 'does not go with'} --url"
-                )
+        remote = given.keys() & {"url", "tokenizer", "concurrency"}
+        misplaced = remote if self.url is None else given.keys() - remote - {"model"}
+        if misplaced:
+            relation = "needs" if self.url is None else "does not go with"
+            raise InputError(f"--{min(misplaced).replace('_', '-')} {relation} --url")
         return load(**{"model": DEFAULT_MODEL, **local, **given}) if self.url is None else connect(**given)
 
 
@@ -67,7 +68,45 @@ class ChatFlags:
 
 
 @dataclass
-class ShapeFlags:
+class ThinkFlags:
+    think: Annotated[
+        str | None, Option(metavar="N", help="Think for at most N tokens before answering; 'on' sets no limit.")
+    ] = None
+    no_think: Annotated[bool, Option("--no-think", help="Answer without thinking first.")] = False
+    template_arg: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="For the chat template: JSON, or else text. Repeatable.")
+    ] = None
+
+    def options(self) -> dict[str, Any]:
+        """`think` and `template_args`, where they were given."""
+        options: dict[str, Any] = {}
+        if self.think is not None and self.no_think:
+            raise InputError("--think and --no-think contradict each other; leave one out")
+        if self.no_think:
+            options["think"] = False
+        elif self.think == "on":
+            options["think"] = True
+        elif self.think is not None:
+            if not self.think.isdecimal():
+                raise InputError(f"--think takes a number of tokens or 'on', not {self.think!r:.40}")
+            options["think"] = int(self.think)
+        if self.template_arg:
+            options["template_args"] = dict(map(_template_argument, self.template_arg))
+        return options
+
+
+def _template_argument(pair: str) -> tuple[str, Any]:
+    key, equals, value = pair.partition("=")
+    if not key or not equals:
+        raise InputError(f"--template-arg takes KEY=VALUE, not {pair!r:.60}")
+    try:
+        return key, json.loads(value.lower() if value in ("True", "False") else value)
+    except (ValueError, RecursionError):
+        return key, value
+
+
+@dataclass
+class FormatFlags:
     regex: Annotated[str | None, Option(help="The output must match this.")] = None
     schema: Annotated[str | None, Option(help="A JSON Schema: a file, or the JSON itself.")] = None
     grammar: Annotated[Path | None, Option(help="A file with a Lark or GBNF grammar.")] = None
@@ -114,7 +153,7 @@ class DecodingFlags:
 
     def options(self, **more: Any) -> dict[str, Any]:
         """The keyword options, checked now so that a mistake does not wait for the model to load."""
-        from ..options import Options
+        from ..extend import Options
 
         options = {name: value for name, value in {**asdict(self), **more}.items() if value is not None}
         Options.parse(options)

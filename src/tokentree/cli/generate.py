@@ -8,10 +8,10 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from ..results import Completion, TokenLogprob, TraceStep
+from .. import Completion, TokenLogprob, TraceStep
 from . import display
 from .files import read_prompt, read_text
-from .flags import BeamFlags, ChatFlags, DecodingFlags, ModelFlags, ShapeFlags, with_groups
+from .flags import BeamFlags, ChatFlags, DecodingFlags, FormatFlags, ModelFlags, ThinkFlags, with_groups
 from .tree import draw
 
 _HEAL_SPELLINGS = {"0": "off", "1": "last", "d1": "dynamic-once", "d": "dynamic"}
@@ -20,7 +20,8 @@ _HEAL_SPELLINGS = {"0": "off", "1": "last", "d1": "dynamic-once", "d": "dynamic"
 @with_groups
 def generate(
     talk: ChatFlags,
-    shape: ShapeFlags,
+    form: FormatFlags,
+    thinking: ThinkFlags,
     search: BeamFlags,
     decoding: DecodingFlags,
     loading: ModelFlags,
@@ -47,7 +48,8 @@ def generate(
         n=n,
         logprobs=logprobs,
         trace=tree,
-        **shape.options(),
+        **form.options(),
+        **thinking.options(),
         **asdict(search),
     )
     question = talk.prompt(read_prompt(prompt))
@@ -70,7 +72,7 @@ def generate(
     elif not result.text.endswith("\n") and (sys.stdout.isatty() or not quiet):
         display.note("")
     if not quiet:
-        cut = " (cut short; raise --max-tokens for more)" * (result.finish_reason == "length")
+        cut = " (cut short; raise --max-tokens for more)" if result.finish_reason == "length" else ""
         display.note(display.summary(result.stats) + cut)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from ..results import TraceStep
+from .. import TraceStep
 
 
 def draw(trace: Sequence[TraceStep]) -> Iterator[tuple[str, str, bool]]:

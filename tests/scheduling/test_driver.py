@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import tokentree
-from tests.toy import START, Toy, random_logits, reciter, reference
+from tests.reference import reference
+from tests.toy import START, Toy, random_logits, reciter
 from tokentree import Request
 
 PROMPTS = [[START, *[2] * 20, first, second] for first in range(2, 8) for second in range(2, 8)]

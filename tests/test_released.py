@@ -1,0 +1,10 @@
+from pathlib import Path
+
+from tests.toy import Toy
+from tools.surface import surface
+
+
+def test_everything_that_was_released_is_still_there():
+    released = Path(__file__).with_name("released.txt").read_text(encoding="utf-8").splitlines()
+    assert len(released) > 500
+    assert sorted(set(released) - surface(Toy())) == []
