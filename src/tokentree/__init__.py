@@ -14,7 +14,7 @@ from .errors import (
     LoadError,
     RemoteError,
 )
-from .results import Choice, Chunk, Completion, Field, Score, Stats, TokenLogprob, TraceStep
+from .results import Choice, Chunk, Completion, Field, PartialCall, Score, Stats, TokenLogprob, ToolCall, TraceStep
 
 if TYPE_CHECKING:
     from .aio import AsyncModel
@@ -43,6 +43,7 @@ __all__ = [
     "InputError",
     "LoadError",
     "Model",
+    "PartialCall",
     "Prompt",
     "RemoteError",
     "Request",
@@ -51,6 +52,7 @@ __all__ = [
     "Stream",
     "Template",
     "TokenLogprob",
+    "ToolCall",
     "TraceStep",
     "connect",
     "from_transformers",

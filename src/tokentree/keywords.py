@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 class SharedKeywords(TypedDict, total=False):
     template_args: Mapping[str, Any] | None
+    think: Literal["auto"] | bool | int | None
     deterministic: bool | None
     heal: str | None
     means: str | None
@@ -69,5 +70,10 @@ class GenerateKeywords(DecodingKeywords, total=False):
     regex: str | None
     grammar: str | None
     choices: Any
+    tools: Iterable[Callable[..., Any] | Mapping[str, Any]] | None
+    tool_choice: str | Callable[..., Any] | Mapping[str, Any] | None
+    parallel_tool_calls: bool | None
+    skip_special_tokens: bool | None
+    add_generation_prompt: bool | None
     sources: str | Iterable[str] | None
     on_chunk: Callable[[Chunk], bool | None] | None

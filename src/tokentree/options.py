@@ -4,6 +4,7 @@ import difflib
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from enum import Enum
 from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
@@ -82,6 +83,7 @@ class _Keywords(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     template_args: dict[str, Any] = {}
+    think: Any = None
     deterministic: bool = False
     heal: str = "auto"
     means: Literal["auto", "local", "native", "steered", "logprobs", "bias", "schema"] = "auto"
@@ -94,6 +96,20 @@ class _Keywords(BaseModel):
         if not re.fullmatch(r"auto|exact|off|last|dynamic|dynamic-once|rollback-[1-9]\d{0,2}", mode):
             raise ValueError("use auto, exact, off, last, dynamic-once, dynamic or rollback-N (N up to 999)")
         return mode
+
+    @field_validator("think")
+    @classmethod
+    def _check_think(cls, think: Any) -> Any:
+        if isinstance(think, bool) or (isinstance(think, str) and think == "auto"):
+            return think
+        if not isinstance(think, int | np.integer) or think < 0:
+            raise ValueError("use True, False, 'auto' or the most tokens to think for")
+        return int(think) or False
+
+    @property
+    def thinks(self) -> bool:
+        """Whether the call asks for reasoning, with a budget or without."""
+        return self.think != "auto" and bool(self.think)
 
     def changed(self) -> dict[str, Any]:
         """The options that differ from their defaults, less those that `Model` itself takes care of."""
@@ -138,6 +154,13 @@ class ChoiceOptions(_Keywords):
         return self
 
 
+@dataclass(frozen=True)
+class Default:
+    """An option's value that the caller did not ask for, so that a server which refuses it is asked without it."""
+
+    value: Any
+
+
 class Options(_Keywords):
     max_tokens: int = Field(default=256, ge=0)
     stop: Annotated[tuple[_Text, ...], _Several] = ()
@@ -165,6 +188,12 @@ class Options(_Keywords):
     json_schema: Any = Field(default=None, alias="schema")  # Pydantic has its own use for that name.
     grammar: str | None = None
     choices: Any = None
+    tools: Any = ()
+    """Once parsed, a tuple of `text.tools.Tool`."""
+    tool_choice: Any = "auto"
+    parallel_tool_calls: bool = True
+    skip_special_tokens: bool = True
+    add_generation_prompt: bool = True
     sources: Annotated[tuple[str, ...], _Several] = ()
     beams: int | None = Field(default=None, ge=1, le=MAX_BEAMS)
     beam_mode: Literal["best", "diverse", "stochastic", "resample"] = "best"
@@ -175,6 +204,12 @@ class Options(_Keywords):
     renormalize: bool = False
     trace: bool = False
     on_chunk: Callable[..., Any] | None = None
+
+    @classmethod
+    def parse(cls, keywords: Mapping[str, Any]) -> "Options":
+        defaults = {name: one.value for name, one in keywords.items() if isinstance(one, Default)}
+        options = super().parse({name: value for name, value in keywords.items() if name not in defaults})
+        return options.defaulting(**defaults) if defaults else options
 
     def defaulting(self, **defaults: Any) -> "Options":
         """With other defaults, which still do not count as asked for."""
@@ -204,6 +239,20 @@ class Options(_Keywords):
     @classmethod
     def _keep_choices(cls, choices: Any) -> Any:
         return list(labels(choices, "choices", empty=True).values())
+
+    @field_validator("tools")
+    @classmethod
+    def _read_tools(cls, tools: Any) -> Any:
+        from .text.tools import read_tools
+
+        return read_tools(tools)
+
+    @model_validator(mode="after")
+    def _check_tool_choice(self) -> Self:
+        from .text.tools import read_choice
+
+        read_choice(self.tool_choice, self.tools)
+        return self
 
     @field_validator("logit_bias")
     @classmethod

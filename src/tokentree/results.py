@@ -1,5 +1,6 @@
 """What calls return."""
 
+import json
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, Literal, cast
@@ -16,7 +17,8 @@ else:  # Python's own has no default before 3.13, and only type checkers need on
     Value = TypeVar("Value", covariant=True)
 
 Source = Literal["model", "healed", "prediction", "lookup", "draft", "forced"]
-FinishReason = Literal["stop", "length"]
+FinishReason = Literal["stop", "length", "tool_calls"]
+Kind = Literal["text", "reasoning", "tool_call"]
 
 
 @dataclass(slots=True)
@@ -35,6 +37,8 @@ class Stats:
     requests: int = 0
     prefill_seconds: float = 0.0
     decode_seconds: float = 0.0
+    reasoning_tokens: int = 0
+    """Those of `completion_tokens` that are reasoning, or the markers that end it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +56,27 @@ class TokenLogprob:
 
 
 @dataclass(frozen=True, slots=True)
+class ToolCall:
+    """A call that the model asks for. Its arguments fit the tool's schema."""
+
+    name: str
+    arguments: dict[str, Any]
+    id: str
+
+
+@dataclass(frozen=True, slots=True)
+class PartialCall:
+    """A tool call that is still being written, or was cut short."""
+
+    name: str
+    id: str
+    index: int
+    """Its place among the calls of the reply."""
+    text: str = ""
+    """In `Completion.cut_call`, the start of the arguments' JSON."""
+
+
+@dataclass(frozen=True, slots=True)
 class Chunk:
     """A piece of streamed text, where it came from, and the sample that it belongs to."""
 
@@ -60,6 +85,9 @@ class Chunk:
     index: int = 0
     logprobs: tuple[TokenLogprob, ...] = ()
     """With the `logprobs` option, those of the tokens that start in this text."""
+    kind: Kind = "text"
+    call: PartialCall | None = None
+    """For a tool call, which one. `text` is then more of its arguments' JSON, and may be empty."""
 
 
 Emit = Callable[[Chunk], bool | None]
@@ -117,13 +145,34 @@ class Completion(Generic[Value]):
     _read: Callable[[str], Any] | None = field(default=None, repr=False, compare=False)
     fields: dict[str, Field] = field(default_factory=dict, repr=False)
     """By JSON pointer, or by a group's name."""
+    reasoning: str = ""
+    tool_calls: list[ToolCall] = field(default_factory=list)
+    """Only the finished ones."""
+    cut_call: PartialCall | None = None
+    """The call in which the output was cut short."""
+    stop: str | None = None
+    """The stop string that ended the output."""
+    _tagged: bool = field(default=False, repr=False, compare=False)
+    """Whether `text` holds the reasoning too, between its tags."""
+
+    @property
+    def message(self) -> dict[str, Any]:
+        """The reply in OpenAI's shape, to append to the messages for the next turn."""
+        content = self.text if self.text or not self.tool_calls else None
+        message: dict[str, Any] = {"role": "assistant", "content": content}
+        if self.reasoning and not self._tagged:
+            message["reasoning_content"] = self.reasoning
+        for call in self.tool_calls:
+            function = {"name": call.name, "arguments": json.dumps(call.arguments, ensure_ascii=False)}
+            message.setdefault("tool_calls", []).append({"id": call.id, "type": "function", "function": function})
+        return message
 
     @property
     def value(self) -> Value:
         """The parsed JSON, the chosen member or the matched text. Without a constraint, `None`."""
         if self._read and self.finish_reason == "length":
             raise IncompleteError("the output was cut short, so it has no value; raise max_tokens", self.text)
-        return cast("Value", self._read(self.text) if self._read else None)
+        return cast("Value", self._read(self.text) if self._read and not self.tool_calls else None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,6 +192,7 @@ class Choice:
     """The most that any of the probabilities could be off, through pruning or a server's partial answers."""
     estimated: bool = False
     """Whether the probabilities are only estimates, with no bound on their error."""
+    reasoning: str = ""
 
 
 @dataclass(frozen=True, slots=True)

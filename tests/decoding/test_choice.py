@@ -176,3 +176,13 @@ def test_real_models(real, hf):
         expected[name] = float(rows[-2, ids[-1]] * rows[-1, ends].sum())
     share = expected["Alice"] / sum(expected.values())
     assert real.choose("Hello, ", ["Alice", "Bob"]).probabilities["Alice"] == pytest.approx(share, abs=0.01)
+
+
+def test_ignore_case_adds_up_the_spellings_of_each_option():
+    toy, prompt = Toy(words=tokenizer(BYTES)), [0, 70, 80]
+    apart = toy.choose(prompt, ["ab", "Ab", "AB", "c", "C"])
+    together = toy.choose(prompt, ["ab", "C"], ignore_case=True)
+    assert together.mass == pytest.approx(apart.mass)
+    assert together.probabilities["C"] == pytest.approx(apart.probabilities["c"] + apart.probabilities["C"])
+    with pytest.raises(tokentree.InputError, match="differ only in case"):
+        toy.choose(prompt, ["ab", "AB"], ignore_case=True)

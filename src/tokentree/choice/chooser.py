@@ -99,7 +99,7 @@ class Chooser:
             found = yield from tally(tokens, trie)
             scores = _scores(found, settings)
             if blank:
-                key = tuple(blank[0]), blank[1].window, settings.normalize
+                key = tuple(blank[0]), blank[1].window, settings.normalize, settings.ignore_case
                 bias = None if settings.deterministic else self._blanks.get(key)
                 if bias is None:
                     bias = np.maximum(_scores((yield from tally(*blank[:2])), settings), -1e4)
@@ -121,7 +121,8 @@ class Chooser:
             not vocabulary.spell(tokens[-4:]).decode(errors="replace")[-1:].isspace()
             or not vocabulary.pieces[tokens[-1]]
         )
-        trie = self._trie(vocabulary.spell(tokens[kept:]), tuple(path for path, _ in branches), space)
+        covers = tuple(path for path, _ in branches)
+        trie = self._trie(vocabulary.spell(tokens[kept:]), covers, space, settings.ignore_case)
         head = tokens[:kept] or [tokenizer.start]
         if len(head) + trie.depth > context:
             raise too_long(f"{len(head) + trie.depth:,}", context)

@@ -30,6 +30,22 @@ class Node:
     """The spellings whose paths include this node."""
 
 
+def _spellings(options: Sequence[str], space: bool, ignore_case: bool) -> dict[str, int]:
+    """Each way to write an option, and the option's number. No spelling counts for two."""
+    spellings = {option: number for number, option in enumerate(options)}
+    if ignore_case:
+        folded: dict[str, str] = {}
+        for number, option in enumerate(options):
+            if (other := folded.setdefault(option.casefold(), option)) != option:
+                raise InputError(f"{other!r:.60} and {option!r:.60} differ only in case; leave out ignore_case")
+            for text in option.lower(), option.capitalize(), option.title(), option.upper():
+                spellings.setdefault(text, number)
+    for text, number in list(spellings.items()) if space else ():
+        if not text[0].isspace():
+            spellings.setdefault(f" {text}", number)
+    return spellings
+
+
 class Trie:
     """The options, each with and without a space where that is allowed, after the prompt's last bytes."""
 
@@ -40,15 +56,12 @@ class Trie:
         window: bytes,
         covers: Sequence[tuple[int, ...]],
         space: bool,
+        ignore_case: bool = False,
     ) -> None:
         self.window = window
-        self.texts = [option.encode() for option in options]
-        self.owners = list(range(len(options)))
-        if space:
-            taken = set(options)
-            spaced = [at for at, one in enumerate(options) if not one[0].isspace() and f" {one}" not in taken]
-            self.texts += [b" " + self.texts[at] for at in spaced]
-            self.owners += spaced
+        spellings = _spellings(options, space, ignore_case)
+        self.texts = [text.encode() for text in spellings]
+        self.owners = list(spellings.values())
         self.root = Node(0)
         self.lengths: list[int] = []
         self.depth = 0
