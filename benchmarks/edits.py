@@ -5,6 +5,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
+from tokentree.editing.calls import chat
+from tokentree.editing.prompts import whole_question
 from tools.assets import release
 
 Releases = dict[str, tuple[str, ...]]
@@ -53,3 +55,9 @@ def definitions(folder: Path) -> dict[tuple[str, str], str]:
 
 def request(before: str, instruction: str = "Update this code for the next release.") -> list[dict[str, str]]:
     return [{"role": "user", "content": f"{instruction} Reply with the whole code.\n\n{before}"}]
+
+
+def edit_request(text: str, instruction: str) -> list[dict[str, str]]:
+    """The messages with which `edit` has a text rewritten whole."""
+    asked = whole_question(text, instruction)
+    return chat(asked.system, asked.request, f"{asked.opening}\n")

@@ -6,11 +6,10 @@ import random
 import tokentree
 from tokentree.backends.threads import usable_cores
 from tokentree.text.chat import encode_chat
-from tokentree.text.edits import Edit
 from tools.assets import MEDIUM, SMALL, gguf
 
 from .common import interleaved, table, tokenizer
-from .edits import BENCHMARK, pairs, request
+from .edits import BENCHMARK, edit_request, pairs, request
 from .peers import Job, Runner, llama_peer, ours, transformers_peer
 
 INSTRUCTIONS = (
@@ -37,7 +36,7 @@ def workloads(count: int, seed: int) -> dict[str, list[Job]]:
         target = words.continuation(after.encode())
         steered.append(Job(encode_chat(words, request(before), {}), len(target), before, target))
     for (before, _), instruction in zip(sample[count:], INSTRUCTIONS, strict=True):
-        prompt = encode_chat(words, Edit(words, before, instruction, None).messages, {})
+        prompt = encode_chat(words, edit_request(before, instruction), {})
         unsteered.append(Job(prompt, len(words.encode(before)), before))
     free = [Job(encode_chat(words, [{"role": "user", "content": topic}], {}), 24) for topic in TOPICS * 3]
     return {"Steered edits": steered, "Unsteered edits": unsteered, "Free writing": free}

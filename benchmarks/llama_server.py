@@ -14,13 +14,12 @@ import httpx
 
 import tokentree
 from tokentree.text.chat import encode_chat
-from tokentree.text.edits import Edit
 from tools.assets import MEDIUM, gguf
 from tools.assets import llama_server as program
 from tools.servers import llama_server
 
 from .common import interleaved, table, tokenizer
-from .edits import BENCHMARK, HELD_OUT, pairs
+from .edits import BENCHMARK, HELD_OUT, edit_request, pairs
 from .generation import TOPICS
 from .peers import Job, Runner, Timing, ours
 
@@ -65,7 +64,7 @@ def edit_jobs(seed: int) -> Iterator[Job]:
                 "Handle the case where an argument is None.",
             ]
         )
-        prompt = encode_chat(words, Edit(words, source, instruction, None).messages, {})
+        prompt = encode_chat(words, edit_request(source, instruction), {})
         yield Job(prompt, 3 * len(words.encode(source)) // 2, source + FENCE, stop=FENCE[1:])
 
 

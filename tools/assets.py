@@ -10,6 +10,7 @@ from pathlib import Path
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "tokentree-dev"
 SMALL, MEDIUM, LARGE = (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B"))
+GRANITE, SMOLLM3 = "ibm-granite/granite-4.0-350m", "HuggingFaceTB/SmolLM3-3B"
 
 
 def release(name: str, version: str, *, source: bool = False) -> Path:
@@ -74,9 +75,22 @@ def gguf(model: str, kind: str = "q8_0") -> Path:
     from huggingface_hub import snapshot_download
 
     target = CACHE / f"{model.split('/')[-1]}-{kind}.gguf"
-    if not target.exists():
-        convert(snapshot_download(model, allow_patterns=["*.json", "*.txt", "*.safetensors"]), target, kind)
-    return target
+    if target.exists():
+        return target
+    if kind == "q4_0":  # The converter stops at eight bits.
+        return _quantize(gguf(model, "f16"), target)
+    return convert(snapshot_download(model, allow_patterns=["*.json", "*.txt", "*.jinja", "*.safetensors"]), target, kind)
+
+
+def _quantize(source: Path, target: Path) -> Path:
+    import llama_cpp
+
+    settings = llama_cpp.llama_model_quantize_default_params()
+    settings.ftype = llama_cpp.LLAMA_FTYPE_MOSTLY_Q4_0
+    partial = target.with_suffix(".partial")
+    if llama_cpp.llama_model_quantize(os.fsencode(source), os.fsencode(partial), settings):
+        raise RuntimeError(f"{source} could not be quantised")
+    return partial.rename(target)
 
 
 def _run(*arguments: str) -> None:

@@ -1,0 +1,75 @@
+"""Edits to real files, each with a check of its result. The files come from pinned releases."""
+
+import re
+import tomllib
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import regex
+
+from tools.assets import release
+
+_ANY = "…"
+_MOST = 400  # The most characters that a wildcard stands for.
+
+
+@dataclass(frozen=True)
+class Task:
+    filename: str
+    text: str
+    place: str
+    instruction: str
+    changes: list[dict[str, Any]]
+
+    def is_right(self, new: str) -> bool:
+        """Whether it has the expected changes and no others. Spacing and the kind of quotation mark are free."""
+        return bool(self._expected.fullmatch(_squeezed(new))) and self._keeps_indentation(new)
+
+    def could_become_right(self, start: str) -> bool:
+        return bool(self._expected.fullmatch(_squeezed(start), partial=True))
+
+    @cached_property
+    def _expected(self) -> "regex.Pattern[str]":
+        text, spans = _squeezed(self.text), []
+        for change in self.changes:
+            start = text.index(_squeezed(change.get("after", "")))
+            found = list(re.compile(_pattern(change["old"])).finditer(text, start))
+            assert found, f"{self.filename} has no {change['old']!r}"
+            either = "|".join(map(_pattern, change["new"]))
+            spans += [(*one.span(), f"(?:{either})") for one in (found if change.get("all") else found[:1])]
+        pieces, at = [], 0
+        for start, end, pattern in sorted(spans):
+            pieces += [re.escape(text[at:start]), pattern]
+            at = end
+        return regex.compile("".join(pieces) + re.escape(text[at:]))
+
+    def _keeps_indentation(self, new: str) -> bool:
+        """In Python it is part of the meaning."""
+        if not self.filename.endswith(".py"):
+            return True
+        try:
+            compile(new, self.filename, "exec")
+        except SyntaxError:
+            return False
+        old = set(self.text.splitlines())
+        known = {line.strip() for line in old if re.search(r"\w", line)}
+        return all(line in old or line.strip() not in known for line in new.splitlines())
+
+
+def tasks() -> list[Task]:
+    found = []
+    for file in tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))["file"]:
+        name, version = file["release"].split("==")
+        source = release(name, version, source=name == "llama-cpp-python") / file["path"]
+        found += [Task(source.name, source.read_text(encoding="utf-8"), **task) for task in file["task"]]
+    return found
+
+
+def _squeezed(text: str) -> str:
+    return "".join(text.split()).replace("'", '"')
+
+
+def _pattern(text: str) -> str:
+    return f".{{0,{_MOST}}}?".join(map(re.escape, _squeezed(text).split(_ANY)))

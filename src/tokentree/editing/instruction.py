@@ -1,0 +1,176 @@
+"""What the wording of an instruction says about where a change goes, and what it may remove.
+
+The cues are English. An instruction in another language still has its names and quoted text found.
+"""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+from .syntax import Kind
+
+NAME = r"[\w$]+(?:(?:\.|::|#)[\w$]+)*"
+KINDS: dict[str, Kind] = {
+    **dict.fromkeys(["function", "method", "helper", "constructor", "property", "test"], "function"),
+    **dict.fromkeys(["class", "dataclass", "struct", "interface", "enum", "trait"], "class"),
+    **dict.fromkeys(["section", "subsection", "heading", "chapter"], "section"),
+    **dict.fromkeys(["constant", "variable", "macro", "setting"], "variable"),
+}
+_KIND = "|".join(KINDS)
+_DEFINITION = "|".join(word for word, kind in KINDS.items() if kind != "variable")
+_QUOTE = re.compile(r"(`+)(?!`)(.+?)\1|\"([^\"]+)\"|“([^”]+)”|(?<!\w)['‘](.+?)['’](?!\w)", re.DOTALL)
+_HIDDEN = "\0"
+_TERM = rf"{_HIDDEN}+|{NAME}(?:-\w+)*(?:\(\))?"
+_EVERYWHERE = r"everywhere|throughout|wherever|globally|(?:whole|entire) (?:file|text|document|module)"
+_REMOVES = r"remov|delet|drop|strip|eras|get rid|eliminat|cut\b|omit|inlin|merg|combin|no longer|take out|keep only"
+_VERBS = (
+    "add|append|call|change|convert|create|delete|document|drop|fix|give|have|import|insert|let|log|lower|make|move|"
+    "pass|print|put|raise|remove|rename|replace|return|rewrite|set|throw|turn|update|use|wrap|write"
+)
+_CLAUSE_END = re.compile(
+    rf"(?<!e\.g)(?<!i\.e)[.;!]\s+(?:(?:also|then|and),? )*|\n+"
+    rf"|,? (?:and(?: then| also)?|then) (?=(?:{_VERBS})\b|in [^,]{{1,60}},)",
+    re.IGNORECASE,
+)
+_NOUN = f"{_KIND}|parameter|argument|attribute|field|word|name|type|string|text"
+_SUBSTITUTION = re.compile(
+    r"(?:in [^,]+, )?(?P<verb>rename|replace|change) (?:(?:the|all|every|each|any) )*"
+    r"(?:(?:uses?|usages?|occurrences?|mentions?|instances?|calls?|references?) (?:of|to) (?:the )?)?"
+    rf"(?:(?:local|private|global|module|{_NOUN}) )*(?P<old>{_TERM})(?: (?:{_NOUN}))?"
+    rf"(?: (?:in|of) (?:the )?\S+(?: (?:{_KIND}))?)?(?: (?:{_EVERYWHERE}))?"
+    rf" (?:to|with|as|by|into) (?P<new>{_TERM})(?P<rest>.*)",
+    re.IGNORECASE | re.DOTALL,
+)
+_ONLY_WHERE = re.compile(
+    rf"(?:,? (?:{_EVERYWHERE}|(?:(?:in|across) )?(?:the|this) (?:whole |entire )?(?:file|text|document|module|code)"
+    rf"|it (?:is used|occurs|appears)|in (?:the )?(?:(?:{_KIND}) )?\S+(?: (?:{_KIND}))?"
+    r"|(?:and|including) (?:(?:in|at|all|of|its|the|every) )*(?:call\w*(?: sites?)?|uses|usages|references))){0,4}"
+    r"[.!]?",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Quote:
+    start: int
+    end: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Substitution:
+    """An instruction to put one name or text for another."""
+
+    old: str
+    new: str
+    renames: bool
+    exact: bool
+    """Whether that is all that it asks for."""
+
+    @property
+    def pattern(self) -> re.Pattern[str]:
+        return occurrences(self.old)
+
+
+def occurrences(text: str) -> re.Pattern[str]:
+    """Matches `text`, though not inside a longer word."""
+    before = r"(?<![\w$])" if re.match(r"\w", text, re.ASCII) else ""
+    after = r"(?![\w$])" if re.search(r"\w\Z", text, re.ASCII) else ""
+    return re.compile(before + re.escape(text) + after)
+
+
+def looks_like_code(word: str) -> bool:
+    return bool(re.search(r"_|[a-z][A-Z]|[A-Za-z]{2}(\.|::)[A-Za-z]{2}|[A-Za-z]\d|^[A-Z]{3,}", word))
+
+
+class Instruction:
+    def __init__(self, text: str) -> None:
+        self.text = text.strip()
+        self.quotes = [
+            Quote(found.start(), found.end(), next(filter(None, found.groups()[1:])))
+            for found in _QUOTE.finditer(self.text)
+        ]
+        self.unquoted = _QUOTE.sub(lambda found: _HIDDEN * len(found[0]), self.text)
+        """The text with its quotations blanked out, at the same offsets."""
+
+    def says(self, pattern: str) -> bool:
+        """Whether a word outside quotation marks begins with a match."""
+        return bool(re.search(rf"(?<![\w.])(?:{pattern})(?![a-z]*_)", self.unquoted, re.IGNORECASE))
+
+    def clauses(self) -> list["Instruction"]:
+        cuts = [0, *(at for found in _CLAUSE_END.finditer(self.unquoted) for at in found.span()), len(self.text)]
+        texts = (self.text[start:end] for start, end in zip(cuts[::2], cuts[1::2], strict=True))
+        return [Instruction(text) for text in texts if text.strip()]
+
+    @cached_property
+    def verb(self) -> str:
+        found = re.match(r"(?:in [^,]+, )?(?:please )?(\w+)", self.unquoted, re.IGNORECASE)
+        return found[1].lower() if found else ""
+
+    @cached_property
+    def everywhere(self) -> bool:
+        """Whether it asks for a change in every place of some kind. In "skip all blank lines" it does not."""
+        plural = (
+            "occurrence|instance|use|usage|mention|call|reference|comment|docstring|typo|spelling|heading|link|"
+            rf"import|print|string|message|statement|todo|paragraph|sentence|{_KIND}"
+        )
+        return self.says(
+            rf"{_EVERYWHERE}|(?:all|every|each) (?:\S+ ){{0,3}}(?:{plural})(?:e?s)?\b"
+            rf"|^(?:{_VERBS}) (?:all|every|each)\b|^(?:translate|proofread|reformat)\b"
+        )
+
+    @cached_property
+    def each(self) -> tuple[str, bool] | None:
+        """In "every public method", the word "method", and whether a condition narrows it."""
+        found = re.search(
+            r"\b(?:all|every|each|both) (?:(?:of|the|its) )*(?P<only>(?!of |to |in )[\w-]+ )??"
+            rf"(?P<kind>{_DEFINITION})(?:e?s)?\b(?! calls?\b)"
+            r"(?P<condition> (?:that|which|whose|where|with|without|except)\b)?",
+            self.unquoted,
+            re.IGNORECASE,
+        )
+        return (found["kind"].lower(), bool(found["only"] or found["condition"])) if found else None
+
+    @cached_property
+    def adds(self) -> str | None:
+        """In "add a new method", the word "method"."""
+        found = re.search(
+            r"(?:^|, |please )(?:add|create|write|insert|append|define) (?:an?|another|the|two|three|new) "
+            r"(?:(?!(?:to|in|for|of|on|at|above|below|after|before|inside|under)\b)\S+ ){0,3}?"
+            rf"({_DEFINITION})(?:e?s)?\b"
+            r"(?![ -](?:call\b|docstring|comment|parameter|argument|decorator|attribute|variable|member|field))",
+            self.unquoted,
+            re.IGNORECASE,
+        )
+        return found[1].lower() if found else None
+
+    @cached_property
+    def substitution(self) -> Substitution | None:
+        found = _SUBSTITUTION.fullmatch(self.unquoted)
+        if not found:
+            return None
+        old, new = (self._term(*found.span(name)) for name in ("old", "new"))
+        renames, exact = found["verb"].lower() == "rename", bool(_ONLY_WHERE.fullmatch(found["rest"]))
+        return (
+            Substitution(old, new, renames, exact) if old and "\n" not in old + new and (renames or exact) else None
+        )
+
+    @cached_property
+    def removes(self) -> bool:
+        return self.says(_REMOVES)
+
+    @cached_property
+    def restructures(self) -> bool:
+        """Whether much of a part may rightly go."""
+        return self.says(
+            r"simplif|short|summari|condens|concise|rewrit|refactor|reimplement|translat|one[- ]line|stub|minif"
+            r"|just\b|body\b|everything|except\b|keep only|comprehension|extract|split"
+        )
+
+    @cached_property
+    def about_remarks(self) -> bool:
+        return self.says(r"comment|doc|todo|fixme|note|licen[cs]e|header|typo|spell|explain")
+
+    def _term(self, start: int, end: int) -> str:
+        quoted = next((quote.text for quote in self.quotes if quote.start == start), None)
+        return (quoted or self.text[start:end]).removesuffix("()")

@@ -1,0 +1,194 @@
+"""What a parser knows about a text: its definitions, comments and errors, by line."""
+
+import json
+import re
+import tomllib
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from importlib import import_module
+from typing import Literal
+
+import tree_sitter
+from markdown_it import MarkdownIt
+
+from .languages import MARKDOWN, PLAIN, PYTHON, Language, suspects
+
+Kind = Literal["file", "class", "function", "variable", "section", "imports", "block"]
+
+_FUNCTIONS = re.compile(
+    r"(generator_)?function_(definition|declaration|item|signature_item)|(method|constructor)_(definition|declaration)"
+    r"|macro_definition"
+)
+_CLASSES = re.compile(
+    r"(abstract_)?class_(definition|declaration)|(interface|enum|record|type_alias)_declaration|type_spec"
+    r"|(struct|enum|union|trait|impl|mod)_item|(class|struct|enum|union)_specifier|type_definition"
+)
+# In JavaScript a function often gets its name from what it is assigned to.
+_BINDINGS = {"variable_declarator", "assignment_expression", "pair", "field_definition", "public_field_definition"}
+_VALUES: dict[str, Kind] = {
+    "arrow_function": "function",
+    "function_expression": "function",
+    "generator_function": "function",
+    "class": "class",
+}
+_STRINGS = {"string", "template_string", "raw_string_literal", "string_literal"}
+_TOLERATED = 0.1  # Macros confuse the C grammars locally. Up to this share of lines, the rest of the tree is used.
+
+
+@dataclass(frozen=True)
+class Definition:
+    start: int
+    end: int
+    kind: Kind
+    names: tuple[str, ...]
+    """Its name, after that of a type that it belongs to without being inside it."""
+
+
+@dataclass
+class Syntax:
+    definitions: list[Definition] = field(default_factory=list)
+    """In order, outer ones first."""
+    comments: set[int] = field(default_factory=set)
+    """Lines that hold only a comment or a docstring."""
+    continued: set[int] = field(default_factory=set)
+    """Lines that begin inside a string, a comment or a fenced block."""
+    errors: int = 0
+    parsed: bool = False
+    """Whether `definitions` can be relied on."""
+
+
+def scan(language: Language, lines: Sequence[str]) -> Syntax:
+    if language is MARKDOWN:
+        return _scan_markdown(lines)
+    text = "".join(f"{line}\n" for line in lines)
+    syntax = _scan_code(language, lines, text) if language.grammar else Syntax()
+    if strict := _STRICT.get(language.name):
+        try:
+            strict(text)
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            syntax.errors += 1
+        else:
+            syntax.errors = 0
+    return syntax
+
+
+def guess(lines: Sequence[str]) -> Language:
+    """The language of a text that has no file name."""
+    text = "\n".join(lines)
+    for language in suspects(text)[:4]:
+        if not scan(language, lines).errors:
+            return language
+    headings = re.search(r"(?m)^#{1,6} \S", text)
+    if headings and (re.search(r"(?m)^(##+ |```)", text) or not re.search(r"(?m)[=;{]", text)):
+        return MARKDOWN
+    return PLAIN
+
+
+def _compile(text: str) -> None:
+    """Python's own compiler also finds wrong indentation, which the grammar lets through."""
+    with warnings.catch_warnings(action="ignore"):
+        compile(text, "<edit>", "exec", dont_inherit=True)
+
+
+_STRICT: dict[str, Callable[[str], object]] = {"python": _compile, "json": json.loads, "toml": tomllib.loads}
+
+
+@cache
+def _grammar(name: str) -> tree_sitter.Language:
+    module, function = name.split(".")
+    return tree_sitter.Language(getattr(import_module(module), function)())
+
+
+def _scan_code(language: Language, lines: Sequence[str], text: str) -> Syntax:
+    tree = tree_sitter.Parser(_grammar(language.grammar)).parse(text.encode())
+    syntax, broken = Syntax(), set[int]()
+    stack = [tree.root_node]
+    while stack:
+        node = stack.pop()
+        rows = _rows(node)
+        if node.is_error or node.is_missing:
+            syntax.errors += 1
+            broken.update(rows)
+        if node.type.endswith("comment") or node.type in _STRINGS:
+            syntax.continued.update(rows[1:])
+            if _is_remark(node, language) and not lines[rows[0]].encode()[: node.start_point[1]].strip():
+                syntax.comments.update(rows)
+        elif definition := _definition(node):
+            syntax.definitions.append(definition)
+        if node.type not in _STRINGS or node.has_error:
+            stack += reversed(node.children if node.has_error else node.named_children)
+    syntax.parsed = not syntax.errors or (language.name in ("c", "cpp") and len(broken) < _TOLERATED * len(lines))
+    return syntax
+
+
+def _rows(node: tree_sitter.Node) -> range:
+    first, (last, column) = node.start_point[0], node.end_point
+    return range(first, max(first + 1, last + (column > 0)))
+
+
+def _is_remark(node: tree_sitter.Node, language: Language) -> bool:
+    if node.type not in _STRINGS:
+        return True
+    return language is PYTHON and node.parent is not None and node.parent.type in ("expression_statement", "block")
+
+
+def _definition(node: tree_sitter.Node) -> Definition | None:
+    kind = _kind(node.type)
+    if node.type in _BINDINGS:
+        value = node.child_by_field_name("value") or node.child_by_field_name("right")
+        kind = _VALUES.get(value.type) if value else None
+    if not kind or (node.type.endswith("_specifier") and not node.child_by_field_name("body")):
+        return None
+    names = _names(node)
+    if receiver := node.child_by_field_name("receiver"):
+        names = _words(receiver)[-1:] + names
+    start = node.parent if node.parent and node.parent.type == "decorated_definition" else node
+    return Definition(_rows(start).start, _rows(node).stop, kind, names) if names else None
+
+
+@cache
+def _kind(node_type: str) -> Kind | None:
+    if _FUNCTIONS.fullmatch(node_type):
+        return "function"
+    return "class" if _CLASSES.fullmatch(node_type) else None
+
+
+def _names(node: tree_sitter.Node) -> tuple[str, ...]:
+    if inner := node.child_by_field_name("declarator"):  # C wraps the name in pointers and parameters.
+        while "declarator" in inner.type and inner.named_children:
+            inner = inner.child_by_field_name("declarator") or inner.named_children[-1]
+        return _words(inner)
+    for name in "name", "left", "key", "property", "type":
+        if inner := node.child_by_field_name(name):
+            return tuple(word for word in _words(inner) if word not in ("prototype", "this", "module", "exports"))
+    return ()
+
+
+def _words(node: tree_sitter.Node) -> tuple[str, ...]:
+    """The identifiers in a name, without its type arguments."""
+    return tuple(re.findall(r"[~#]?[\w$]+", re.sub(r"<.*>|\[.*\]", "", (node.text or b"").decode())))
+
+
+def _scan_markdown(lines: Sequence[str]) -> Syntax:
+    syntax, shown = Syntax(parsed=True), list(lines)
+    if shown[:1] == ["---"] and "---" in shown[1:]:  # Front matter would be read as a heading.
+        size = shown.index("---", 1) + 1
+        shown[:size] = [""] * size
+    tokens = MarkdownIt().disable("inline").parse("".join(f"{line}\n" for line in shown))
+    headings = []
+    for at, token in enumerate(tokens):
+        if token.map and token.type == "fence":
+            first, end = token.map
+            syntax.continued.update(range(first + 1, end))
+            syntax.errors += end - first < 2 or token.markup not in lines[end - 1]
+        elif token.map and token.type == "heading_open" and token.level == 0:
+            headings.append((token.map[0], token.tag, re.sub(r"[`*]", "", tokens[at + 1].content)))
+    for at, (start, level, title) in enumerate(headings):
+        later = (headings[other] for other in range(at + 1, len(headings)))
+        end = next((line for line, other, _ in later if other <= level), len(lines))
+        while not lines[end - 1].strip():
+            end -= 1
+        syntax.definitions.append(Definition(start, end, "section", (title,)))
+    return syntax
