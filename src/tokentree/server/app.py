@@ -1,100 +1,53 @@
 """The routes."""
 
 import time
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
-from importlib import metadata, resources
+from collections.abc import Sequence
 
-from fastapi import FastAPI, Request
+from fastapi import APIRouter, Depends, FastAPI, Request
 from fastapi.exceptions import RequestValidationError
+from fastapi.security import HTTPBearer
+from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
-from starlette.responses import HTMLResponse, Response
+from starlette.responses import Response
 
-from ..model import Model
+from .. import Error, Model, __version__
+from . import playground
+from .chat import Chat, ChatRequest
 from .choose import Choose, ChooseRequest
+from .completions import CompletionRequest, Completions
 from .exchange import Service
-from .guards import Guards
-from .llama import InfillRequest, Llama, LlamaRequest
+from .guards import Access, BodyLimits, checked_keys
+from .llama import Infill, InfillRequest, Llama, LlamaRequest
 from .metrics import Measured, Metrics
-from .openai import Chat, ChatRequest, CompletionRequest, Completions
 from .wire import Json, Plain, Rejection, failure
-from .worker import Worker
-
-_PAGE_POLICY = (
-    "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:; "
-    "connect-src 'self'; frame-ancestors 'none'"
-)
 
 
 def create_app(
     model: Model, name: str, *, keys: Sequence[str] = (), origins: Sequence[str] = (), queue: int = 128
 ) -> FastAPI:
-    metrics, started = Metrics(), int(time.time())
-    service = Service(model, name, Worker(model._driver, metrics, queue), metrics)
-    page = resources.files(__package__).joinpath("playground.html").read_text(encoding="utf-8")
-
-    @asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        service.worker.start()
-        yield
-        service.worker.stop()
-
-    app = FastAPI(
+    metrics = Metrics()
+    service = Service(model, name, metrics, queue)
+    metrics.active.set_function(lambda: service.active)
+    app = FastAPIOffline(
         title="tokentree",
-        version=metadata.version("tokentree"),
-        lifespan=lifespan,
+        version=__version__,
         redoc_url=None,
+        static_url="/docs/viewer",
         default_response_class=Plain,
-        responses={"4XX": {"description": "An error object in OpenAI's shape."}},
-        exception_handlers={RequestValidationError: _invalid, HTTPException: _refused},
+        responses={"4XX": {"description": "An error object in OpenAI's shape, or in Anthropic's on its routes."}},
+        exception_handlers={RequestValidationError: _invalid, HTTPException: _refused, Error: _failed},
     )
+    # `Access` checks the key. Declaring it here gives the OpenAPI page a field for one.
+    declared = [Depends(HTTPBearer(auto_error=False))] if keys else []
+    app.include_router(_call_routes(service), dependencies=declared)
+    app.include_router(_model_routes(service), dependencies=declared)
+    app.include_router(_status_routes(metrics))
+    app.include_router(playground.router)
 
-    @app.post("/v1/chat/completions", summary="Answer chat messages")
-    async def chat(request: ChatRequest) -> Response:
-        return Chat(service, request)
-
-    @app.post("/v1/completions", summary="Continue a prompt, or fill in before a suffix")
-    async def completions(request: CompletionRequest) -> Response:
-        return Completions(service, request)
-
-    @app.post("/v1/choose", summary="Pick among options, with probabilities")
-    async def choose(request: ChooseRequest) -> Response:
-        return Choose(service, request)
-
-    @app.post("/completion", summary="Continue a prompt, as llama-server does")
-    async def completion(request: LlamaRequest) -> Response:
-        return Llama(service, request)
-
-    @app.post("/infill", summary="Complete at an editor's cursor, as llama-server does")
-    async def infill(request: InfillRequest) -> Response:
-        return Llama(service, request)
-
-    @app.get("/v1/models", summary="The served model")
-    async def models() -> Json:
-        card = {
-            "id": name,
-            "object": "model",
-            "created": started,
-            "owned_by": "tokentree",
-            "max_model_len": model.context,
-        }
-        return {"object": "list", "data": [card]}
-
-    @app.get("/health", summary="Whether the server is up")
-    async def health() -> Json:
-        return {"status": "ok"}
-
-    @app.get("/metrics", summary="Prometheus metrics", response_class=Response)
-    async def measurements() -> Response:
-        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
-
-    @app.get("/", summary="The playground", response_class=HTMLResponse)
-    async def playground() -> Response:
-        return HTMLResponse(page, headers={"Content-Security-Policy": _PAGE_POLICY})
-
-    app.add_middleware(Guards, keys=keys, origins=origins)
+    app.add_middleware(BodyLimits)
+    app.add_middleware(Access, keys=checked_keys(keys), origins=origins)
     if origins:
         app.add_middleware(
             CORSMiddleware,
@@ -107,16 +60,91 @@ def create_app(
     return app
 
 
-async def _invalid(_: Request, error: RequestValidationError) -> Response:
+def _call_routes(service: Service) -> APIRouter:
+    router = APIRouter()
+
+    @router.post("/v1/chat/completions", summary="Answer chat messages")
+    async def chat(request: ChatRequest) -> Response:
+        return Chat(service, request)
+
+    @router.post("/v1/completions", summary="Continue a prompt, or fill in before a suffix")
+    async def completions(request: CompletionRequest) -> Response:
+        return Completions(service, request)
+
+    @router.post("/v1/choose", summary="Pick among options, with probabilities")
+    async def choose(request: ChooseRequest) -> Response:
+        return Choose(service, request)
+
+    @router.post("/completion", summary="Continue a prompt, as llama-server does")
+    async def completion(request: LlamaRequest) -> Response:
+        return Llama(service, request)
+
+    @router.post("/infill", summary="Complete at an editor's cursor, as llama-server does")
+    async def infill(request: InfillRequest) -> Response:
+        return Infill(service, request)
+
+    return router
+
+
+def _model_routes(service: Service) -> APIRouter:
+    """These are not async, because a remote model may have to ask its server."""
+    router = APIRouter()
+    started = int(time.time())
+
+    def card() -> Json:
+        return {
+            "id": service.name,
+            "object": "model",
+            "created": started,
+            "owned_by": "tokentree",
+            "max_model_len": service.model.context,
+            # Anthropic's clients read these.
+            "type": "model",
+            "display_name": service.name,
+            "created_at": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(started)),
+        }
+
+    @router.get("/v1/models", summary="The served model")
+    def models() -> Json:
+        return {"object": "list", "data": [card()], "has_more": False}
+
+    @router.get("/v1/models/{id:path}", summary="The served model, by its name")
+    def one_model(id: str) -> Json:
+        if id != service.name:
+            raise Rejection(404, f"there is no model {id!r:.200}; this server has {service.name!r}", "model")
+        return card()
+
+    return router
+
+
+def _status_routes(metrics: Metrics) -> APIRouter:
+    router = APIRouter()
+
+    @router.get("/health", summary="Whether the server is up")
+    async def health() -> Json:
+        return {"status": "ok"}
+
+    @router.get("/metrics", summary="Prometheus metrics", response_class=Response)
+    async def measurements() -> Response:
+        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    return router
+
+
+async def _failed(request: Request, error: Error) -> Response:
+    return failure(error, request.scope["path"])
+
+
+async def _invalid(request: Request, error: RequestValidationError) -> Response:
     first = error.errors()[0]
     if first["type"] == "json_invalid" or len(first["loc"]) < 2:
-        return failure(Rejection(400, "the body must be a JSON object"))
-    return failure(Rejection(400, f"{first['loc'][1]}: {first['msg']}", str(first["loc"][1])))
+        return await _failed(request, Rejection(400, "the body must be a JSON object"))
+    field = str(first["loc"][1])
+    return await _failed(request, Rejection(400, f"{field}: {first['msg']}", field))
 
 
 async def _refused(request: Request, error: HTTPException) -> Response:
-    response = failure(
-        Rejection(error.status_code, f"{request.method} {request.scope['path']:.200}: {error.detail}")
-    )
+    message = f"{request.method} {request.scope['path']:.200}: {error.detail}"
+    response = await _failed(request, Rejection(error.status_code, message))
     response.headers.update(error.headers or {})
     return response

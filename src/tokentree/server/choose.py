@@ -1,38 +1,43 @@
 """`/v1/choose`."""
 
-from collections.abc import Sequence
 from dataclasses import asdict
-from typing import Any
 
-from pydantic import Field, StrictInt
+from pydantic import Field
 
-from ..options import ChoiceOptions
-from ..results import Choice, Emit
-from ..scheduling.tasks import Task
-from .exchange import Exchange, Service
-from .fields import ChooseBody, chat_of
+from .. import Choice, Prompt
+from ..extend import ChoiceOptions
+from .chat import chat_of
+from .exchange import Emit, Exchange, Service
+from .fields import ChooseBody, Ids, Objects, Texts
+from .limits import MAX_OPTIONS, check_options
 from .wire import Json, Rejection
-
-MAX_OPTIONS = 20_000
 
 
 class ChooseRequest(ChooseBody):
-    prompt: str | list[StrictInt] | None = None
-    messages: list[Json] | None = Field(default=None, min_length=1)
-    options: list[str] = Field(min_length=1, max_length=MAX_OPTIONS)
+    prompt: str | Ids | None = None
+    messages: Objects | None = Field(default=None, min_length=1)
+    options: Texts = Field(min_length=1, max_length=MAX_OPTIONS)
 
 
-class Choose(Exchange):
+class Choose(Exchange[Choice]):
     def __init__(self, service: Service, request: ChooseRequest) -> None:
         super().__init__(service)
         self._request = request
+        self._prompt: Prompt = ""
+        self._settings: Json = {}
 
-    def tasks(self, emit: Emit, owner: str) -> list[Task[Any]]:
+    def prepare(self) -> None:
         request = self._request
         if (request.prompt is None) == (request.messages is None):
             raise Rejection(400, "give either prompt or messages", "prompt")
-        prompt = chat_of(request.messages or []) if request.prompt is None else request.prompt
-        return [self.service.model._chooser(request.options)(prompt, request.given(ChoiceOptions))]
+        check_options(request.options, "options")
+        self._prompt = chat_of(request.messages or []) if request.prompt is None else request.prompt
+        self._settings = self.salted(request.given(ChoiceOptions))
 
-    def whole(self, results: Sequence[Choice]) -> Json:
-        return {"object": "choice", "model": self.service.name, **asdict(results[0])}
+    async def run(self, emit: Emit) -> Choice:
+        choice = await self.service.model.aio.choose(self._prompt, self._request.options, **self._settings)
+        self.count([choice.stats])
+        return choice
+
+    def whole(self, result: Choice) -> Json:
+        return {"object": "choice", "model": self.service.name, **asdict(result)}

@@ -1,102 +1,184 @@
-"""One request from its queue place to its last byte."""
+"""One request, from its place in the queue to its last byte."""
 
 import asyncio
+import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+from typing import Any, Generic, TypeVar
 
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
-from ..model import Model
-from ..results import Chunk, Emit
-from ..scheduling.tasks import Task
+from .. import AsyncStream, Chunk, Model, Stats
+from .limits import SILENCE_SECONDS
 from .metrics import Metrics
-from .wire import Json, Plain, describe, encode, failure
-from .worker import Ticket, Worker
+from .wire import Json, Rejection, describe, encode, encode_gently, failure
+
+Result = TypeVar("Result")
+Emit = Callable[[Chunk], bool | None]
 
 _EVENTS = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
+_PART = 1 << 20
 
 
 @dataclass
 class Service:
     model: Model
     name: str
-    worker: Worker
     metrics: Metrics
+    queue: int
+    active: int = 0
+
+    @contextmanager
+    def place(self) -> Iterator[None]:
+        """Count a request as running or waiting."""
+        if self.active >= self.queue:
+            raise Rejection(429, f"{self.queue} requests are already running or waiting; try again shortly")
+        self.active += 1
+        try:
+            yield
+        finally:
+            self.active -= 1
 
 
-class Exchange(Response, ABC):
-    """A route gives its tasks and the shapes of its answer."""
+class Exchange(Response, ABC, Generic[Result]):
+    """A route says how to run its request, and gives the shapes of its answer."""
 
     streams = False
+    names_events = False
+    """Whether each event is announced by its type, as on the Responses and Messages routes."""
     farewell = b""
 
     def __init__(self, service: Service) -> None:
         super().__init__()
         self.service = service
+        self.stats = Stats()
+        self._scope: Scope = {}
         self._began = False
 
-    @abstractmethod
-    def tasks(self, emit: Emit, owner: str) -> list[Task[Any]]:
+    def prepare(self) -> None:
         """Check the request. This may take a while, so it runs off the event loop."""
 
     @abstractmethod
-    def whole(self, results: Sequence[Any]) -> object: ...
+    async def run(self, emit: Emit) -> Result:
+        """Call the model. Cancelling this stops its work."""
+
+    @abstractmethod
+    def whole(self, result: Result) -> object: ...
 
     def events(self, chunk: Chunk) -> Iterable[Json]:
         return ()
 
-    def last_events(self, results: Sequence[Any]) -> Iterable[Json]:
+    def last_events(self, result: Result) -> Iterable[Json]:
         return ()
 
+    def error_events(self, error: Json) -> Iterable[Json]:
+        return [error]
+
+    def salted(self, keywords: Json) -> Json:
+        """The call's keywords with a `cache_salt` that no other key has, whatever salt its client sends."""
+        own, asked = self._scope.get("salt", ""), keywords.get("cache_salt", "")
+        if not isinstance(asked, str):
+            raise Rejection(400, "cache_salt must be a string", "cache_salt")
+        if not own:
+            return keywords
+        return keywords | {"cache_salt": hashlib.sha256((own + asked).encode(errors="surrogatepass")).hexdigest()}
+
+    def count(self, costs: Sequence[Stats]) -> None:
+        """Note what the request cost, for its answer, the metrics and the log."""
+        self.stats = Stats(**{name: sum(getattr(one, name) for one in costs) for name in asdict(self.stats)})
+        self._scope["stats"] = self.stats
+        self.service.metrics.add(self.stats)
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        worker = self.service.worker
+        self._scope = scope
+        answering = asyncio.create_task(self._answer(receive, _impatient(send)))
+        leaving = asyncio.create_task(_disconnection(receive))
         try:
-            ticket = worker.admit()
-        except Exception as error:
-            await failure(error)(scope, receive, send)
-            return
-        watcher = asyncio.create_task(self._watch(receive, ticket))
-        try:
-            emit = ticket.chunks.append if self.streams else lambda _: None
-            ticket.tasks = await run_in_threadpool(self.tasks, emit, scope["owner"])
-            if not watcher.done():
-                worker.submit(ticket)
-                await self._answer(ticket, scope, receive, send)
-        except Exception as error:
-            with suppress(OSError):
-                if self._began and not watcher.done():
-                    await self._send(send, [describe(error)[1]], last=True)
-                elif not watcher.done():
-                    await failure(error)(scope, receive, send)
+            await asyncio.wait([answering, leaving], return_when=asyncio.FIRST_COMPLETED)
+            if answering.done():
+                with suppress(OSError):  # The client has gone, or reads no more.
+                    answering.result()
+            else:
+                scope["ending"] = "the client left"
+                self.service.metrics.cancelled.inc()
         finally:
-            watcher.cancel()
-            worker.release(ticket)
+            answering.cancel()
+            leaving.cancel()
 
-    async def _watch(self, receive: Receive, ticket: Ticket) -> None:
-        while (await receive())["type"] != "http.disconnect":
-            pass
-        if not ticket.tasks or not ticket.done:
-            self.service.metrics.cancelled.inc()
-        self.service.worker.release(ticket)
+    async def _answer(self, receive: Receive, send: Send) -> None:
+        try:
+            await (self._answer_in_events(send) if self.streams else self._answer_whole(send))
+        except _DeafError:
+            self._scope["ending"] = "the client stopped reading"
+        except Exception as error:
+            if not self._began:
+                await failure(error, self._scope["path"])(self._scope, receive, send)
+                return
+            status, body = describe(error, self._scope["path"])
+            self._scope["ending"] = f"failed with {status}"
+            await self._send_events(send, self._encoded(self.error_events(body)), last=True)
 
-    async def _answer(self, ticket: Ticket, scope: Scope, receive: Receive, send: Send) -> None:
-        async for batch in ticket.batches():
-            await self._send(send, [event for chunk in batch for event in self.events(chunk)])
-        results = [task.result() for task in ticket.tasks]
-        if self.streams:
-            await self._send(send, self.last_events(results), last=True)
-        else:
-            await Plain(self.whole(results))(scope, receive, send)
+    async def _work(self, emit: Emit) -> Any:
+        with self.service.place():
+            await run_in_threadpool(self.prepare)
+            return await self.run(emit)
 
-    async def _send(self, send: Send, events: Iterable[Json], *, last: bool = False) -> None:
+    async def _answer_whole(self, send: Send) -> None:
+        result = await self._work(lambda _: None)
+        body = await run_in_threadpool(lambda: encode_gently(self.whole(result)))
+        headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        await _send_body(send, body, last=True)
+
+    async def _answer_in_events(self, send: Send) -> None:
+        """The model does not wait for the reader, so a slow one keeps no place in the queue."""
+        stream: AsyncStream[Any] = AsyncStream(self._work, None)
+        async with stream:
+            async for chunk in stream:
+                await self._send_events(send, self._encoded(self.events(chunk)))
+                await asyncio.sleep(0)  # Sending need not yield, and many chunks may be waiting.
+            result: Any = await stream.result
+        await self._send_events(send, await run_in_threadpool(self._encoded, self.last_events(result)), last=True)
+
+    def _encoded(self, events: Iterable[Json]) -> bytes:
+        if self.names_events:
+            return b"".join(b"event: %s\ndata: %s\n\n" % (one["type"].encode(), encode(one)) for one in events)
+        return b"".join(b"data: %s\n\n" % encode(one) for one in events)
+
+    async def _send_events(self, send: Send, body: bytes, *, last: bool = False) -> None:
         """The headers wait for the first text, so that an early error still has its own status."""
-        body = b"".join(b"data: %s\n\n" % encode(event) for event in events) + self.farewell * last
         if not self._began:
             self._began = True
             await send({"type": "http.response.start", "status": 200, "headers": _EVENTS})
-        await send({"type": "http.response.body", "body": body, "more_body": not last})
+        await _send_body(send, body + self.farewell if last else body, last=last)
+
+
+class _DeafError(OSError):
+    """The client reads no more."""
+
+
+def _impatient(send: Send) -> Send:
+    async def limited(message: Message) -> None:
+        try:
+            async with asyncio.timeout(SILENCE_SECONDS):
+                await send(message)
+        except OSError as error:
+            raise _DeafError from error
+
+    return limited
+
+
+async def _send_body(send: Send, body: bytes, *, last: bool) -> None:
+    """In parts, because only between them does the server notice a client that stops reading."""
+    for start in range(0, len(body) or 1, _PART):
+        more = not last or start + _PART < len(body)
+        await send({"type": "http.response.body", "body": body[start : start + _PART], "more_body": more})
+
+
+async def _disconnection(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass

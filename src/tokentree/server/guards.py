@@ -1,47 +1,56 @@
 """What a request must pass before any route sees it."""
 
+import asyncio
+import hashlib
 import hmac
 import ipaddress
+import os
 from collections.abc import Sequence
 from urllib.parse import urlsplit
 
+from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from .. import InputError
+from .limits import MAX_BODIES, MAX_BODY, MAX_VALUES, SILENCE_SECONDS, SMALL_BODY, count_values
 from .wire import Rejection, failure
 
-MAX_BODY = 16 << 20
-_OPEN = "/", "/health", "/metrics", "/docs", "/openapi.json"
+_OPEN_PATHS = "/", "/health", "/metrics", "/docs", "/openapi.json"
+_OPEN_FOLDERS = "/docs/", "/playground/"
 
 
-class Guards:
-    """Checks the origin, the key and the body's size. The key's number becomes `scope["owner"]`."""
+def checked_keys(keys: Sequence[str]) -> list[bytes]:
+    """The keys as a header carries them, which is without the whitespace around them."""
+    checked = [os.fsencode(key).strip() for key in ([keys] if isinstance(keys, str) else keys)]
+    if not all(checked):
+        raise InputError("an API key is empty; give a key, or leave out --api-key and unset TOKENTREE_API_KEY")
+    if any(b"\n" in key or b"\r" in key for key in checked):
+        raise InputError("an API key has a line break, which no client can send; repeat --api-key for several keys")
+    return checked
 
-    def __init__(self, app: ASGIApp, keys: Sequence[str], origins: Sequence[str]) -> None:
+
+class Access:
+    """Checks the origin and the key. Sets `scope["key"]` to the key's number, and `scope["salt"]` to its hash."""
+
+    def __init__(self, app: ASGIApp, keys: Sequence[bytes], origins: Sequence[str]) -> None:
         self._app = app
-        self._keys = [key.encode() for key in keys]
+        self._keys = keys
         self._origins = origins
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            await self._app(scope, receive, send)
-            return
-        headers = Headers(scope=scope)
-        try:
-            self._check_origin(headers)
-            scope["owner"] = self._owner(headers) if self._keys and scope["path"] not in _OPEN else ""
-            unread = [await _read(headers, receive)]
-        except Rejection as error:
-            await failure(error)(scope, receive, send)
-            return
-
-        async def replay() -> Message:
-            return unread.pop() if unread else await receive()
-
-        # curl calls its body a form unless told otherwise. Forms from other sites were stopped above.
-        others = [pair for pair in scope["headers"] if pair[0] != b"content-type"]
-        scope["headers"] = [*others, (b"content-type", b"application/json")]
-        await self._app(scope, replay, send)
+        app = self._app
+        if scope["type"] == "http":
+            headers, path = Headers(scope=scope), scope["path"]
+            try:
+                self._check_origin(headers)
+                if self._keys and path not in _OPEN_PATHS and not path.startswith(_OPEN_FOLDERS):
+                    key = self._find_key(headers)
+                    scope["key"] = self._keys.index(key) + 1
+                    scope["salt"] = hmac.new(key, b"cache_salt", hashlib.sha256).hexdigest()
+            except Rejection as error:
+                app = failure(error, path)
+        await app(scope, receive, send)
 
     def _check_origin(self, headers: Headers) -> None:
         origin = headers.get("origin")
@@ -57,24 +66,79 @@ class Guards:
         if not own:
             raise Rejection(403, f"pages from {origin:.200} may not call this server; start it with --allow-origin")
 
-    def _owner(self, headers: Headers) -> str:
-        scheme, _, given = headers.get("authorization", "").partition(" ")
-        given = given.strip() if scheme.lower() == "bearer" else headers.get("x-api-key", "")
-        for number, key in enumerate(self._keys):
-            if hmac.compare_digest(given.encode("latin-1"), key):
-                return f"key {number}"
+    def _find_key(self, headers: Headers) -> bytes:
+        """Anthropic's clients may send both headers, with a placeholder in one."""
+        scheme, _, bearer = headers.get("authorization", "").partition(" ")
+        for given in bearer if scheme.lower() == "bearer" else "", headers.get("x-api-key", ""):
+            for key in self._keys:
+                if hmac.compare_digest(given.encode("latin-1").strip(), key):
+                    return key
         raise Rejection(401, "the API key is missing or wrong; send it as 'Authorization: Bearer KEY'")
 
 
-async def _read(headers: Headers, receive: Receive) -> Message:
-    too_large = Rejection(413, f"the body is over the limit of {MAX_BODY >> 20} MB")
-    if int(headers.get("content-length", 0)) > MAX_BODY:
-        raise too_large
-    body = bytearray()
-    while (message := await receive())["type"] == "http.request":
-        body += message.get("body", b"")
-        if len(body) > MAX_BODY:
-            raise too_large
-        if not message.get("more_body"):
+class BodyLimits:
+    """Reads the body, and bounds both its size and that of all the bodies being served."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+        self._held: dict[object, int] = {}
+        """The size of each large body, by its request."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        request = object()
+
+        async def replay() -> Message:
+            return unread.pop() if unread else await receive()
+
+        try:
+            unread = [await self._read(request, Headers(scope=scope), receive)]
+        except Rejection as error:
+            await failure(error, scope["path"])(scope, receive, send)
+        else:
+            # curl calls its body a form unless told otherwise. `Access` has stopped forms from other sites.
+            others = [pair for pair in scope["headers"] if pair[0] != b"content-type"]
+            scope["headers"] = [*others, (b"content-type", b"application/json")]
+            await self._app(scope, replay, send)
+        finally:
+            self._held.pop(request, None)
+
+    async def _read(self, request: object, headers: Headers, receive: Receive) -> Message:
+        _check_size(int(headers.get("content-length", 0)))
+        body = bytearray()
+        while (message := await _next_part(receive))["type"] == "http.request":
+            body += message.get("body", b"")
+            _check_size(len(body))
+            self._hold(request, len(body))
+            if message.get("more_body"):
+                continue
+            if len(body) > SMALL_BODY:
+                values = await run_in_threadpool(count_values, body)
+                if values > MAX_VALUES:
+                    raise Rejection(413, f"the body is over the limit of {MAX_VALUES:,} JSON values")
+                self._hold(request, max(len(body), values * MAX_BODY // MAX_VALUES))
             return {"type": "http.request", "body": bytes(body)}
-    return message
+        return message
+
+    def _hold(self, request: object, size: int) -> None:
+        """Small bodies are not counted, so that large ones can never lock them out."""
+        if size > SMALL_BODY:
+            self._held[request] = size
+            if sum(self._held.values()) > MAX_BODIES:
+                del self._held[request]
+                raise Rejection(429, f"{MAX_BODIES >> 20} MB of requests are being served; try again shortly")
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_BODY:
+        raise Rejection(413, f"the body is over the limit of {MAX_BODY >> 20} MB")
+
+
+async def _next_part(receive: Receive) -> Message:
+    try:
+        async with asyncio.timeout(SILENCE_SECONDS):
+            return await receive()
+    except TimeoutError:
+        raise Rejection(408, f"no more of the body came for {SILENCE_SECONDS} s") from None

@@ -1,4 +1,4 @@
-"""JSON and errors as they go over the wire."""
+"""JSON, events and errors as they go over the wire."""
 
 import json
 import logging
@@ -6,10 +6,32 @@ from typing import Any
 
 from starlette.responses import JSONResponse
 
-from ..errors import ConstraintError, ContextError, Error, IncompleteError, InputError, RemoteError
+from .. import (
+    CallTimeoutError,
+    ConstraintError,
+    ContextError,
+    EditError,
+    Error,
+    IncompleteError,
+    InputError,
+    RemoteError,
+)
 
 Json = dict[str, Any]
-_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+
+_OPENAI_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+_ANTHROPIC_TYPES = _OPENAI_TYPES | {404: "not_found_error", 408: "timeout_error", 413: "request_too_large"}
+_HEADERS = {
+    401: {"WWW-Authenticate": "Bearer"},
+    408: {"X-Should-Retry": "false"},  # The official clients would try again, with the same `timeout`.
+    429: {"Retry-After": "1"},
+}
+_CODES: dict[type[Error], str] = {
+    ContextError: "context_length_exceeded",
+    EditError: "edit_refused",
+    IncompleteError: "incomplete",
+    CallTimeoutError: "timeout",
+}
 
 
 class Rejection(Error):
@@ -26,36 +48,58 @@ def encode(value: object) -> bytes:
     return json.dumps(value, separators=(",", ":")).encode()
 
 
+def encode_gently(value: object) -> bytes:
+    """As `encode`, in Python and not in C, so that other threads can run while a large answer is written."""
+    data = bytearray()
+    for piece in json.JSONEncoder(separators=(",", ":")).iterencode(value):
+        data += piece.encode()
+    return bytes(data)
+
+
 class Plain(JSONResponse):
     def render(self, content: object) -> bytes:
         return encode(content)
 
 
-def describe(error: BaseException) -> tuple[int, Json]:
-    """The status and OpenAI's error object."""
-    status, message = 500, str(error)
-    if isinstance(error, Rejection):
-        status = error.status
-    elif isinstance(error, InputError | ConstraintError | IncompleteError):
-        status = 400
-    elif isinstance(error, RemoteError):
-        status = error.status if error.status in (400, 429) and error.status else 502
-    else:
+def describe(error: BaseException, path: str) -> tuple[int, Json]:
+    """The status, and the error in the shape that the clients of this path expect."""
+    status, message = _status(error), str(error)
+    if status == 500:
         logging.getLogger("uvicorn.error").error("A request failed", exc_info=error)
-        message = message if isinstance(error, Error) else "the server failed; its log has the cause"
-    kind = _TYPES.get(status, "invalid_request_error" if status < 500 else "server_error")
-    code = "context_length_exceeded" if isinstance(error, ContextError) else None
-    return status, {
-        "error": {"message": message, "type": kind, "param": getattr(error, "param", None), "code": code}
+        if not isinstance(error, Error):
+            message = "the server failed; its log has the cause"
+    anthropic = path.startswith("/v1/messages")
+    if isinstance(error, ContextError):  # LiteLLM and agents recognise an overflow by these words.
+        lead = "prompt is too long" if anthropic else "This model's maximum context length is exceeded"
+        message = f"{lead}: {message}"
+    if anthropic:
+        kind = _ANTHROPIC_TYPES.get(status, "invalid_request_error" if status < 500 else "api_error")
+        return status, {"type": "error", "error": {"type": kind, "message": message}}
+    details = {
+        "message": message,
+        "type": _OPENAI_TYPES.get(status, "invalid_request_error" if status < 500 else "server_error"),
+        "param": getattr(error, "param", None),
+        "code": next((code for kind, code in _CODES.items() if isinstance(error, kind)), None),
     }
+    if isinstance(error, EditError | IncompleteError):
+        details["text"] = error.text
+    return status, {"error": details}
 
 
-def failure(error: BaseException) -> Plain:
-    status, body = describe(error)
-    headers = {429: {"Retry-After": "1"}, 401: {"WWW-Authenticate": "Bearer"}}.get(status)
-    return Plain(body, status, headers)
+def _status(error: BaseException) -> int:
+    if isinstance(error, Rejection):
+        return error.status
+    if isinstance(error, InputError | ConstraintError | IncompleteError):
+        return 400
+    if isinstance(error, CallTimeoutError):
+        return 408
+    if isinstance(error, EditError):
+        return 422
+    if isinstance(error, RemoteError):
+        return error.status if error.status and error.status in (400, 429) else 502
+    return 500
 
 
-def finite(logprob: float) -> float:
-    """JSON has no infinity. OpenAI writes this in its place."""
-    return logprob if logprob > -9999 else -9999.0
+def failure(error: BaseException, path: str) -> Plain:
+    status, body = describe(error, path)
+    return Plain(body, status, _HEADERS.get(status))

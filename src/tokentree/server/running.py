@@ -1,0 +1,39 @@
+"""Runs the app on uvicorn until a signal stops it."""
+
+import logging
+import os
+import signal
+import socket
+import sys
+import warnings
+from types import FrameType
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from .metrics import log
+
+_GRACE_SECONDS = 600
+
+
+class _Server(uvicorn.Server):
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        if self.should_exit and sig == signal.SIGINT:
+            # A forward pass cannot be interrupted, and the server has nothing to save.
+            os._exit(128 + signal.SIGINT)
+        if self.server_state.tasks:  # `print` is not safe in a signal handler.
+            os.write(2, b"Finishing the running requests. Ctrl-C stops at once.\n")
+        super().handle_exit(sig, frame)
+
+
+def run(app: ASGIApp, listener: socket.socket, *, quiet: bool) -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # uvicorn passes it on once the requests are done.
+    warnings.simplefilter("always", UserWarning)  # Otherwise Python remembers each client's, for ever.
+    config = uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=_GRACE_SECONDS)
+    if not quiet:
+        handler = logging.StreamHandler()
+        handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+        log.addHandler(handler)
+        log.setLevel(logging.INFO)
+        log.propagate = False
+    _Server(config).run([listener])
