@@ -5,13 +5,16 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 BENCHMARKS := llama_server draft_model replay overhead healing choice extraction beams hosted scale_out serving
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-vllm lint bench
 
 demo: $(VENV)/.transformers
 	$(BIN)/python examples/demo.py
 
 test: lint
 	$(BIN)/pytest
+
+test-vllm: $(VENV)/.dev
+	$(BIN)/python -m tools.vllm_env
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -34,5 +37,5 @@ $(VENV)/.transformers: pyproject.toml constraints.txt | $(BIN)/python
 
 $(VENV)/.dev: $(VENV)/.transformers
 	@echo "Installing the test tools. The first time, llama.cpp compiles for several minutes."
-	CMAKE_ARGS="-DLLAVA_BUILD=OFF $(CMAKE_ARGS)" $(INSTALL) --editable '.[transformers,llamacpp,remote,server,dev]'
+	CMAKE_ARGS="-DLLAVA_BUILD=OFF $(CMAKE_ARGS)" $(INSTALL) --editable '.[transformers,int8,llamacpp,remote,server,dev]'
 	touch $@
