@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from .aio import AsyncModel
     from .async_stream import AsyncStream
     from .constraints.processors import transformers_processor
+    from .editing import Change, EditResult
     from .model import Model, connect, from_transformers, load
     from .options import Prompt, Request
     from .stream import Stream
@@ -31,12 +32,14 @@ __all__ = [
     "AsyncModel",
     "AsyncStream",
     "CallTimeoutError",
+    "Change",
     "Choice",
     "Chunk",
     "Completion",
     "ConstraintError",
     "ContextError",
     "EditError",
+    "EditResult",
     "Error",
     "Field",
     "IncompleteError",
@@ -66,6 +69,8 @@ _LAZY = {
     "AsyncStream": ".async_stream",
     "Prompt": ".options",
     "Template": ".text.template",
+    "Change": ".editing",
+    "EditResult": ".editing",
     "Model": ".model",
     "Request": ".options",
     "Stream": ".stream",

@@ -14,6 +14,7 @@ from .results import Choice, Completion, Score
 from .scheduling.deadline import Deadline
 
 if TYPE_CHECKING:
+    from .editing import EditResult
     from .model import Model
 
 T = TypeVar("T")
@@ -96,9 +97,19 @@ class AsyncModel:
         return self._iterate(partial(self._model.choose_many, prompts, options, **settings))
 
     async def edit(
-        self, text: str, instruction: str = "", *, snippet: str | None = None, **options: Unpack[DecodingKeywords]
-    ) -> Completion:
-        return await self._call(partial(self._model.edit, text, instruction, snippet=snippet, **options))
+        self,
+        text: str,
+        instruction: str = "",
+        *,
+        snippet: str | None = None,
+        scope: str | tuple[int, int] = "auto",
+        filename: str | None = None,
+        check: bool = True,
+        on_progress: Callable[[str, float], None] | None = None,
+        **options: Unpack[DecodingKeywords],
+    ) -> "EditResult":
+        edit = partial(self._model.edit, snippet=snippet, scope=scope, filename=filename, check=check)
+        return await self._call(partial(edit, text, instruction, on_progress=on_progress, **options))
 
     async def score(
         self, prompt: Prompt, continuation: str | Sequence[int], *, timeout: float | None = None

@@ -15,11 +15,11 @@ from .scheduling.batching import run_many
 from .scheduling.deadline import time_limit
 from .scheduling.tasks import Task
 from .stream import Stream
-from .text.edits import Edit
 from .text.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
     from .aio import AsyncModel
+    from .editing import EditResult
 
 T = TypeVar("T")
 _CACHE_MB = 64
@@ -152,14 +152,38 @@ class Model:
         return run_many(self._driver, prompts, settings, self._chooser(options), on_error)
 
     def edit(
-        self, text: str, instruction: str = "", *, snippet: str | None = None, **options: Unpack[DecodingKeywords]
-    ) -> Completion:
-        """Rewrite `text`, which also serves as the prediction. Raises `IncompleteError` if cut short.
+        self,
+        text: str,
+        instruction: str = "",
+        *,
+        snippet: str | None = None,
+        scope: str | tuple[int, int] = "auto",
+        filename: str | None = None,
+        check: bool = True,
+        on_progress: Callable[[str, float], None] | None = None,
+        **options: Unpack[DecodingKeywords],
+    ) -> "EditResult":
+        """Find the parts of `text` that the instruction is about, and rewrite only those.
 
-        `snippet` is an abbreviated edit to merge in, for fast-apply models.
+        `snippet` is an abbreviated edit to merge in. `scope` is "auto", "whole", a definition's name, or the first
+        and last line. With `check`, a result that would lose something raises `EditError`.
         """
-        edit, stream = self._start_edit(text, instruction, snippet, options)
-        return edit.finish(stream.result)
+        from .editing import edit
+
+        self._driver.check_open()
+        rest: dict[str, Any] = dict(options)
+        with time_limit(rest.pop("timeout", None)):
+            return edit(
+                self,
+                text,
+                instruction,
+                snippet=snippet,
+                scope=scope,
+                filename=filename,
+                check=check,
+                on_progress=on_progress,
+                **rest,
+            )
 
     def score(self, prompt: Prompt, continuation: str | Sequence[int], *, timeout: float | None = None) -> Score:
         """The model's log-probability for `continuation`, tokenised on its own, after `prompt`."""
@@ -201,15 +225,6 @@ class Model:
                 return make(prompt, settings)
 
         return task
-
-    def _start_edit(
-        self, text: str, instruction: str, snippet: str | None, options: Mapping[str, Any]
-    ) -> tuple[Edit, Stream]:
-        self._driver.check_open()
-        edit = Edit(self.tokenizer, text, instruction, snippet)
-        chunks: deque[Chunk] = deque()
-        parsed = edit.options(self.context or 0, options, drafts=self.predicts)
-        return edit, Stream(self._driver, self._runner.generation(edit.messages, parsed, chunks.append), chunks)
 
 
 def _both(emit: Emit | None, on_chunk: Emit | None) -> Emit | None:
