@@ -10,6 +10,7 @@ from .backends.protocol import Backend, Evaluation, Logits, Path, Runtime, Slot
 from .backends.registry import LoadSettings, register_backend
 from .constraints.after import After
 from .constraints.protocol import Constraint
+from .decoding.plan import prompt_tokens
 from .drafting.protocol import Drafter, Guess, Stakes
 from .options import MAX_PREDICTION, ChoiceOptions, Options, labels
 from .text.cursor import at_cursor
@@ -39,5 +40,6 @@ __all__ = [
     "at_cursor",
     "extra",
     "labels",
+    "prompt_tokens",
     "register_backend",
 ]

@@ -3,6 +3,7 @@
 import heapq
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import count
 from typing import Any
@@ -12,12 +13,15 @@ import numpy as np
 from ..backends.protocol import Path, logit_rows
 from ..decoding.engine import Engine
 from ..decoding.healing import covering_paths
+from ..decoding.planning import check_reply_follows
 from ..errors import ConstraintError
-from ..options import ChoiceOptions, Prompt, labels
+from ..options import ChoiceOptions, Options, Prompt, labels
 from ..results import Choice, Stats
 from ..scheduling.steps import Steps
 from ..scheduling.tasks import Task
-from ..text.prompts import check_size, encode_prompt, too_long
+from ..text.chat import Turn
+from ..text.prompts import check_size, encode_request, too_long
+from .thinking import Thinking
 from .trie import Floats, Node, Tally, Trie
 
 ChoiceMaker = Callable[[Prompt, ChoiceOptions], Task[Choice]]
@@ -78,14 +82,20 @@ class Chooser:
         self._blanks: dict[tuple[Any, ...], Floats] = {}
 
     def task(self, prompt: Prompt, settings: ChoiceOptions) -> Task[Choice]:
-        tokens, trie, heal = self._open(prompt, settings)
+        opened = self._open(prompt, settings)
+        tokens, trie, _ = opened
+        thinking = Thinking(self._engine, prompt, settings, trie.depth) if settings.thinks else None
         blank = None
         if settings.calibrate is not False:
             blank = self._open(_emptied(prompt) if settings.calibrate is True else settings.calibrate, settings)
         rows = logit_rows(len(self._engine.tokenizer.vocabulary))
-        task: Task[Choice] = Task(tokens, min(sum(trie.lengths), rows), deterministic=settings.deterministic)
-        stats = task.stats
-        task.progress.batch_size = max(1, task.growth // 8)
+        growth = min(sum(trie.lengths), rows)
+        task: Task[Choice] = Task(tokens, growth, deterministic=settings.deterministic)
+        if thinking:
+            task = Task(thinking.plan.tokens, growth + thinking.plan.most_tokens, deterministic=task.deterministic)
+        else:
+            task.progress.batch_size = max(1, growth // 8)
+        stats, progress = task.stats, task.progress
 
         def tally(tokens: list[int], trie: Trie) -> Steps[Tally]:
             found, root = (
@@ -96,6 +106,11 @@ class Chooser:
             return found
 
         def run() -> Steps[Choice]:
+            (tokens, trie, heal), reasoning = opened, ""
+            if thinking:
+                reasoning, before_answer, open_ended = yield from thinking.steps(progress)
+                tokens, trie, heal = self._hang(before_answer, open_ended, settings)
+                progress.batch_size = max(1, growth // 8)
             found = yield from tally(tokens, trie)
             scores = _scores(found, settings)
             if blank:
@@ -105,16 +120,23 @@ class Chooser:
                     bias = np.maximum(_scores((yield from tally(*blank[:2])), settings), -1e4)
                     self._blanks = {key: bias}
                 scores = scores - bias[[0, 2, 1]]
-            return self._choice(found, scores, stats, heal)
+            return replace(self._choice(found, scores, stats, heal), reasoning=reasoning)
 
         task.steps = run()
         return task
 
     def _open(self, prompt: Prompt, settings: ChoiceOptions) -> tuple[list[int], Trie, str]:
+        """As `_hang`, for a direct answer to `prompt`."""
+        tokenizer, turn = self._engine.tokenizer, Turn(think=False, answer=True)
+        encoded = encode_request(tokenizer, prompt, self._engine.context, settings.template_args, None, turn)
+        if settings.think is False:
+            check_reply_follows(tokenizer, Options(think=False), encoded)
+        return self._hang(encoded.tokens, encoded.open_ended, settings)
+
+    def _hang(self, tokens: list[int], open_ended: bool, settings: ChoiceOptions) -> tuple[list[int], Trie, str]:
         """The tokens that stay as they are, the trie that hangs from them, and the healing mode."""
         tokenizer, context = self._engine.tokenizer, self._engine.context
         vocabulary = tokenizer.vocabulary
-        tokens, open_ended = encode_prompt(tokenizer, prompt, context, settings.template_args)
         heals = open_ended and settings.heal != "off" and bool(vocabulary.pieces[tokens[-1]])
         kept, branches = covering_paths(tokenizer, tokens) if heals else (len(tokens), [])
         space = (

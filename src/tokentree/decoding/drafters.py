@@ -7,16 +7,28 @@ from ..drafting.ensemble import Calibrated, Ensemble
 from ..drafting.protocol import Drafter
 from ..errors import InputError
 from ..options import MAX_PREDICTION, Options, utf8
+from ..text.replies.layouts import layout_of
+from .answering import AtAnswer
 from .engine import Engine
+from .plan import Plan
 
 
 class Drafters:
     """Checks a request's sources of guesses and indexes its texts, once for all of its samples."""
 
-    def __init__(self, engine: Engine, tokens: list[int], options: Options, draft_model: DraftModel | None) -> None:
+    def __init__(self, engine: Engine, plan: Plan, draft_model: DraftModel | None) -> None:
+        tokens, options = plan.tokens, plan.rules.options
         prediction = utf8(options.prediction or "", "prediction")
         _check(engine, options, prediction)
         self._options = options
+        self._begun = plan.script.begun if plan.script else ""
+        # A prediction that has the reasoning in it is of the whole output.
+        has_reasoning = (
+            prediction.lstrip().startswith(layout_of(engine.tokenizer).open.strip().encode())
+            if plan.reader
+            else False
+        )
+        self._reader = plan.reader if prediction and not has_reasoning else None
         self._vocabulary_size = len(engine.tokenizer.vocabulary)
         # What depends on the clock or on other requests stays out of a deterministic call.
         self._odds = Odds() if options.deterministic else engine.odds
@@ -32,7 +44,8 @@ class Drafters:
         return not self._options.deterministic and bool(self._draft_model or self._options.drafters)
 
     def for_sample(self) -> Drafter | None:
-        copier = self._sources.drafter(self._odds) if self._sources else None
+        aligner = self._sources.drafter(self._odds) if self._sources else None
+        copier = AtAnswer(aligner, self._reader, self._begun) if aligner and self._reader else aligner
         others: list[Drafter] = [Calibrated(own, self._vocabulary_size) for own in self._options.drafters]
         if self._draft_model:
             others.append(ModelDrafter(self._draft_model, sampled=bool(self._options.temperature)))

@@ -52,6 +52,10 @@ class Engine:
     def constraint(self, form: OutputFormat) -> Constraint:
         return form.constraint(self._grammars)
 
+    def grammar(self, name: str, source: str) -> Constraint:
+        """`source` is in llguidance's own form, and `name` is the option that it comes from."""
+        return self._grammars.start(name, source)
+
     def close(self) -> None:
         self.tokenizer.close()
         self.histories.clear()

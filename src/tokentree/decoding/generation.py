@@ -22,7 +22,7 @@ from .search.particles import Resample, Stochastic
 from .search.protocol import Fan, Search
 from .search.sampling import Sampling
 from .speculation import Speculation
-from .watchers import Output, Tracer
+from .watchers import Tracer
 
 
 def generation(
@@ -31,13 +31,19 @@ def generation(
     """The task for a planned request, not yet started."""
     options = plan.rules.options
     room = engine.context - len(plan.tokens)
-    length = min(options.max_tokens, room)
+    length = min(plan.most_tokens, room)
     samples_that_fit = room // max(min(length, HEADROOM), 1)
     batch_size = options.beams or max(1, min(options.n, engine.traits.max_batch_size, samples_that_fit))
     task: Task[Completion] = Task(plan.tokens, batch_size * length, deterministic=options.deterministic)
     task.progress.batch_size = batch_size
-    task.steps = _Generation(engine, plan, emit, draft_model, task.progress).steps()
+    task.steps = generation_steps(engine, plan, task.progress, emit, draft_model)
     return task
+
+
+def generation_steps(
+    engine: Engine, plan: Plan, progress: Progress, emit: Emit | None = None, draft_model: DraftModel | None = None
+) -> Steps[Completion]:
+    return _Generation(engine, plan, emit, draft_model, progress).steps()
 
 
 class _Generation:
@@ -49,7 +55,7 @@ class _Generation:
         self._emit = emit
         self._progress = progress
         self._options = options = plan.rules.options
-        self._drafters = Drafters(engine, plan.tokens, options, draft_model)
+        self._drafters = Drafters(engine, plan, draft_model)
         self._seed = secrets.randbits(64) if options.seed is None else options.seed
         self._budget = engine.budget
         if options.deterministic:  # This budget is never told the time, so its drafts do not follow the clock.
@@ -74,7 +80,7 @@ class _Generation:
         """Run the decode loop once, and return its results, best first."""
         plan, stats = self._plan, self._progress.stats
         search = self._new_search(index)
-        output = Output(index, self._emit) if self._emit else None
+        output = plan.output(index, self._emit) if self._emit else None
         tracer = Tracer() if self._options.trace else None
         watchers: list[Callable[[Search], None]] = [watcher for watcher in (output, tracer) if watcher]
         outcomes = yield from decode(plan.opening, search, plan.rules, self._speculation(search), watchers)
@@ -82,12 +88,12 @@ class _Generation:
         if output and self._emit:
             output.finish(lasts[0])
             for rank, runner_up in enumerate(lasts[1:], 1):
-                Output(rank, self._emit).finish(runner_up)
+                plan.output(rank, self._emit).finish(runner_up)
         self._progress.worth_keeping.append(lasts[0].path)
         trace = tracer.steps(lasts) if tracer else None
         return [
-            plan.completion(last, stats, score=score, trace=trace, error_bound=plan.opening.unseen)
-            for last, score in outcomes
+            plan.completion(last, stats, index + rank, score=score, trace=trace, error_bound=plan.opening.unseen)
+            for rank, (last, score) in enumerate(outcomes)
         ]
 
     def _new_search(self, index: int) -> Search:

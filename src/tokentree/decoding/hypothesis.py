@@ -6,6 +6,7 @@ from typing import Any
 from ..backends.protocol import Path
 from ..constraints.protocol import Constraint
 from ..results import FinishReason, Source, TokenLogprob
+from ..text.replies.reader import Part
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -18,7 +19,7 @@ class Hypothesis:
     """The end of the prompt, which healing removed and the next tokens must spell again."""
     parent: "Hypothesis | None" = None
     piece: bytes = b""
-    """The new bytes of the last token."""
+    """The bytes that the last token adds to the text. Reasoning and tool calls add none."""
     count: int = 0
     """Output tokens, not counting those that only repeat the prompt."""
     length: int = 0
@@ -41,6 +42,14 @@ class Hypothesis:
     retract: int = 0
     """Above 0 if a constraint has failed: how many of the last output bytes are at fault."""
     draft_state: Any = None
+    written: bytes = b""
+    """The new bytes of the last token, whatever section they are in."""
+    parts: tuple[Part, ...] = ()
+    """In a reply with sections, what the last token made certain."""
+    thought: int = 0
+    """Output tokens that are reasoning, or the markers around it."""
+    stop: str | None = None
+    """The stop string that ended it."""
 
     @property
     def settled(self) -> int:
@@ -76,3 +85,12 @@ class Hypothesis:
 
     def text(self) -> str:
         return self.data().decode(errors="replace")
+
+    def all_parts(self) -> list[Part]:
+        return [part for step in self.lineage() for part in step.parts]
+
+    def identity(self) -> str:
+        """Equal for outputs that say the same: the same text and calls, or else the same reasoning."""
+        parts = self.all_parts()
+        said = self.text() + "".join(part for kind, part in parts if kind == "tool_call")
+        return said or "".join(part for kind, part in parts if kind == "reasoning")

@@ -1,19 +1,29 @@
 """From a prompt and its options to what the decode loop needs."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from ..constraints.bans import banned_by
 from ..constraints.formats import OutputFormat, Step, output_format
 from ..constraints.protocol import Constraint
+from ..constraints.specials import ByName, named_in
 from ..errors import ContextError, InputError
 from ..options import Options, Prompt
-from ..results import Completion, Stats
-from ..text.prompts import encode_prompt
+from ..results import Completion, Emit, FinishReason, Stats
+from ..text.chat import Encoded
+from ..text.prompts import encode_request
+from ..text.replies import symbols as sym
+from ..text.replies.layouts import layout_of
+from ..text.replies.reader import Reader, exits
+from ..text.tokenizer import Tokenizer
 from .engine import Engine
 from .healing import Opening
 from .hypothesis import Hypothesis
+from .planning import answer_ends, check_reply_follows, script_for, shown_specials, turn_of
 from .rules import Rules
+from .script import Script
+from .watchers import Output, SectionedOutput
 
 
 @dataclass
@@ -26,49 +36,108 @@ class Plan:
     format: OutputFormat | None
     format_constraint: Constraint | None
     """The one of the rules' constraints that enforces `format`."""
+    script: Script | None
+    """For a reply whose sections are kept apart."""
+    reader: Reader | None
+    """Finds the reasoning, where some may come."""
 
     @classmethod
     def of(cls, engine: Engine, prompt: Prompt, options: Options) -> "Plan":
         tokenizer = engine.tokenizer
         vocabulary = tokenizer.vocabulary
-        tokens, open_ended = encode_prompt(tokenizer, prompt, engine.context, options.template_args, options.suffix)
+        encoded = _encode(tokenizer, prompt, engine.context, options)
+        check_reply_follows(tokenizer, options, encoded)
+        tokens = encoded.tokens
         if (options.beams or 1) > (room := engine.context - len(tokens)):
             raise ContextError(
                 f"{options.beams} beams do not fit in the {room} tokens that the prompt leaves; use fewer"
             )
-        opening = engine.open(tokens, options.heal if open_ended else "off", options.cache_salt)
-        ends = vocabulary.ends
+        opening = engine.open(tokens, options.heal if encoded.open_ended else "off", options.cache_salt)
+        ends = vocabulary.ends | answer_ends(tokenizer, options, encoded)
         if tokenizer.infill and tokenizer.infill.is_open(tokens):  # Models end a middle with all sorts of markers.
             ends = ends.union(vocabulary.specials.values())
-        constraints = [*banned_by(options, vocabulary), *_callers_constraints(options)]
+        constraints = banned_by(options, vocabulary)
+        if banned_specials := named_in(options.banned, tokenizer):
+            constraints = [ByName(ban, banned_specials) for ban in constraints]
+        constraints += _callers_constraints(options)
         form = output_format(options)
         grammar = engine.constraint(form) if form else None
         if grammar:  # It comes last, to spell forced text another way where the others forbid its usual tokens.
             constraints.append(grammar)
-        rules = Rules(vocabulary, options, engine.context, ends, opening.cover, constraints)
-        return cls(tokens, opening, rules, form, grammar)
+        names = shown_specials(options, tokenizer)
+        script = script_for(engine, options, encoded, constraints, names)
+        rules = Rules(vocabulary, options, engine.context, ends, opening.cover, constraints, script, names)
+        return cls(tokens, opening, rules, form, grammar, script, _reader(tokenizer, encoded))
 
-    def completion(self, last: Hypothesis, stats: Stats, **more: Any) -> Completion:
-        """The result that ends in `last`. Its tokens are added to `stats`."""
+    @property
+    def most_tokens(self) -> int:
+        """About the most that the output can have, with its reasoning."""
+        options = self.rules.options
+        if self.script and self.reader and "max_tokens" not in options.model_fields_set:
+            return options.max_tokens + int(self.script.budget)
+        return options.max_tokens
+
+    def output(self, index: int, emit: Emit) -> Output:
+        return SectionedOutput(index, emit, self.script) if self.script else Output(index, emit)
+
+    def completion(self, last: Hypothesis, stats: Stats, index: int = 0, **more: Any) -> Completion:
+        """Result number `index`, which ends in `last`. Its tokens are added to `stats`."""
         options = self.rules.options
         text = last.text()
         lineage = last.lineage()
         stats.completion_tokens += last.count
         stats.forced_tokens += sum(step.source == "forced" for step in lineage)
-        if self.format and last.finish == "stop":
+        finish: FinishReason = last.finish or "length"
+        if self.script:
+            parts = last.all_parts()
+            stats.reasoning_tokens += last.thought
+            more["reasoning"] = self.script.data(parts, "reasoning").decode(errors="replace")
+            more["tool_calls"], more["cut_call"] = self.script.read_calls(parts, index, ended=finish == "stop")
+            finish = "tool_calls" if more["tool_calls"] and finish == "stop" else finish
+        elif self.reader:
+            more["reasoning"], more["_tagged"] = _tagged_reasoning(self.reader, lineage, stats), True
+        if self.format and finish == "stop":
             steps = [Step(one.length - len(one.piece), one.length, one.allowed_logprob) for one in lineage]
             more["fields"] = self.format.fields(text, steps)
         return Completion(
             text,
             last.tokens(),
-            last.finish or "length",
+            finish,
             stats,
             self.opening.mode,
             logprob=last.logprob if options.scored else None,
             logprobs=None if options.logprobs is None else [step.detail for step in lineage if step.detail],
             _read=self.format.read if self.format else None,
+            stop=last.stop,
             **more,
         )
+
+
+def prompt_tokens(tokenizer: Tokenizer, prompt: Prompt, **options: Any) -> list[int]:
+    """The tokens that `generate` would read for this prompt and these options, however many they are."""
+    return _encode(tokenizer, prompt, 1 << 24, Options.parse(options)).tokens
+
+
+def _encode(tokenizer: Tokenizer, prompt: Prompt, context: int, options: Options) -> Encoded:
+    return encode_request(tokenizer, prompt, context, options.template_args, options.suffix, turn_of(options))
+
+
+def _reader(tokenizer: Tokenizer, encoded: Encoded) -> Reader | None:
+    if encoded.section is None or encoded.section == "answer" or not (layout := layout_of(tokenizer)).close:
+        return None
+    return Reader(exits(layout, (), (), partial(sym.of_markup, tokenizer)), encoded.section)
+
+
+def _tagged_reasoning(reader: Reader, lineage: list[Hypothesis], stats: Stats) -> str:
+    """The reasoning of an output whose text has it too. Its tokens are added to `stats`."""
+    found = []
+    for step in lineage:
+        if step.count and reader.section != "answer":
+            was_thinking = reader.thinking
+            reader, parts = reader.feed(sym.of_piece(step.path.token, step.written), final=step is lineage[-1])
+            stats.reasoning_tokens += was_thinking or reader.thinking
+            found += [part for kind, part in parts if kind == "reasoning"]
+    return sym.to_bytes("".join(found)).decode(errors="replace")
 
 
 def _callers_constraints(options: Options) -> tuple[Constraint, ...]:

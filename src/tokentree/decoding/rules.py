@@ -1,6 +1,7 @@
 """What a request's options allow, prefer and end on, at any hypothesis."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -14,13 +15,18 @@ from ..results import FinishReason, Source
 from ..text.patterns import Patterns
 from ..text.vocabulary import Ids, Vocabulary
 from .hypothesis import Hypothesis
+from .script import Script
+from .sections import Phase, has_ended
 
 Cover = Literal["beyond", "whole", "part"]
 """How much of the owed bytes one token must spell: all and more, all, or any part."""
 
 
 class Rules:
-    """Masks are applied in the order of `constraints`."""
+    """Masks are applied in the order of `constraints`. With a `script`, its first phase is the only one.
+
+    `names` has the special tokens that show in the text.
+    """
 
     def __init__(
         self,
@@ -30,12 +36,17 @@ class Rules:
         ends: frozenset[int],
         cover: Cover,
         constraints: Sequence[Constraint],
+        script: Script | None = None,
+        names: Mapping[int, bytes] | None = None,
     ) -> None:
         vocabulary.check(options.logit_bias, "logit_bias")
         self.vocabulary = vocabulary
         self.options = options
         self.ends = ends
-        self.constraints = tuple(constraints)
+        self.constraints = (script.start(),) if script else tuple(constraints)
+        self._script = script
+        self._names = names or {}
+        self._counts_thought = "max_tokens" in options.model_fields_set
         self._context = context
         self._cover = cover
         self._end_ids = np.fromiter(ends, np.intp)
@@ -46,7 +57,7 @@ class Rules:
         self._biases = np.fromiter(bias.values(), np.float32)
         self._forbidden = vocabulary.forbidden.union(
             options.logit_bias.keys() - bias,
-            (tokens[0] for tokens in options.banned_tokens if len(tokens) == 1),
+            (tokens[0] for tokens in options.banned_tokens if len(tokens) == 1 and not script),
         )
         self._forbidden_ids = np.fromiter(self._forbidden, np.intp)
         self._reweighs = bool(bias or options.logits_processors or options.penalises)
@@ -54,11 +65,13 @@ class Rules:
     def without(self, constraint: Constraint | None) -> "Rules":
         """For when a server enforces that constraint itself."""
         others = [other for other in self.constraints if other is not constraint]
-        return Rules(self.vocabulary, self.options, self._context, self.ends, self._cover, others)
+        return Rules(
+            self.vocabulary, self.options, self._context, self.ends, self._cover, others, self._script, self._names
+        )
 
     def root(self, path: Path, owed: bytes) -> Hypothesis:
         finish: FinishReason | None = None
-        if _has_ended(self.constraints):
+        if has_ended(self.constraints):
             finish = "stop"
         elif not self.options.max_tokens:
             finish = "length"
@@ -75,28 +88,50 @@ class Rules:
             return child
         child.count = parent.count + 1
         child.source = "healed" if parent.owed else source
-        if child.count == self.options.max_tokens:
-            child.finish = "length"
+        child.thought = parent.thought
         if token in self.ends:
             child.finish = "stop"
         else:
-            child.piece = whole[len(parent.owed) :]
+            child.written = whole[len(parent.owed) :]
+            child.piece = self._names.get(token, child.written)
             if parent.constraints:
                 self._advance_constraints(parent, child)
+        if self._script:
+            before, after = _phase(parent), _phase(child)
+            child.thought += before.thinking or after.thinking
+            child.parts = () if token in self.ends else after.parts
+        if not child.finish and self.tokens_left(child) <= 0:
+            child.finish = "length"
+        if self._script:
+            child.parts += _phase(child).flush() if child.finish else ()
+            child.piece = self._script.data(child.parts, "text")
         child.size = child.length = parent.length + len(child.piece)
-        if self._stops:
+        if self._stops and not (self._script and _phase(child).calling):
             self._watch_stops(self._stops, parent, child)
         return child
+
+    def tokens_left(self, hypothesis: Hypothesis) -> int:
+        """A `max_tokens` that the caller asked for counts the reasoning too, and the default does not."""
+        return self.options.max_tokens - hypothesis.count + (0 if self._counts_thought else hypothesis.thought)
+
+    def end(self, last: Hypothesis, finish: FinishReason) -> Hypothesis:
+        """`last` as the end of the output, with all that it held back. For when a server ends it."""
+        parts = _phase(last).flush() if self._script else ()
+        more = self._script.data(parts, "text") if self._script else b""
+        length = last.length + len(more)
+        return replace(
+            last, finish=finish, parts=last.parts + parts, piece=last.piece + more, length=length, size=length
+        )
 
     @staticmethod
     def _advance_constraints(parent: Hypothesis, child: Hypothesis) -> None:
         token = child.path.token
         if not parent.owed and any(constraint.forced == token for constraint in parent.constraints):
             child.source = "forced"
-        child.constraints = tuple(constraint.advance(token, child.piece) for constraint in parent.constraints)
+        child.constraints = tuple(constraint.advance(token, child.written) for constraint in parent.constraints)
         child.pending = max(constraint.pending for constraint in child.constraints)
         child.retract = max(constraint.retract for constraint in child.constraints)
-        if _has_ended(child.constraints) and not child.retract:
+        if has_ended(child.constraints) and not child.retract:
             child.finish = "stop"
 
     @staticmethod
@@ -110,6 +145,7 @@ class Rules:
             inert = inert.union(old + at for at in openings if not constraint.completed_by(child.piece[:at]))
         if starts := [at for at in stops.matches(text, old) if at not in inert]:
             child.size -= len(text) - starts[0]
+            child.stop = next(one for one in stops.patterns if text.startswith(one, starts[0])).decode()
             child.finish = "stop"
         elif not child.finish:
             child.held = stops.tail(text, inert)
@@ -180,7 +216,8 @@ class Rules:
     def dead_end(self, hypothesis: Hypothesis) -> ConstraintError:
         options = self.options
         named = [name for name in ("logit_bias", "banned_tokens", "logits_processors") if getattr(options, name)]
-        names = dict.fromkeys([*(constraint.name for constraint in reversed(self.constraints)), *named])
+        constraints = [*self._script.answer, *self.constraints] if self._script else self.constraints
+        names = dict.fromkeys([*(constraint.name for constraint in reversed(constraints)), *named])
         return ConstraintError(
             f"after {hypothesis.text()[-40:]!r} every token is forbidden by "
             f"{' and '.join(names) or 'the model itself'}; leave at least one way to continue"
@@ -221,6 +258,7 @@ class Rules:
         return kept
 
 
-def _has_ended(constraints: Sequence[Constraint]) -> bool:
-    """Whether one constraint leaves nothing to follow, and the others accept an end here."""
-    return any(one.ended for one in constraints) and all(one.ended or one.complete for one in constraints)
+def _phase(hypothesis: Hypothesis) -> Phase:
+    phase = hypothesis.constraints[0]
+    assert isinstance(phase, Phase)
+    return phase

@@ -152,7 +152,7 @@ class Speculation:
         """`child`, with the drafter's state moved on from its parent's."""
         if self._drafter and parent.draft_state is not None:
             if child.count:
-                child.draft_state = self._drafter.advance(parent.draft_state, child.path.token, child.piece)
+                child.draft_state = self._drafter.advance(parent.draft_state, child.path.token, child.written)
             else:  # The token only spells more of the prompt again.
                 child.draft_state = self._drafter.start(child.path)
         return child
@@ -176,4 +176,4 @@ class Speculation:
             return []
         if chain[-1].finish:  # Nothing needs logits after the end.
             chain = [] if self._rules.skips(chain[0]) else chain[:-1]
-        return [(one, one.path.token, one.piece) for one in chain]
+        return [(one, one.path.token, one.written) for one in chain]

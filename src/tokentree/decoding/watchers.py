@@ -4,8 +4,9 @@ import codecs
 import os
 from collections.abc import Sequence
 
-from ..results import Chunk, Emit, Source, TokenLogprob, TraceStep
+from ..results import Chunk, Emit, Kind, PartialCall, Source, TokenLogprob, TraceStep
 from .hypothesis import Hypothesis
+from .script import Script
 from .search.protocol import Search
 from .search.sampling import Sampling
 
@@ -24,11 +25,15 @@ class Output:
 
     def __call__(self, search: Search) -> None:
         contenders = search.contenders()
-        agreed = os.path.commonprefix([one.data(self._sent) for one in contenders])  # noqa: RUF071
-        settled = min(one.settled for one in contenders)
-        self.release(contenders[0], min(self._sent + len(agreed), settled))
+        first, agreed = self._agreed(contenders)
+        self.release(first, min(agreed, *(one.settled for one in contenders)))
         if self.enough and isinstance(search, Sampling) and search.alive:
             search.alive, search.finished = [], search.alive
+
+    def _agreed(self, contenders: list[Hypothesis]) -> tuple[Hypothesis, int]:
+        """A hypothesis, and how many bytes of its text all the contenders have."""
+        agreed = os.path.commonprefix([one.data(self._sent) for one in contenders])  # noqa: RUF071
+        return contenders[0], self._sent + len(agreed)
 
     def finish(self, last: Hypothesis) -> None:
         self.release(last, last.size)
@@ -36,21 +41,91 @@ class Output:
 
     def release(self, hypothesis: Hypothesis, size: int) -> None:
         """Emit the text up to `size` bytes that has not been emitted yet."""
+        self._release_text(hypothesis, size, with_details=True)
+
+    def _release_text(self, hypothesis: Hypothesis, size: int, *, with_details: bool) -> None:
         if size <= self._sent:
             return
         for step in hypothesis.lineage(self._sent):
             start = step.length - len(step.piece)
             if start >= size:
                 break
-            if step.detail and start >= self._sent:
+            if with_details and step.detail and start >= self._sent:
                 self._details.append(step.detail)
             self._send(self._decoder.decode(step.piece[max(self._sent - start, 0) : size - start]), step.source)
         self._sent = size
 
-    def _send(self, text: str, source: Source) -> None:
-        if text:
-            self.enough |= bool(self._emit(Chunk(text, source, self._index, tuple(self._details))))
+    def _send(self, text: str, source: Source, kind: Kind = "text", call: PartialCall | None = None) -> None:
+        if text or call:
+            self.enough |= bool(self._emit(Chunk(text, source, self._index, tuple(self._details), kind, call)))
             self._details.clear()
+
+
+class SectionedOutput(Output):
+    """Also emits reasoning and tool calls. Beams must agree on tokens, since equal text may follow any thought."""
+
+    def __init__(self, index: int, emit: Emit, script: Script) -> None:
+        super().__init__(index, emit)
+        self._script = script
+        self._count = 0
+        self._parts = 0
+        """How many parts of token number `_count` have been emitted."""
+        self._reasoning = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self._parser = script.parser()
+        self._arguments: list[int] = []
+        """How many characters of each call's arguments have been emitted."""
+
+    def _agreed(self, contenders: list[Hypothesis]) -> tuple[Hypothesis, int]:
+        steps = set(contenders)
+        while len({step.path for step in steps}) > 1 and (count := max(step.count for step in steps)):
+            steps = {step.parent if step.parent and step.count == count else step for step in steps}
+        shared = steps.pop()
+        return shared, shared.length
+
+    def release(self, hypothesis: Hypothesis, size: int) -> None:
+        steps, step = [], hypothesis
+        while step.parent and step.count >= max(self._count, 1):
+            steps.append(step)
+            step = step.parent
+        for step in reversed(steps):
+            if step.length > size and not hypothesis.finish:
+                break
+            if step.count > self._count:
+                self._count, self._parts = step.count, 0
+                self._details += [step.detail] if step.detail else []
+            self._release_step(step, size)
+        self._release_text(hypothesis, size, with_details=False)
+
+    def _release_step(self, step: Hypothesis, size: int) -> None:
+        parts, self._parts = step.parts[self._parts :], len(step.parts)
+        self._send(self._reasoning.decode(self._script.data(parts, "reasoning")), step.source, "reasoning")
+        if any(kind in ("text", "tool_call") for kind, _ in parts):
+            self._end_reasoning()
+        self._release_text(step, min(step.length, size), with_details=False)
+        if symbols := "".join(part for kind, part in parts if kind == "tool_call"):
+            self._parser.feed(symbols)
+            self._release_calls(step.source)
+
+    def _release_calls(self, source: Source) -> None:
+        for index in range(max(len(self._arguments) - 1, 0), len(self._parser.calls)):
+            call = self._parser.calls[index]
+            is_new = index == len(self._arguments)
+            if is_new:
+                self._arguments.append(0)
+            if (text := call.arguments[self._arguments[index] :]) or is_new:
+                self._arguments[index] = len(call.arguments)
+                which = PartialCall(call.name, self._script.call_id(self._index, index), index)
+                self._send(text, source, "tool_call", which)
+
+    def _end_reasoning(self) -> None:
+        self._send(self._reasoning.decode(b"", final=True), "model", "reasoning")
+
+    def finish(self, last: Hypothesis) -> None:
+        super().finish(last)
+        self._end_reasoning()
+        if last.finish == "stop" and any(kind == "tool_call" for kind, _ in last.all_parts()):
+            self._parser.feed("", final=True)
+            self._release_calls("model")
 
 
 class Tracer:

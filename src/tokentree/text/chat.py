@@ -87,13 +87,15 @@ def encode_turn(
     variables = tokenizer.roles | _switched(variables, layout, turn)
 
     def rendered(messages: list[dict[str, Any]], add_generation_prompt: bool) -> str:
-        settings = {"add_generation_prompt": add_generation_prompt, **variables, "messages": messages}
+        settings = {**variables, "add_generation_prompt": add_generation_prompt, "messages": messages}
         return _with_escapes_restored(render(tokenizer.template or "", settings), escape)
 
-    unfinished = is_unfinished(messages) and turn.add_generation_prompt
+    unfinished = (
+        is_unfinished(messages) and turn.add_generation_prompt and not variables.get("add_generation_prompt")
+    )
     section: Section | None
     begun = ""
-    if not turn.add_generation_prompt or not variables.get("add_generation_prompt", True):
+    if not turn.add_generation_prompt or not (unfinished or variables.get("add_generation_prompt", True)):
         text, section = rendered(chat, False), None
     elif not unfinished:
         text, section = _positioned(rendered(chat, True), layout, turn)

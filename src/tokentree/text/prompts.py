@@ -74,6 +74,8 @@ def encode_request(
     is_chat = bool(prompt) and isinstance(prompt[0], Mapping)
     if template_args and not is_chat:
         raise InputError("template_args apply to chat messages; pass a list of messages as the prompt")
+    if not turn.add_generation_prompt and not is_chat:
+        raise InputError("add_generation_prompt applies to chat messages; pass a list of messages as the prompt")
     if suffix is not None and not isinstance(prompt, str):
         raise InputError("suffix needs a string prompt: the text before the cursor")
     if isinstance(prompt, str):

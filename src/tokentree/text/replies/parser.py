@@ -59,7 +59,7 @@ class CallParser:
         next(self._reading, None)
 
     def _read_calls(self, styles: Sequence[Calls]) -> Reading[None]:
-        openings = {self._encode(style.opening): style for style in styles}
+        openings = {self._encode(lead + style.opening): style for style in styles for lead in ("", style.lead)}
         style = openings[(yield from self._one_of(openings))]
         self._quote = self._encode(style.notation.quote)
         closing = self._encode(style.closing)

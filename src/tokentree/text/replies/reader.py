@@ -24,6 +24,13 @@ class Exits:
         longest_first = sorted(self.targets, key=len, reverse=True)
         self._pattern = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
 
+    def begins(self, text: str) -> bool:
+        return text in self.targets or text in self.beginnings
+
+    def remainders(self, text: str) -> list[str]:
+        """What would complete each marker that begins with `text`."""
+        return [one[len(text) :] for one in self.targets if one.startswith(text)] if text in self.beginnings else []
+
     def find(self, text: str, final: bool) -> tuple[int, str]:
         """Where the first marker starts, and the marker, which is empty if it may still be on its way."""
         found = self._pattern.search(text)

@@ -14,7 +14,11 @@ WHITESPACE = " \t\r\n"
 
 
 def of_token(vocabulary: Vocabulary, token: int) -> str:
-    return vocabulary.pieces[token].decode("latin-1") or chr(256 + token)
+    return of_piece(token, vocabulary.pieces[token])
+
+
+def of_piece(token: int, piece: bytes) -> str:
+    return piece.decode("latin-1") or chr(256 + token)
 
 
 def of_text(text: str) -> str:

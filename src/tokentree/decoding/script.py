@@ -1,0 +1,144 @@
+"""What one request asks of a reply with sections: which come in what order, and under which rules."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
+
+from ..constraints.protocol import Constraint
+from ..results import PartialCall, ToolCall
+from ..text.replies import symbols as sym
+from ..text.replies.formats import Calls
+from ..text.replies.layouts import layout_of
+from ..text.replies.parser import CallParser
+from ..text.replies.reader import Exits, Kind, Part, Reader, Section, exits
+from ..text.tokenizer import Tokenizer
+from ..text.vocabulary import Vocabulary
+from .sections import Either, Forced, Free, Held, Phase
+
+
+@dataclass
+class Script:
+    tokenizer: Tokenizer
+    prompt: list[int]
+    section: Section
+    """Where the prompt leaves the reply."""
+    budget: float
+    """The most tokens to think for."""
+    answer: Sequence[Constraint]
+    constrained: bool
+    """Whether `answer` has more than bans, so that the answer must start at a known place."""
+    names: Mapping[int, bytes]
+    """The special tokens that show in the text."""
+    begun: str = ""
+    """Text that starts the answer, and is no part of the output."""
+    heals: bool = False
+    styles: Sequence[Calls] = ()
+    schemas: Mapping[str, Any] = field(default_factory=dict)
+    """The parameters of every tool whose calls are looked for, be they allowed or not."""
+    calls: Constraint | None = None
+    """The grammar of calls, where they are allowed. If they must come in place of an answer, it starts there."""
+    required: bool = False
+
+    def __post_init__(self) -> None:
+        self.name = "tools" if self.schemas else "think"
+        self.must_go_on = bool(self.constrained or self.required or self.begun)
+        self._encode = partial(sym.of_markup, self.tokenizer)
+        self._layout = layout_of(self.tokenizer)
+        self._exits = exits(self._layout, self.styles, list(self.schemas), self._encode)
+        self._containing: dict[Exits, list[int]] = {}
+        self.close = self._encode(self._layout.close)
+        self.tokenizer.continuation(self.begun.encode())  # Text that cannot be spelled fails before any work.
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return self.tokenizer.vocabulary
+
+    def start(self) -> Phase:
+        reader = Reader(self._exits, self.section)
+        if reader.thinking:
+            return Free(self, reader, self.answer, self.budget)
+        return self._after_markers(self.section, self.budget, "", "")
+
+    def after_reasoning(self, left: float, close: str = "") -> Phase:
+        """What follows the closing marker, or `close`, the part of it that is still to be written."""
+        gap = self._encode(self._layout.gap) if close or self.must_go_on else ""
+        return self._after_markers("between", left, close + gap, sym.of_text(self.begun))
+
+    def _after_markers(self, section: Section, left: float, lead: str, begun: str) -> Phase:
+        opener = self._encode(self._layout.answer_open) if section == "between" else ""
+        # A model whose reasoning was cut off tends to open the block again, unless the answer is opened for it.
+        if begun or (not self.calls and (self.constrained or (lead and opener))):
+            lead, opener, section = lead + opener + begun, "", "answer"
+        phase: Phase
+        if self.calls and self.required:
+            phase = Held("tool_call", [self.calls])
+        elif self.calls and self.constrained:
+            phase = Either([self._forced(opener, Held("text", self.answer)), Held("tool_call", [self.calls])])
+        elif self.constrained:
+            phase = Held("text", self.answer)
+        else:
+            phase = Free(self, Reader(self._exits, section), self.answer, left)
+        return self._forced(lead, phase, heals=self.heals and bool(begun))
+
+    def _forced(self, symbols: str, then: Phase, *, heals: bool = False) -> Phase:
+        return Forced(self, symbols, then, heals) if symbols else then
+
+    def completing(self, reader: Reader, owed: bytes) -> list[int]:
+        """The tokens that would complete a marker after what `reader` holds, and some that would not."""
+        vocabulary = self.vocabulary
+        if owed:
+            return list(vocabulary.starting_with(owed, longer=True).tolist())
+        markers = self._exits["reasoning" if reader.thinking else reader.section]
+        if markers not in self._containing:
+            self._containing[markers] = [token for one in markers.targets for token in self._holding(one)]
+        tokens = set(self._containing[markers])
+        for start in range(len(reader.held)):
+            for rest in markers.remainders(reader.held[start:]):
+                if not sym.SPECIAL.search(rest):
+                    tokens.update(vocabulary.starting_with(sym.to_bytes(rest)).tolist())
+        return list(tokens)
+
+    def _holding(self, marker: str) -> list[int]:
+        if (special := sym.special_token(marker[-1])) is not None:
+            return [special]
+        fits = len(marker) <= self.vocabulary.longest and not sym.SPECIAL.search(marker)
+        return self.vocabulary.containing(sym.to_bytes(marker)) if fits else []
+
+    def data(self, parts: Sequence[Part], kind: Kind) -> bytes:
+        """The bytes of the parts of one kind."""
+        symbols = "".join(part for its_kind, part in parts if its_kind == kind)
+        return sym.to_bytes(symbols.translate(self._shown) if self.names else symbols)
+
+    @cached_property
+    def _shown(self) -> dict[int, str]:
+        return {256 + token: name.decode("latin-1") for token, name in self.names.items()}
+
+    def parser(self) -> CallParser:
+        return CallParser(self.styles, self.schemas, self._encode)
+
+    def call_id(self, sample: int, index: int) -> str:
+        """It differs from turn to turn, and repeats when a request does."""
+        return f"call_{hashlib.sha256(f'{self._digest} {sample} {index}'.encode()).hexdigest()[:24]}"
+
+    @cached_property
+    def _digest(self) -> str:
+        return hashlib.sha256(str(self.prompt).encode()).hexdigest()
+
+    def read_calls(
+        self, parts: Sequence[Part], sample: int, *, ended: bool
+    ) -> tuple[list[ToolCall], PartialCall | None]:
+        """The finished calls, and the one that was cut short."""
+        if not (symbols := "".join(part for kind, part in parts if kind == "tool_call")):
+            return [], None
+        parser = self.parser()
+        parser.feed(symbols, final=ended)
+        calls: list[ToolCall] = []
+        for index, call in enumerate(parser.calls):
+            identifier = self.call_id(sample, index)
+            if not call.complete:
+                return calls, PartialCall(call.name, identifier, index, call.arguments)
+            calls.append(ToolCall(call.name, json.loads(call.arguments), identifier))
+        return calls, None
