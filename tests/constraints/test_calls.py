@@ -71,7 +71,7 @@ class Calling:
         planned = []
         while len(text) < 1000 and not (match.ended or (match.complete and draw.random() < 0.6)):
             scores = np.zeros(len(vocabulary), np.float32)
-            match.mask(scores, b"")
+            match.mask(scores, vocabulary, b"")
             allowed = np.flatnonzero(scores == 0)
             assert len(allowed), text
             if len(allowed) > 100 and not planned and draw.random() < 0.2:

@@ -110,17 +110,10 @@ def nested(levels):
 @pytest.mark.parametrize(
     ("schema", "message"),
     [
-        (inside({"type": "array", "uniqueItems": True}), "uniqueItems at #/properties/a~1b/items"),
-        (inside({"not": {"const": 1}}), "not at #/properties/a~1b/items"),
-        (inside({"type": "string", "format": "colour"}), "format at #/properties/a~1b/items"),
-        (inside({"type": "string", "pattern": "(?=a)b"}), "pattern at #/properties/a~1b/items"),
-        (inside({"oneOf": [{"type": "number"}, {"type": "integer"}]}), "oneOf at #/properties/a~1b/items"),
         (inside({"type": "string", "minLength": 3, "maxLength": 2}), "Length at #/properties/a~1b/items"),
         (inside({"type": "strnig"}), "invalid at #/properties/a/b/items/type"),
         (inside({"$ref": "https://example.com/a.json"}), "never fetched"),
         (inside({"$ref": "#/$defs/absent"}), "does not exist"),
-        ({"$ref": "#/examples/0", "examples": [{"contains": {}}]}, "contains at #/examples/0"),
-        ({"type": "object", "x-guidance": {"lenient": True}, "if": {}}, "if at #"),
         ("{", "not valid JSON"),
         ("[]", "JSON object"),
         (False, "nothing matches"),

@@ -1,31 +1,29 @@
 """The four ways to say what the whole output must match. Each makes its own grammar and reads its own value."""
 
 import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import pydantic
 
 from ..errors import ConstraintError, InputError
 from ..options import Options, labels, utf8
 from ..results import Field
+from .fields import Contest, Step, group_fields
+from .patterns import lark_with_ascii_digits, with_ascii_digits
 from .protocol import Constraint
 
 if TYPE_CHECKING:
-    from .grammar import Grammars
+    from .grammar import Grammars, Match
+    from .schema.validation import Check
 
 MAX_SOURCE = 1 << 20
 """Bytes of a regex, schema or grammar, or of all choices together."""
-
-
-class Step(NamedTuple):
-    """An output token: its span in the output's bytes, and its log-probability among the allowed tokens."""
-
-    start: int
-    end: int
-    logprob: float
+MAX_SOURCES = 8 << 20
+"""Bytes of all the texts that quotes may come from."""
 
 
 class OutputFormat(ABC):
@@ -33,6 +31,10 @@ class OutputFormat(ABC):
 
     name: str
     """The option that asked for it."""
+    read: Callable[[str], Any] = str
+    """Gives the value of a finished output. Results keep it, so it must be small and possible to pickle."""
+    has_fields = False
+    """Whether a result has fields, whose confidence takes each token's probability among those allowed."""
 
     def __init__(self, source: str) -> None:
         if (size := len(utf8(source, self.name))) > MAX_SOURCE:
@@ -47,13 +49,17 @@ class OutputFormat(ABC):
     def constraint(self, grammars: "Grammars") -> Constraint:
         return grammars.start(self.name, self.grammar(grammars.vocabulary.specials))
 
-    def read(self, text: str) -> Any:
-        """The value of a finished output."""
-        return text
-
-    def fields(self, text: str, steps: Sequence[Step]) -> dict[str, Field]:
-        """The named parts of a finished output."""
+    def fields(self, text: str, steps: Sequence[Step] = (), shares: Mapping[str, float] = {}) -> dict[str, Field]:
+        """The named parts of a finished output. `shares` has the outcomes of its contests."""
         return {}
+
+    def contests(self, text: str) -> list[Contest]:
+        """The places in a finished output where one of a list of values had to come."""
+        return []
+
+    def closers(self, piece: bytes) -> list[bytes]:
+        """If this token can close a value, the starts of all the tokens that would close it in the same way."""
+        return []
 
     def verify(self, text: str, start: Constraint | None) -> None:
         """Raise unless a finished output fits. A server's grammar engine may pass over what it does not know."""
@@ -79,6 +85,8 @@ class OutputFormat(ABC):
 
 
 def output_format(options: Options) -> OutputFormat | None:
+    if options.sources and options.json_schema is None:
+        raise InputError("sources are what a schema's quotes come from; give a schema too")
     if options.regex is not None:
         return Regex(options.regex)
     if options.grammar is not None:
@@ -86,21 +94,32 @@ def output_format(options: Options) -> OutputFormat | None:
     if options.choices is not None:
         return Choices(options.choices)
     if options.json_schema is not None:
-        return Schema(options.json_schema)
+        return Schema(options.json_schema, options.sources)
     return None
 
 
 class Regex(OutputFormat):
     name = "regex"
 
+    def __init__(self, source: str) -> None:
+        super().__init__(source)
+        self.has_fields = bool(re.search(r"\(\?P?<\w", source))
+
     def grammar(self, specials: Mapping[str, int]) -> str:
         from llguidance import LLMatcher
 
-        return LLMatcher.grammar_from_regex(self.source)
+        return LLMatcher.grammar_from_regex(self.regex)
+
+    def fields(self, text: str, steps: Sequence[Step] = (), shares: Mapping[str, float] = {}) -> dict[str, Field]:
+        if not self.has_fields:
+            return {}
+        from .schema.strings import named_groups
+
+        return group_fields(text, named_groups(self.regex, text), steps)
 
     @property
     def regex(self) -> str:
-        return self.source
+        return with_ascii_digits(self.source)
 
 
 class Grammar(OutputFormat):
@@ -108,12 +127,27 @@ class Grammar(OutputFormat):
 
     name = "grammar"
 
+    def __init__(self, source: str) -> None:
+        super().__init__(source)
+        self.has_fields = "capture" in source and not self.gbnf
+        self._start: Match | None = None
+
     def grammar(self, specials: Mapping[str, int]) -> str:
         from llguidance import LLMatcher
 
         from .gbnf import to_lark
 
-        return LLMatcher.grammar_from_lark(to_lark(self.source, specials) if self.gbnf else self.source)
+        lark = to_lark(self.source, specials) if self.gbnf else lark_with_ascii_digits(self.source)
+        return LLMatcher.grammar_from_lark(lark)
+
+    def constraint(self, grammars: "Grammars") -> Constraint:
+        self._start = grammars.start(self.name, self.grammar(grammars.vocabulary.specials))
+        return self._start
+
+    def fields(self, text: str, steps: Sequence[Step] = (), shares: Mapping[str, float] = {}) -> dict[str, Field]:
+        if not self.has_fields or not self._start:
+            return {}
+        return group_fields(text, self._start.captures(text, [step.token for step in steps]), steps)
 
     @property
     def gbnf(self) -> str | None:
@@ -127,6 +161,7 @@ class Choices(OutputFormat):
 
     def __init__(self, choices: Any) -> None:
         self._members = labels(choices, "choices", empty=True)
+        self.read = self._members.__getitem__
         super().__init__(json.dumps(list(self._members), ensure_ascii=False))
 
     def grammar(self, specials: Mapping[str, int]) -> str:
@@ -134,9 +169,6 @@ class Choices(OutputFormat):
 
         literals = (json.dumps(choice, ensure_ascii=False) for choice in self._members)
         return LLMatcher.grammar_from_lark(f"start: CHOICE\nCHOICE: {' | '.join(literals)}\n")
-
-    def read(self, text: str) -> Any:
-        return self._members[text]
 
     @property
     def choices(self) -> list[str]:
@@ -149,41 +181,70 @@ class Choices(OutputFormat):
 
 
 class Schema(OutputFormat):
-    """A JSON Schema, or a type that Pydantic knows."""
+    """A JSON Schema, or a type that Pydantic knows. With `sources` of `None` it only reads finished values."""
 
     name = "schema"
+    has_fields = True
 
-    def __init__(self, schema: Any) -> None:
-        source, self._parse = _schema(schema)
+    def __init__(self, schema: Any, sources: Sequence[str] | None = ()) -> None:
+        from .schema import CompiledSchema, SchemaOutput
+
+        source, checks, self.read = _schema(schema)
         super().__init__(source)
+        self.compiled = CompiledSchema.of(source)
+        if sources is not None:
+            self.compiled.warn()
+            if self.compiled.has_quotes and not sources:
+                raise InputError("the schema has quotes, so give sources: the texts that they come from")
+            if (size := sum(len(utf8(text, "each of the sources")) for text in sources)) > MAX_SOURCES:
+                raise InputError(f"the sources have {size:,} bytes; the limit is {MAX_SOURCES:,}")
+        self._output = SchemaOutput(self.compiled, checks, sources)
 
     def grammar(self, specials: Mapping[str, int]) -> str:
-        from .schema import schema_grammar
+        return self.compiled.grammar
 
-        return schema_grammar(self.source)
+    def constraint(self, grammars: "Grammars") -> Constraint:
+        from .schema.checker import Checked
 
-    def read(self, text: str) -> Any:
-        return self._parse(text)
+        return Checked(super().constraint(grammars), self._output.start, grammars.vocabulary)
+
+    def fields(self, text: str, steps: Sequence[Step] = (), shares: Mapping[str, float] = {}) -> dict[str, Field]:
+        return self._output.fields(text, steps, shares)
+
+    def contests(self, text: str) -> list[Contest]:
+        return self._output.contests(text)
+
+    def closers(self, piece: bytes) -> list[bytes]:
+        if piece[:1] in (b",", b"]", b"}"):
+            return [b",", b"]", b"}"] if b'"' not in piece else []
+        return [piece[: piece.index(b'"') + 1]] if b'"' in piece else []
+
+    def problem(self, text: str) -> str:
+        """What is wrong with a finished output, if anything."""
+        return self._output.problem(text)
 
     def verify(self, text: str, start: Constraint | None) -> None:
-        from .schema import check_value
-
-        check_value(self.source, text)
+        if problem := self.problem(text):
+            raise ConstraintError(f"the server's output breaks the schema: {problem:.200} (it wrote {text!r:.200})")
 
     @property
     def json_schema(self) -> Any:
-        from .schema import closed
+        return self.compiled.loose
 
-        return closed(self.source)
+    @property
+    def is_exact(self) -> bool:
+        """Whether `json_schema` says everything, so that a server's grammar engine needs no help."""
+        return self.compiled.is_exact
 
 
-def _schema(schema: Any) -> tuple[str, Callable[[str], Any]]:
+def _schema(schema: Any) -> tuple[str, Sequence["Check"], Callable[[str], Any]]:
+    """The schema as JSON text, the validators that it names, and the reader of a value."""
     if isinstance(schema, str):
-        return schema, json.loads
+        return schema, (), json.loads
     try:
         if isinstance(schema, Mapping | bool):
-            return json.dumps(schema, allow_nan=False, default=dict), json.loads
-        return json.dumps(_adapter(schema).json_schema()), partial(_validate, schema)
+            return json.dumps(schema, allow_nan=False, default=dict), (), json.loads
+        return *_described(schema, repr(schema)), partial(_validate, schema)
     except RecursionError:
         raise InputError("the schema nests too deeply; use $ref to flatten it") from None
     except (TypeError, ValueError, NameError, RuntimeError) as error:
@@ -194,6 +255,14 @@ def _schema(schema: Any) -> tuple[str, Callable[[str], Any]]:
 @lru_cache(maxsize=64)
 def _adapter(kind: Any) -> "pydantic.TypeAdapter[Any]":
     return pydantic.TypeAdapter(kind)
+
+
+@lru_cache(maxsize=64)
+def _described(kind: Any, spelling: str) -> tuple[str, Sequence["Check"]]:
+    """`spelling` keeps apart types that are equal, but list their members in another order."""
+    from .schema.types import describe
+
+    return describe(pydantic.TypeAdapter(kind))
 
 
 def _validate(kind: Any, text: str) -> Any:

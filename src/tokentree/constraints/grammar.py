@@ -1,7 +1,8 @@
 """llguidance's matcher as an immutable constraint."""
 
+from collections.abc import Sequence
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, takewhile
 from threading import Lock
 
 import numpy as np
@@ -111,10 +112,14 @@ class Match(Constraint):
         self.ended |= self.forced is None and only_end
 
     @cached_property
-    def forced(self) -> int | None:  # type: ignore[override]
-        """The canonical token for the text that must come next."""
+    def _run(self) -> list[int]:
+        """The canonical tokens for the text that must come next."""
         tokens = [] if self.ended else self._matcher.compute_ff_tokens()
-        return tokens[0] if tokens and tokens[0] < self._grammars.eos_token_id else None
+        return list(takewhile(lambda token: token < self._grammars.eos_token_id, tokens))
+
+    @cached_property
+    def forced(self) -> int | None:  # type: ignore[override]
+        return self._run[0] if self._run else None
 
     @cached_property
     def _bits(self) -> bytes:
@@ -148,8 +153,10 @@ class Match(Constraint):
         scores[allowed] = kept
 
     def advance(self, token: int, piece: bytes) -> "Match":
-        matcher = self._matcher.deep_copy()
         whole = piece == self._grammars.vocabulary.pieces[token]
+        if whole and token == self.forced and (within := self._within_run()):
+            return within
+        matcher = self._matcher.deep_copy()
         matcher.consume_tokens([token] if whole else self._grammars.bytewise(piece))
         return Match(self.name, self._grammars, matcher)
 
@@ -159,6 +166,38 @@ class Match(Constraint):
             return self.complete
         matcher = self._matcher.deep_copy()
         return matcher.consume_tokens(self._grammars.bytewise(data)) and matcher.is_accepting()
+
+    def captures(self, text: str, tokens: Sequence[int] = ()) -> dict[str, tuple[int, int]]:
+        """The span in `text` of each capture, the last of its name. `tokens` spell it, special ones included."""
+        pieces, grammars = self._grammars.vocabulary.pieces, self._grammars
+        data, matcher = text.encode(), self._matcher.deep_copy()
+        if not grammars.vocabulary.spell(tokens).startswith(data) or not tokens:  # Healing respelled the prompt.
+            tokens = grammars.bytewise(data)
+        spans: dict[str, tuple[int, int]] = {}
+        size = known = 0
+        for token in *tokens, grammars.eos_token_id:
+            piece = (
+                pieces[token] if token < len(pieces) else grammars.tokens[token][: token != grammars.eos_token_id]
+            )
+            if size >= len(data) and (piece or token in grammars.vocabulary.ends):
+                continue
+            for one in grammars.bytewise(piece[: len(data) - size]) or [token]:
+                if not matcher.is_stopped() and not matcher.try_consume_tokens([one]):
+                    continue
+                size += bool(piece)
+                captures = matcher.get_captures()
+                for name, value in captures[known:]:
+                    # llguidance gives no offsets. It reports a capture once it has seen the byte after it.
+                    start = data.rfind(value, 0, size - (size < len(data)))
+                    start = data.rfind(value, 0, size) if start < 0 else start
+                    start = len(data[: data.find(value) if start < 0 else start].decode(errors="ignore"))
+                    spans[name] = start, start + len(value.decode(errors="ignore"))
+                known = len(captures)
+        return spans
+
+    def _within_run(self) -> "Match | None":
+        """The state after the forced token, if more forced tokens follow it."""
+        return _Within(self, 1) if len(self._run) > 1 else None
 
     def _fitting(self, tokens: Ids, skip: int) -> list[int]:
         """Those of `tokens`, which are in byte order, whose bytes after the first `skip` can come next."""
@@ -175,3 +214,27 @@ class Match(Constraint):
     def _check(self, matcher: LLMatcher) -> None:
         if matcher.is_error():
             raise ConstraintError(f"the {self.name} cannot go on: {matcher.get_error().strip():.300}; simplify it")
+
+
+class _Within(Match):
+    """Part of the way through forced text. It gets a matcher of its own only if one is asked for.
+
+    To copy one and tokenise the rest again at each token would take time in the square of the text's length.
+    """
+
+    def __init__(self, origin: Match, done: int) -> None:
+        self.name = origin.name
+        self._grammars = origin._grammars
+        self._origin = origin
+        self._done = done
+        self.forced = origin._run[done]
+        self.complete = False
+
+    @cached_property
+    def _matcher(self) -> LLMatcher:  # type: ignore[override]
+        matcher = self._origin._matcher.deep_copy()
+        matcher.consume_tokens(self._origin._run[: self._done])
+        return matcher
+
+    def _within_run(self) -> Match | None:
+        return _Within(self._origin, self._done + 1) if self._done + 1 < len(self._origin._run) else None

@@ -27,6 +27,8 @@ class Constraint(ABC):
     """How many of the last bytes may still be taken back. Streams hold them."""
     retract: int = 0
     """Above 0 once the output has failed: how many of the last bytes are at fault."""
+    reason: str = ""
+    """Once the output has failed, why."""
 
     @abstractmethod
     def allows(self, token: int, piece: bytes) -> bool:

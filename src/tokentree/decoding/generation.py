@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from ..backends.protocol import Logits
 from ..drafting.budget import Budget
@@ -18,6 +19,7 @@ from .loop import decode
 from .plan import Plan
 from .rules import Rules
 from .search.beams import Beams
+from .search.confidence import judge
 from .search.particles import Resample, Stochastic
 from .search.protocol import Fan, Search
 from .search.sampling import Sampling
@@ -83,7 +85,9 @@ class _Generation:
         output = plan.output(index, self._emit) if self._emit else None
         tracer = Tracer() if self._options.trace else None
         watchers: list[Callable[[Search], None]] = [watcher for watcher in (output, tracer) if watcher]
-        outcomes = yield from decode(plan.opening, search, plan.rules, self._speculation(search), watchers)
+        outcomes = yield from decode(
+            plan.opening, search, plan.rules, self._speculation(search), watchers, plan.format
+        )
         lasts = [outcome.last for outcome in outcomes]
         if output and self._emit:
             output.finish(lasts[0])
@@ -91,10 +95,12 @@ class _Generation:
                 plan.output(rank, self._emit).finish(runner_up)
         self._progress.worth_keeping.append(lasts[0].path)
         trace = tracer.steps(lasts) if tracer else None
-        return [
-            plan.completion(last, stats, index + rank, score=score, trace=trace, error_bound=plan.opening.unseen)
-            for rank, (last, score) in enumerate(outcomes)
-        ]
+        more: dict[str, Any] = {"trace": trace, "error_bound": plan.opening.unseen}
+        results = []
+        for rank, (last, score) in enumerate(outcomes):
+            shares = yield from judge(plan.format, last, self._engine)
+            results.append(plan.completion(last, stats, index + rank, shares, score=score, **more))
+        return results
 
     def _new_search(self, index: int) -> Search:
         options = self._options

@@ -36,6 +36,8 @@ class Hypothesis:
     """The logarithm of what a search weighs it by."""
     allowed_logprob: float = 0.0
     """The last token's log-probability among those that the rules allowed, where a result reports confidence."""
+    closing_logprob: float = 0.0
+    """The same for all the tokens together that would close a JSON value as this one does."""
     detail: TokenLogprob | None = None
     pending: int = 0
     """The last output bytes that a constraint may still take back."""

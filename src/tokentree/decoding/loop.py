@@ -2,9 +2,12 @@
 
 from collections.abc import Callable, Sequence
 
+from ..constraints.formats import OutputFormat
 from ..scheduling.steps import Steps, fetch
 from .healing import Opening
 from .rules import Rules
+from .search.backtracking import Backtracker
+from .search.confidence import measure
 from .search.protocol import Fan, Outcome, Search
 from .speculation import Speculation
 
@@ -15,6 +18,7 @@ def decode(
     rules: Rules,
     speculation: Speculation,
     watchers: Sequence[Callable[[Search], None]],
+    form: OutputFormat | None = None,
 ) -> Steps[list[Outcome]]:
     """Returns the search's results, best first. Each watcher is called after each step."""
     roots = [speculation.root(path, owed) for path, owed in opening.roots]
@@ -23,14 +27,21 @@ def decode(
         return [Outcome(roots[0], None)]
     logits = yield from fetch([*opening.forks, *speculation.paths(roots)])
     search.alive = opening.weigh(roots, logits)
+    backtracker = Backtracker(rules, speculation.revive)
     while True:
         while search.alive and all(one.path in logits or rules.skips(one) for one in search.alive):
             parents = search.alive
-            search.step([Fan(one, logits.get(one.path), rules, speculation.extend) for one in parents])
+            _step(search, [Fan(one, logits.get(one.path), rules, speculation.extend) for one in parents], form)
             speculation.passed(parents, search.alive)
+            backtracker.recover(search, parents[0])
             for watch in watchers:
                 watch(search)
         if not search.alive:
             return search.outcomes()
         del logits  # Rows are large, so free them before the next pass makes more.
         logits = yield from fetch(speculation.paths(search.alive))
+
+
+def _step(search: Search, fans: Sequence[Fan], form: OutputFormat | None) -> None:
+    search.step(fans)
+    measure(fans, search, form)

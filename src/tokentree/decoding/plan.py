@@ -1,11 +1,13 @@
 """From a prompt and its options to what the decode loop needs."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from ..constraints.bans import banned_by
-from ..constraints.formats import OutputFormat, Step, output_format
+from ..constraints.fields import Step
+from ..constraints.formats import OutputFormat, output_format
 from ..constraints.protocol import Constraint
 from ..constraints.specials import ByName, named_in
 from ..errors import ContextError, InputError
@@ -80,8 +82,13 @@ class Plan:
     def output(self, index: int, emit: Emit) -> Output:
         return SectionedOutput(index, emit, self.script) if self.script else Output(index, emit)
 
-    def completion(self, last: Hypothesis, stats: Stats, index: int = 0, **more: Any) -> Completion:
-        """Result number `index`, which ends in `last`. Its tokens are added to `stats`."""
+    def completion(
+        self, last: Hypothesis, stats: Stats, index: int = 0, shares: Mapping[str, float] | None = None, **more: Any
+    ) -> Completion:
+        """Result number `index`, which ends in `last`. Its tokens are added to `stats`.
+
+        `shares` are the outcomes of the format's contests. Without them, no field has a confidence.
+        """
         options = self.rules.options
         text = last.text()
         lineage = last.lineage()
@@ -97,8 +104,8 @@ class Plan:
         elif self.reader:
             more["reasoning"], more["_tagged"] = _tagged_reasoning(self.reader, lineage, stats), True
         if self.format and finish == "stop":
-            steps = [Step(one.length - len(one.piece), one.length, one.allowed_logprob) for one in lineage]
-            more["fields"] = self.format.fields(text, steps)
+            steps = [] if shares is None else [_step(one) for one in lineage if one.count]
+            more["fields"] = self.format.fields(text, steps, shares or {})
         return Completion(
             text,
             last.tokens(),
@@ -138,6 +145,10 @@ def _tagged_reasoning(reader: Reader, lineage: list[Hypothesis], stats: Stats) -
             stats.reasoning_tokens += was_thinking or reader.thinking
             found += [part for kind, part in parts if kind == "reasoning"]
     return sym.to_bytes("".join(found)).decode(errors="replace")
+
+
+def _step(one: Hypothesis) -> Step:
+    return Step(one.path.token, one.length - len(one.piece), one.length, one.allowed_logprob, one.closing_logprob)
 
 
 def _callers_constraints(options: Options) -> tuple[Constraint, ...]:

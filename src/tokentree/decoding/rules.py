@@ -259,6 +259,6 @@ class Rules:
 
 
 def _phase(hypothesis: Hypothesis) -> Phase:
-    phase = hypothesis.constraints[0]
+    phase = hypothesis.constraints[-1]
     assert isinstance(phase, Phase)
     return phase

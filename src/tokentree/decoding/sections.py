@@ -182,6 +182,7 @@ class Held(Phase):
         self.ended = has_ended(constraints)
         self.pending = max(one.pending for one in constraints)
         self.retract = max(one.retract for one in constraints)
+        self.reason = next((one.reason for one in constraints if one.retract), "")
         self._kind: Kind = kind
         self._constraints = constraints
 

@@ -17,6 +17,7 @@ class _Group:
     def __init__(self, options: Options, width: int, needed: int) -> None:
         self.alive: list[Hypothesis] = []
         self.finished: list[Outcome] = []
+        self.failed: Hypothesis | None = None
         self._options = options
         self._width = width
         self._needed = needed
@@ -29,11 +30,16 @@ class _Group:
             ranks[token::size] -= self._options.diversity_penalty * times
         alive: list[Hypothesis] = []
         reach = self._width * max(2, 1 + len(fans[0].rules.ends))
-        for rank, at in enumerate(largest(ranks, reach * (4 if self._options.stop else 1))):
+        rank = -1
+        for at in largest(ranks, reach * (4 if self._options.stop else 1)):
             if len(alive) == self._width:
                 break
             owner, token = divmod(at, size)
             child = fans[owner].take(token, float(weights[owner][token]))
+            if child.retract:
+                self.failed = self.failed or child
+                continue
+            rank += 1
             if rank < self._width:
                 taken[token] += 1
             if not child.finish:
@@ -64,6 +70,7 @@ class _Group:
 class Beams:
     def __init__(self, options: Options) -> None:
         self.alive: list[Hypothesis] = []
+        self.failed: Hypothesis | None = None
         self._options = options
         beams = options.beams or 1
         count = (options.beam_groups or beams) if options.beam_mode == "diverse" else 1
@@ -80,12 +87,16 @@ class Beams:
         known = {fan.hypothesis: (fan, step + fan.hypothesis.weight) for fan, step in zip(fans, steps, strict=True)}
         taken: Counter[int] = Counter()
         for group in self._groups:
+            group.failed = None
             if members := [known[one] for one in (group.alive if self._started else self.alive)]:
                 group.step([fan for fan, _ in members], [weights for _, weights in members], taken)
         self._started = True
         self.alive = [one for group in self._groups for one in group.alive]
-        if not self.alive and not self.finished:
-            raise fans[0].rules.dead_end(fans[0].hypothesis)
+        self.failed = next((group.failed for group in self._groups if group.failed), None)
+
+    def restart(self, hypothesis: Hypothesis) -> None:
+        self.alive = [hypothesis]
+        self._started = False
 
     def contenders(self) -> list[Hypothesis]:
         return self.alive + [outcome.last for outcome in self._ranked()[:1]]

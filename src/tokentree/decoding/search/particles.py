@@ -20,6 +20,7 @@ class _Population:
     def __init__(self, options: Options, seed: int) -> None:
         self.alive: list[Hypothesis] = []
         self.finished: list[Hypothesis] = []
+        self.failed: Hypothesis | None = None
         self._options = options
         self._width = options.beams or 1
         self._seed = seed % (1 << 64)
@@ -28,14 +29,16 @@ class _Population:
     def contenders(self) -> list[Hypothesis]:
         return self.alive + self.finished
 
+    def restart(self, hypothesis: Hypothesis) -> None:
+        self.alive = [hypothesis]
+
     def _noise(self, beam: int) -> np.random.Generator:
         return np.random.default_rng([self._seed, self._steps, beam])
 
-    def _replace(self, members: Sequence[Hypothesis], fan: Fan) -> None:
-        if not members:
-            raise fan.rules.dead_end(fan.hypothesis)
-        self.alive = [one for one in members if not one.finish]
-        self.finished = [one for one in members if one.finish]
+    def _replace(self, members: Sequence[Hypothesis]) -> None:
+        self.failed = next((one for one in members if one.retract), None)
+        self.alive = [one for one in members if not one.retract and not one.finish]
+        self.finished = [one for one in members if not one.retract and one.finish]
         self._steps += 1
 
 
@@ -58,11 +61,18 @@ class Stochastic(_Population):
             best = keys[top] if are_roots(fans) or not top else _shifted(keys[top], self._keys[fan.hypothesis])
             pool += [(key, fan, token, weights[token]) for key, token in zip(best.tolist(), top, strict=True)]
         pool.sort(key=lambda entry: -entry[0])
-        self._keys = {
-            owner.take(token, float(weight)) if isinstance(owner, Fan) else owner: key
-            for key, owner, token, weight in pool[: self._width]
-        }
-        self._replace(list(self._keys), fans[0])
+        self._keys = {}
+        places = self._width
+        for key, owner, token, weight in pool:
+            if places:
+                member = owner.take(token, float(weight)) if isinstance(owner, Fan) else owner
+                self._keys[member] = key
+                places -= not member.retract
+        self._replace(list(self._keys))
+
+    def restart(self, hypothesis: Hypothesis) -> None:
+        super().restart(hypothesis)
+        self._keys = {hypothesis: hypothesis.weight + float(self._noise(self._width).gumbel())}
 
     def outcomes(self) -> list[Outcome]:
         return distinct([Outcome(one, self._keys[one]) for one in self.finished])[: self._options.n]
@@ -99,12 +109,12 @@ class Resample(_Population):
             owner, token = pool[at]
             members.append(owner.take(token, weight) if isinstance(owner, Fan) else owner)
             members[-1].weight = weight
-        self._replace(members, fans[0])
+        self._replace(members)
 
     def outcomes(self) -> list[Outcome]:
         by_text: dict[str, list[Hypothesis]] = {}
         for one in sorted(self.finished, key=lambda one: -one.logprob):
-            by_text.setdefault(one.text(), []).append(one)
+            by_text.setdefault(one.identity(), []).append(one)
         merged = [
             Outcome(same[0], round(float(np.logaddexp.reduce([o.weight for o in same])), 4))
             for same in by_text.values()

@@ -111,18 +111,23 @@ def distinct(outcomes: Sequence[Outcome]) -> list[Outcome]:
     """The first outcome for each text."""
     by_text: dict[str, Outcome] = {}
     for outcome in outcomes:
-        by_text.setdefault(outcome.last.text(), outcome)
+        by_text.setdefault(outcome.last.identity(), outcome)
     return list(by_text.values())
 
 
 class Search(Protocol):
     alive: list[Hypothesis]
+    failed: Hypothesis | None
+    """The best hypothesis of the last step that a constraint failed."""
 
     @property
     def finished(self) -> list[Hypothesis]: ...
 
     def step(self, fans: Sequence[Fan]) -> None:
-        """Replace `alive`, given one fan for each."""
+        """Replace `alive`, given one fan for each. At a dead end, nothing is left alive or finished."""
+
+    def restart(self, hypothesis: Hypothesis) -> None:
+        """After a dead end, go on from this one."""
 
     def contenders(self) -> list[Hypothesis]:
         """The first result is sure to be one of these, or to go on from one."""

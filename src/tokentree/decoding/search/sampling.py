@@ -44,20 +44,30 @@ class Sampling:
     def __init__(self, options: Options, seed: int, index: int, *, by_byte: bool) -> None:
         self.alive: list[Hypothesis] = []
         self.finished: list[Hypothesis] = []
+        self.failed: Hypothesis | None = None
         self._options = options
-        self._key = seed % (1 << 64), index
+        self._key: tuple[int, ...] = seed % (1 << 64), index
         self._by_byte = by_byte
 
     def step(self, fans: Sequence[Fan]) -> None:
         fan = fans[0]
+        self.alive, self.finished, self.failed = [], [], None
         if self._by_byte and not fan.hypothesis.count:
             fan, token = self._choose_among(fans)
-        elif (quick := self._shortcut(fan)) is not None:
-            token = quick
-        else:
+        elif (token := self._shortcut(fan)) is None:
             token = self._choose(fan.scores, fan)
+        if token is None:
+            return
         last = fan.take(token)
-        self.alive, self.finished = ([], [last]) if last.finish else ([last], [])
+        if last.retract:
+            self.failed = last
+        else:
+            (self.finished if last.finish else self.alive).append(last)
+
+    def restart(self, hypothesis: Hypothesis) -> None:
+        """With new noise, since the old would lead the same way again."""
+        self.alive = [hypothesis]
+        self._key = *self._key[:2], sum(self._key[2:]) + 1
 
     def contenders(self) -> list[Hypothesis]:
         return self.alive or self.finished
@@ -67,30 +77,33 @@ class Sampling:
 
     def foresee(self, fan: Fan) -> int:
         """The token that these logits would give. Noise is the same for any model, so two agree where they can."""
-        quick = self._shortcut(fan)
-        return self._choose(fan.scores, fan) if quick is None else quick
+        if (token := self._shortcut(fan)) is None and (token := self._choose(fan.scores, fan)) is None:
+            raise fan.rules.dead_end(fan.hypothesis)
+        return token
 
     def _shortcut(self, fan: Fan) -> int | None:
         if fan.row is None:
             return fan.rules.forced(fan.hypothesis)
         return None if self._options.temperature else fan.rules.favourite(fan.hypothesis, fan.row)
 
-    def _choose(self, scores: Logits, fan: Fan) -> int:
+    def _choose(self, scores: Logits, fan: Fan) -> int | None:
+        """`None` if every token is forbidden."""
         hypothesis = fan.hypothesis
         best = int(scores.argmax()) if len(scores) else -1
         if best < 0 or scores[best] == -np.inf:
-            raise fan.rules.dead_end(hypothesis)
+            return None
         check_finite(scores[best])
         if not self._options.temperature:
             return best
         return draw(temper(scores, self._options), (*self._key, hypothesis.count, len(hypothesis.owed)))
 
-    def _choose_among(self, fans: Sequence[Fan]) -> tuple[Fan, int]:
+    def _choose_among(self, fans: Sequence[Fan]) -> tuple[Fan, int | None]:
         """Treat the tokens of all paths as one distribution, weighted by p(path) p(token | path)."""
         allowed = [np.flatnonzero(fan.scores != -np.inf) for fan in fans]
         pairs = list(zip(fans, allowed, strict=True))
         scores = np.concatenate([f.scores[ids] + (f.hypothesis.logprob - f.normaliser) for f, ids in pairs])
-        at = self._choose(scores, fans[0])
+        if (at := self._choose(scores, fans[0])) is None:
+            return fans[0], None
         if not self._options.temperature:
             # The next byte with the most probability, then the best token for it.
             firsts = np.concatenate([f.rules.vocabulary.bytes_at(ids, len(f.hypothesis.owed)) for f, ids in pairs])

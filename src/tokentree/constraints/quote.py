@@ -1,0 +1,131 @@
+"""The spans of some texts, as a JSON string spells them, searched a byte at a time."""
+
+import json
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import regex
+
+from ..text.vocabulary import Ids, Vocabulary
+
+_UNSPACED = "".join(
+    rf"\p{{scx={script}}}"
+    for script in ("Han", "Hiragana", "Katakana", "Thai", "Lao", "Tibetan", "Myanmar", "Khmer")
+)
+# A quote never splits one of these: a word, or elsewhere a character with its marks.
+_UNIT = regex.compile(rf"(?:(?=[\w\p{{N}}])(?:(?=\p{{Latin}})|(?![{_UNSPACED}]))\X)+|\X")
+_GAP = 0xFF  # It stands after each text. No UTF-8 has it, so no span crosses it.
+_CACHED_DEPTH = 16
+
+
+def spell(text: str) -> bytes:
+    """As it stands between the quotation marks of a JSON string."""
+    return json.dumps(text, ensure_ascii=False)[1:-1].replace("\x7f", "\\u007f").encode()
+
+
+class Span(NamedTuple):
+    source: int
+    start: int
+    end: int
+
+
+class Spans:
+    """The spans that start and end with whole words. With `whole`, only the texts themselves."""
+
+    def __init__(self, texts: Sequence[str], *, whole: bool = False) -> None:
+        self._whole = whole
+        data = bytearray()
+        self._starts: list[int] = []
+        self._offsets: list[int] = []
+        """For each of the starts, its offset in characters within its text."""
+        self._limits: list[int] = []
+        self.ends: set[int] = set()
+        for text in texts:
+            offset = 0
+            for unit in [text] if whole else _UNIT.findall(text.rstrip()):
+                start = len(data)
+                data += unit.encode() if unit.isalnum() else spell(unit)
+                if whole or not unit.isspace():
+                    self._starts.append(start)
+                    self._offsets.append(offset)
+                    self.ends.add(len(data))
+                offset += len(unit)
+            data.append(_GAP)
+            self._limits.append(len(data))
+        self.data = bytes(data)
+
+    @cached_property
+    def start(self) -> "Prefix":
+        start = Prefix(self.data, self.ends, self._starts, 0)
+        if not self._whole:  # One unit's start is often another's end, but a quote is never empty.
+            start.whole = []
+        return start
+
+    def find(self, text: str) -> list[Span]:
+        """Every span that reads `text`, in order."""
+        prefix = self.start.after(spell(text))
+        spans = []
+        for start in prefix.whole if prefix else ():
+            offset = self._offsets[bisect_left(self._starts, start)]
+            spans.append(Span(bisect_right(self._limits, start), offset, offset + len(text)))
+        return spans
+
+
+class Prefix:
+    """The places where the first `size` bytes of a string could come from."""
+
+    def __init__(self, data: bytes, ends: set[int], starts: list[int], size: int) -> None:
+        self._data = data
+        self._ends = ends
+        self.starts = starts
+        self.size = size
+        self._children: dict[int, Prefix] | None = None
+        self._tokens: Ids | None = None
+
+    @cached_property
+    def whole(self) -> list[int]:
+        """The starts from which these bytes are a complete span."""
+        return [start for start in self.starts if start + self.size in self._ends]
+
+    def children(self) -> dict[int, "Prefix"]:
+        """By the next byte."""
+        if self._children is not None:
+            return self._children
+        groups: dict[int, list[int]] = {}
+        for start in self.starts:
+            groups.setdefault(self._data[start + self.size], []).append(start)
+        groups.pop(_GAP, None)
+        children = {byte: Prefix(self._data, self._ends, starts, self.size + 1) for byte, starts in groups.items()}
+        if self.size < _CACHED_DEPTH:  # To keep them all would take a repetitive text's size for each byte quoted.
+            self._children = children
+        return children
+
+    def after(self, data: Iterable[int]) -> "Prefix | None":
+        prefix = self
+        for byte in data:
+            if (child := prefix.children().get(byte)) is None:
+                return None
+            prefix = child
+        return prefix
+
+    def tokens(self, vocabulary: Vocabulary) -> Ids:
+        """The tokens that go on within a span."""
+        if self._tokens is None:
+            found: list[int] = []
+            stack = [(self, b"")]
+            while stack:
+                prefix, before = stack.pop()
+                for byte, child in prefix.children().items():
+                    piece = before + bytes([byte])
+                    tokens = vocabulary.starting_with(piece)
+                    exact = 0
+                    while exact < len(tokens) and vocabulary.pieces[tokens[exact]] == piece:
+                        found.append(int(tokens[exact]))
+                        exact += 1
+                    if exact < len(tokens):
+                        stack.append((child, piece))
+            self._tokens = np.array(found, np.intp)
+        return self._tokens

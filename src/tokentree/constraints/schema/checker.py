@@ -1,0 +1,112 @@
+"""A schema's grammar and its scanner, as one constraint."""
+
+from functools import cached_property
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from ...backends.protocol import Logits
+from ...text.vocabulary import Ids, Vocabulary
+from ..protocol import Constraint
+from .scanner import Fault, Scanner
+
+_with_quotes: WeakKeyDictionary[Vocabulary, Ids] = WeakKeyDictionary()
+
+
+class Checked(Constraint):
+    """Masks the tokens that would break a quote or a number, and fails once a closed value is found wrong."""
+
+    name = "schema"
+
+    def __init__(self, grammar: Constraint, scanner: Scanner, vocabulary: Vocabulary) -> None:
+        self._grammar = grammar
+        self._vocabulary = vocabulary
+        self.scanner = scanner
+        self.ended = grammar.ended
+        held = scanner.held
+        self.pending = 0 if held is None or self.ended else scanner.size - held
+
+    @cached_property
+    def complete(self) -> bool:  # type: ignore[override]
+        return self.completed_by(b"")
+
+    @cached_property
+    def forced(self) -> int | None:  # type: ignore[override]
+        token = self._grammar.forced
+        return token if token is not None and self._fits(self._vocabulary.pieces[token]) else None
+
+    def allows(self, token: int, piece: bytes) -> bool:
+        return self._grammar.allows(token, piece) and self._fits(piece)
+
+    def mask(self, scores: Logits, vocabulary: Vocabulary, owed: bytes) -> None:
+        self._grammar.mask(scores, vocabulary, owed)
+        scanner = self.scanner
+        if owed or scanner.in_number:
+            doubtful = np.flatnonzero(scores > -np.inf)
+        elif scanner.narrows_strings:
+            doubtful = _tokens_with_quotes(vocabulary)
+        else:
+            return
+        if scanner.prefixes:
+            kept = np.concatenate([doubtful, *(prefix.tokens(vocabulary) for prefix in scanner.prefixes)])
+            values = scores[kept]
+            scores.fill(-np.inf)
+            scores[kept] = values
+            # The rest of the tokens that hold a quotation mark are ruled out by their first byte, all at once.
+            firsts = [byte for prefix in scanner.prefixes for byte in prefix.children()]
+            firsts += b'"' if any(prefix.whole for prefix in scanner.prefixes) else b""
+            scores[doubtful[~np.isin(vocabulary.bytes_at(doubtful, len(owed)), firsts)]] = -np.inf
+        for token in doubtful[scores[doubtful] > -np.inf].tolist():
+            if not self._fits(vocabulary.pieces[token][len(owed) :]):
+                scores[token] = -np.inf
+
+    def advance(self, token: int, piece: bytes) -> Constraint:
+        grammar = self._grammar.advance(token, piece)
+        try:
+            scanner = self.scanner.after(piece)
+            if grammar.ended:
+                scanner.at_end()
+        except Fault as fault:
+            # What has been streamed stays, even if it shares the blame.
+            return Failed(min(self.scanner.size - fault.start, self.pending) + len(piece), str(fault))
+        return Checked(grammar, scanner, self._vocabulary)
+
+    def completed_by(self, data: bytes) -> bool:
+        if not self._grammar.completed_by(data):
+            return False
+        try:
+            self.scanner.after(data).at_end()
+        except Fault:
+            return False
+        return True
+
+    def _fits(self, piece: bytes) -> bool:
+        try:
+            if not self.scanner.is_harmless(piece):
+                self.scanner.after(piece, validate=False)
+        except Fault:
+            return False
+        return True
+
+
+class Failed(Constraint):
+    """An output that no token can save."""
+
+    name = "schema"
+    complete = False
+
+    def __init__(self, retract: int, reason: str) -> None:
+        self.retract = self.pending = retract
+        self.reason = reason
+
+    def allows(self, token: int, piece: bytes) -> bool:
+        return False
+
+    def mask(self, scores: Logits, vocabulary: Vocabulary, owed: bytes) -> None:
+        scores.fill(-np.inf)
+
+
+def _tokens_with_quotes(vocabulary: Vocabulary) -> Ids:
+    if vocabulary not in _with_quotes:
+        _with_quotes[vocabulary] = np.array(vocabulary.containing(b'"'), np.intp)
+    return _with_quotes[vocabulary]

@@ -1,0 +1,337 @@
+"""The nearest schema that llguidance can enforce. What it lets through wrongly is left to the checker."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+import regex
+from llguidance import LLMatcher
+
+from ...errors import InputError
+from ..grammar import LIMITS
+from .branching import Cases
+from .cases import BOUNDS, MAX_COUNTED, NOTES, TYPES, Case, with_parts
+from .nodes import ANYTHING, NOTHING, Node
+from .strings import FORMATS, matches, plainer
+from .validation import Validator
+
+MAX_OPTIONAL = 2_000
+"""Optional properties of one object. llguidance's time grows with their square."""
+_MAX_COUNTED_OPTIONAL = 64
+_INLINE_DEPTH = 12  # llguidance reads at most 128 levels of JSON, so deeper parts go in $defs.
+
+Json = dict[str, Any]
+_ANY: Json = {}  # It is told by its identity, since a recursive schema is empty too until it is finished.
+
+
+def to_grammar(schema: Json) -> str:
+    """Separators are fixed, so that they are forced and whitespace cannot run on."""
+    style: Any = {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False}
+    try:
+        return LLMatcher.grammar_from_json_schema(json.dumps(schema), overrides=style)
+    except ValueError as error:
+        raise InputError(f"the schema cannot be read: {error}") from None
+
+
+def refusal(schema: Json) -> str:
+    """What llguidance has against a schema, if anything."""
+    return " ".join(LLMatcher.validate_grammar(to_grammar(schema), limits=LIMITS).split())
+
+
+@lru_cache(maxsize=256)
+def _small_refusal(text: str) -> str:
+    return refusal(json.loads(text))
+
+
+def _refuses(schema: Json) -> str:
+    text = json.dumps(schema)
+    return _small_refusal(text) if len(text) < 4096 else refusal(schema)
+
+
+class Loosener:
+    def __init__(self, cases: Cases) -> None:
+        self._cases = cases
+        self._made: dict[tuple[Node, ...], Json | None] = {}
+        self._cause = ""
+        self.reached: list[Case] = []
+        """Every case that some part of an output can be in."""
+
+    def loosen(self, root: Node) -> Json:
+        schema = self._schema((root,))
+        if schema is None:
+            raise InputError(f"the schema{self._cause or ' is false or contradicts itself'}, so nothing matches it")
+        if not _can_end(schema):
+            raise InputError("the schema requires itself inside itself without end, so nothing matches it")
+        return _with_definitions(schema)
+
+    def _schema(self, nodes: tuple[Node, ...]) -> Json | None:
+        """`None` if nothing fits. Equal nodes give the same object, so the result can have cycles."""
+        if not any(nodes):
+            return _ANY
+        if nodes not in self._made:
+            # A reference shares its target's schema, unless something stands beside it.
+            if len(nodes) == 1 and nodes[0].keys() == {"allOf"}:
+                return self._schema(tuple(nodes[0]["allOf"]))
+            schema: Json = {
+                key: node[key] for node in with_parts(nodes)[::-1] for key in sorted(NOTES & node.keys())
+            }
+            self._made[nodes] = schema
+            options = [one for case in self._cases.of(nodes) if (one := self._case(case)) is not None]
+            schema.update(options[0] if len(options) == 1 else {"anyOf": options})
+            if not options:
+                schema["anyOf"] = [False]  # For any part inside it that has already referred to it.
+                self._made[nodes] = None
+                if not self._cases.of(nodes) and NOTHING not in nodes:
+                    self._cause = f" contradicts itself at {_culprit(nodes).place}"
+        return self._made[nodes]
+
+    def _case(self, case: Case) -> Json | None:
+        self.reached.append(case)
+        if case.values is not None and (case.each("enum") or len(case.values) < len(case.types) + 1):
+            named = [name for name in case.each("type") if isinstance(name, str)]
+            return ({"type": named[0]} if named else {}) | {"enum": list(case.values.values())}
+        schema: Json = {}
+        types = set(case.types)
+        makers = {"string": self._string, "integer": self._number, "array": self._array, "object": self._object}
+        for name, make in makers.items():
+            if name in types:
+                keywords = make(case)
+                if keywords is None:
+                    types -= {name, "number"} if name == "integer" else {name}
+                else:
+                    schema |= keywords
+        if types == TYPES:
+            return schema
+        names = sorted(types - {"integer"} if "number" in types else types)
+        return {"type": names[0] if len(names) == 1 else names} | schema if names else None
+
+    def _string(self, case: Case) -> Json | None:
+        rules: list[Json] = []
+        if least := case.least("minLength"):
+            rules.append({"minLength": least})
+        if (most := case.most("maxLength")) is not None:
+            rules.append({"maxLength": most})
+        rules += [{"pattern": one} for pattern in case.each("pattern") for one in _enforceable(pattern)]
+        rules += [FORMATS[name].grammar for name in case.each("format") if name in FORMATS]
+        return self._enforced(case, "string", rules)
+
+    def _number(self, case: Case) -> Json | None:
+        rules = [{key: value} for key in sorted(BOUNDS) for value in case.each(key)]
+        return self._enforced(case, "number" if "number" in case.types else "integer", rules)
+
+    def _enforced(self, case: Case, kind: str, rules: list[Json]) -> Json | None:
+        """As many of the rules as llguidance takes together, or `None` if it finds that they conflict."""
+        schema: Json = {}
+        for rule in filter(None, rules):
+            clash = rule.keys() & schema.keys()
+            tighter = schema | ({"allOf": [*schema.get("allOf", ()), rule]} if clash else rule)
+            problem = _refuses({"type": kind} | tighter)
+            if "Unsatisfiable" in problem:
+                key = next(iter(rule))
+                place = next((part for part in case.parts if key in part), case.parts[0]).place
+                self._cause = f"'s {key} at {place} cannot be met ({problem:.200})"
+                return None
+            schema = schema if problem else tighter
+        return schema
+
+    def _array(self, case: Case) -> Json | None:
+        least, most = case.least("minItems"), case.most("maxItems")
+        size = max(map(len, case.each("prefixItems")), default=0)
+        schemas = []
+        for index in range(size + 1):
+            if (item := self._schema(case.item(index))) is None:
+                most = index if most is None else min(most, index)
+                break
+            schemas.append(item)
+        if True in case.each("uniqueItems") and not size and schemas:
+            lists = [one.values for one in self._cases.of(case.item(0))]
+            if None not in lists:
+                count = len({key for values in lists for key in values or ()})
+                most = count if most is None else min(most, count)
+        if most is not None and least > most:
+            if len(schemas) > size:
+                self._cause = f"'s minItems at {case.parts[0].place} cannot be met"
+            return None
+        schema: Json = {"prefixItems": schemas[:size]} if schemas[:size] else {}
+        if len(schemas) > size and schemas[size] is not _ANY:
+            schema["items"] = schemas[size]
+        if least:
+            schema["minItems"] = least
+        if most is not None and most <= MAX_COUNTED:
+            schema["maxItems"] = most
+        return schema
+
+    def _object(self, case: Case) -> Json | None:
+        rules = case.each("propertyNames")
+        keys = [one for one in self._cases.of(tuple(rules)) if "string" in one.types]
+        listed = all(one.values is not None for one in keys)
+        offered = [name for one in keys for name in (one.values or {}).values() if isinstance(name, str)]
+        properties: Json = {}
+        for name in case.names | dict.fromkeys(offered if listed else ()):
+            member = None if Validator().problem(rules, name) else self._schema(case.member(name))
+            if member is None and name in case.required:
+                return None
+            properties[name] = False if member is None else member
+        if (optional := len(properties) - len(case.required)) > MAX_OPTIONAL:
+            raise InputError(
+                f"the object at {case.parts[0].place} has {optional:,} optional properties; the limit is "
+                f"{MAX_OPTIONAL:,}, so group them, or describe them with patternProperties"
+            )
+        most = case.most("maxProperties")
+        if most is not None and max(len(case.required), case.least("minProperties")) > most:
+            self._cause = f"'s maxProperties at {case.parts[0].place} cannot be met"
+            return None
+        full = most == len(case.required)
+        rest = {"additionalProperties": False} if case.closed or listed or full else self._unnamed(case, keys)
+        if rest == {"additionalProperties": False}:
+            properties = {
+                name: one
+                for name, one in properties.items()
+                if one is not False and (name in case.required or not full)
+            }
+            if len(properties) < case.least("minProperties"):
+                return None
+        schema: Json = {"properties": properties} if properties or case.each("properties") else {}
+        if case.required:
+            schema["required"] = list(case.required)
+        limits = {"minProperties": case.least("minProperties") or None, "maxProperties": most}
+        counts = {key: count for key, count in limits.items() if count is not None and count <= MAX_COUNTED}
+        if counts and not full and optional <= _MAX_COUNTED_OPTIONAL:  # llguidance can count in only some objects.
+            outline = {"type": "object", **schema, "properties": dict.fromkeys(properties, True), **counts}
+            outline["additionalProperties"] = rest != {"additionalProperties": False}
+            schema |= {} if _refuses(outline) else counts
+        return schema | rest
+
+    def _unnamed(self, case: Case, keys: list[Case]) -> Json:
+        """The keywords for the properties that the schema does not name."""
+        by_pattern: Json = {}
+        for part in case.parts:
+            others = [one for one in case.parts if one is not part and "patternProperties" not in one]
+            extra = tuple(one["additionalProperties"] for one in others if "additionalProperties" in one)
+            for pattern, node in part.get("patternProperties", {}).items():
+                if (member := self._schema((node, *extra))) is not None:
+                    by_pattern[next(iter(_enforceable(pattern)), "")] = member
+        rest = self._schema(tuple(case.each("additionalProperties") + case.each("unevaluatedProperties")))
+        if rest is not None and not by_pattern and (patterns := _key_patterns(keys)):
+            by_pattern, rest = dict.fromkeys(patterns, rest), None
+        if len(by_pattern) > 1 and _refuses({"patternProperties": dict.fromkeys(by_pattern, True)}):
+            # llguidance takes only patterns that no key can match twice.
+            by_pattern = {"|".join(by_pattern): {"anyOf": list(by_pattern.values())}}
+        # It would also merge a pattern's schema into that of a named property, which fails on recursive ones.
+        nested = [pattern for pattern, member in by_pattern.items() if not _is_scalar(member)]
+        merges = any(matches(pattern, name) for pattern in nested for name in case.names)
+        if merges or (by_pattern and _refuses({"patternProperties": dict.fromkeys(by_pattern, True)})):
+            by_pattern, rest = {}, {"anyOf": [*by_pattern.values(), *([] if rest is None else [rest])]}
+        schema: Json = {"patternProperties": by_pattern} if by_pattern else {}
+        if rest is not _ANY or ANYTHING in case.each("additionalProperties"):
+            schema["additionalProperties"] = False if rest is None else True if rest is _ANY else rest
+        return schema
+
+
+def _culprit(nodes: tuple[Node, ...]) -> Node:
+    """Of nodes that nothing fits, the required property that is to blame, or else the first."""
+    case = Case(tuple(with_parts(nodes)))
+    members = (node for name in case.required if not case.tag(name).types for node in case.member(name))
+    return next((node for node in members if node is not NOTHING), nodes[0])
+
+
+def _enforceable(pattern: str) -> list[str]:
+    """Patterns that llguidance takes, and that every match of `pattern` matches."""
+
+    def taken(one: str) -> bool:
+        problem = _refuses({"type": "string", "pattern": one})
+        return not problem or "Unsatisfiable" in problem
+
+    return [pattern] if taken(pattern) else list(filter(taken, plainer(pattern)))
+
+
+def _key_patterns(keys: list[Case]) -> list[str]:
+    """A pattern for each case of `propertyNames`, or none if some case takes keys that no pattern describes."""
+    patterns = []
+    for case in keys:
+        found = [one for pattern in case.each("pattern") for one in _enforceable(pattern)]
+        found += [FORMATS[name].pattern for name in case.each("format") if name in FORMATS]
+        if case.values is not None:
+            found = [f"^(?:{'|'.join(regex.escape(str(name), literal_spaces=True) for name in case.values)})$"]
+        least, most = case.least("minLength"), case.most("maxLength")
+        if least or most is not None:
+            found.append(f"^(?s:.){{{least},{'' if most is None else most}}}$")
+        patterns.append(next(filter(None, found), ""))
+    return patterns if all(patterns) else []
+
+
+def _is_scalar(schema: Json) -> bool:
+    return schema.get("type") in ("string", "number", "integer", "boolean", "null")
+
+
+def _children(schema: Json) -> Iterator[Json]:
+    found = [schema.get("items"), schema.get("additionalProperties")]
+    found += [*schema.get("anyOf", ()), *schema.get("prefixItems", ())]
+    found += [*schema.get("properties", {}).values(), *schema.get("patternProperties", {}).values()]
+    return (child for child in found if isinstance(child, dict))
+
+
+def _can_end(root: Json) -> bool:
+    """Whether some value of finite depth fits."""
+    schemas, known = [root], {id(root)}
+    for schema in schemas:
+        fresh = {id(child): child for child in _children(schema) if id(child) not in known}
+        known |= fresh.keys()
+        schemas += fresh.values()
+    finite: set[int] = set()
+
+    def ends(schema: Json) -> bool:
+        if "anyOf" in schema:
+            return any(id(option) in finite for option in schema["anyOf"])
+        needed = []
+        if schema.get("type") == "object":
+            needed = [schema["properties"][name] for name in schema.get("required", ())]
+        elif schema.get("type") == "array":
+            needed = [*schema.get("prefixItems", ()), schema.get("items")][: schema.get("minItems", 0)]
+        return all(not one or id(one) in finite for one in needed)
+
+    while True:
+        before = len(finite)
+        finite.update(id(schema) for schema in reversed(schemas) if id(schema) not in finite and ends(schema))
+        if len(finite) == before or id(root) in finite:
+            return id(root) in finite
+
+
+def _with_definitions(root: Json) -> Json:
+    """A tree that means the same as the graph at `root`: what is shared or very deep moves to `$defs`."""
+    uses, stack = Counter([id(root)]), [root]
+    while stack:
+        for child in _children(stack.pop()):
+            uses[id(child)] += 1
+            if uses[id(child)] == 1:
+                stack.append(child)
+    names: dict[int, str] = {}
+    moved: list[Json] = []
+
+    def place(schema: Any, depth: int) -> Any:
+        if not isinstance(schema, dict):
+            return schema
+        large = next(_children(schema), None) is not None or len(schema.get("enum", ())) > 20
+        if not large or (uses[id(schema)] == 1 and depth < _INLINE_DEPTH):
+            return copy(schema, depth + 1)
+        if id(schema) not in names:
+            names[id(schema)] = f"d{len(names)}"
+            moved.append(schema)
+        return {"$ref": f"#/$defs/{names[id(schema)]}"}
+
+    def copy(schema: Json, depth: int) -> Json:
+        tree = dict(schema)
+        for key, value in schema.items():
+            if key in ("items", "additionalProperties"):
+                tree[key] = place(value, depth)
+            elif key in ("anyOf", "prefixItems"):
+                tree[key] = [place(one, depth) for one in value]
+            elif key in ("properties", "patternProperties"):
+                tree[key] = {name: place(one, depth) for name, one in value.items()}
+        return tree
+
+    tree = copy(root, 0)
+    definitions = {names[id(schema)]: copy(schema, 0) for schema in moved}  # The list grows as they are copied.
+    return tree | {"$defs": definitions} if definitions else tree

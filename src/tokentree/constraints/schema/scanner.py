@@ -1,0 +1,352 @@
+"""Follows JSON as it is written, and tests each value that the grammar cannot vouch for as soon as it closes."""
+
+import json
+import math
+import re
+from collections.abc import Hashable, Iterator
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ..quote import Prefix, Spans
+from .cases import Case
+from .nodes import NOTHING, Node, escape
+from .validation import Validator, identity
+
+if TYPE_CHECKING:
+    from . import CompiledSchema
+
+MAX_WHOLE_DIGITS = 40
+MAX_FRACTION_DIGITS = 17
+MAX_EXPONENT_DIGITS = 3
+
+_QUOTE, _BACKSLASH = b'"\\'
+_NUMBER_BYTES = frozenset(b"0123456789+-.eE")
+_EXPONENT = re.compile(rb"[0-9][eE]")
+_OPENINGS = {ord("{"): "object", ord("["): "array", _QUOTE: "string", ord("n"): "null"}
+_OPENINGS |= {ord("t"): "boolean", ord("f"): "boolean"}
+_CONTAINERS = "array", "object"
+_WORD_SIZES = {ord("t"): 4, ord("f"): 5, ord("n"): 4}
+
+
+class Fault(Exception):
+    """The output cannot become valid. The bytes from `start` on are to blame."""
+
+    def __init__(self, start: int, reason: str) -> None:
+        super().__init__(reason)
+        self.start = start
+
+
+@dataclass(slots=True)
+class Value:
+    """A value that has begun. It is never changed; a newer one takes its place."""
+
+    kind: str
+    start: int
+    token_start: int
+    """Where the token starts that holds its first byte."""
+    cases: list[Case]
+    """Those that it can still be."""
+    parent: "Value | None"
+    pointer: str
+    held: int | None
+    """Where the text starts that a fault in an enclosing value would take back."""
+    ambiguous: bool
+    # The rest is for arrays and objects.
+    count: int = 0
+    key: str | None = None
+    member_start: int | None = None
+    """Where the token starts that began the current member, with the bracket or comma before it."""
+    seen: frozenset[Hashable] = frozenset()
+    """The keys so far, or the items, where they must differ."""
+
+    def asks(self, case: Case) -> tuple[Node, ...]:
+        """What `case` asks of the current member."""
+        return case.item(self.count) if self.key is None else case.member(self.key)
+
+
+class Closed(NamedTuple):
+    """A finished value, and the one that finished before it."""
+
+    value: Value
+    end: int
+    before: "Closed | None"
+
+
+class Scanner:
+    """The state after some bytes, which the grammar has already found to be the start of JSON."""
+
+    def __init__(
+        self, schema: "CompiledSchema", validator: Validator, spans: Spans, *, limits_digits: bool = True
+    ) -> None:
+        self._limits_digits = limits_digits
+        self._literals = lru_cache(maxsize=16)(partial(Spans, whole=True))
+        self._schema = schema
+        self._validator = validator
+        self._spans = spans
+        self._text: tuple[bytes, Any] | None = None  # The last piece, and those before it.
+        self._token_start = 0
+        self._validates = True
+        self._escaped = False
+        self._scalar = b""  # The number or word so far.
+        self.size = 0
+        self.open: Value | None = None
+        """The innermost unfinished value, or key."""
+        self.prefixes: tuple[Prefix, ...] = ()
+        """In a string that has to be a quote or one of a list, how it can go on."""
+        self.closed: Closed | None = None
+
+    def after(self, piece: bytes, *, validate: bool = True) -> "Scanner":
+        """Raises `Fault`. Without `validate` it tests only what is quick: quotes, lists of strings and digits."""
+        new = copy(self)
+        new._text, new._token_start, new._validates = (piece, self._text), self.size, validate
+        new.size += len(piece)
+        if not (self.in_free_text and _QUOTE not in piece and _BACKSLASH not in piece and not self._escaped):
+            for at, byte in enumerate(piece, self.size):
+                new._read(byte, at)
+        return new
+
+    def at_end(self) -> "Scanner":
+        """The state once the output has ended, which closes a number that stands alone. Raises `Fault`."""
+        return self.after(b" ") if self.in_number else self
+
+    def is_harmless(self, piece: bytes) -> bool:
+        """True only if `after` would raise nothing without `validate`."""
+        if self.prefixes or (self.narrows_strings and piece.count(_QUOTE) > self.in_free_text):
+            return False
+        digits = self._scalar + piece if self.in_number else piece
+        return len(digits) < MAX_FRACTION_DIGITS and not _EXPONENT.search(digits)
+
+    @property
+    def narrows_strings(self) -> bool:
+        return self._schema.has_quotes or self._schema.has_sets
+
+    @property
+    def in_free_text(self) -> bool:
+        return self.open is not None and self.open.kind in ("string", "key") and not self.prefixes
+
+    @property
+    def in_number(self) -> bool:
+        return self.open is not None and self.open.kind == "number"
+
+    @property
+    def held(self) -> int | None:
+        """Where the text starts that a later fault could take back."""
+        value = self.open
+        if value is None or value.held is not None:
+            return value.held if value else None
+        if self._needs_test(value) or self.prefixes:
+            return value.token_start
+        return value.member_start if self._watches_members(value) else None
+
+    def text(self, start: int, end: int) -> bytes:
+        pieces, at, link = [], self.size, self._text
+        while link and at > start:
+            pieces.append(link[0])
+            at, link = at - len(link[0]), link[1]
+        return b"".join(reversed(pieces))[start - at : end - at]
+
+    def values(self) -> Iterator[tuple[Value, int]]:
+        """Each finished value and its end, the last first."""
+        closed = self.closed
+        while closed:
+            yield closed.value, closed.end
+            closed = closed.before
+
+    def _read(self, byte: int, at: int) -> None:
+        value = self.open
+        if value and value.kind == "number":
+            if byte in _NUMBER_BYTES:
+                return self._read_digit(value, byte)
+            self._close(value, at)
+            value = self.open
+        if value and value.kind in ("string", "key"):
+            self._read_character(value, byte, at)
+        elif value and value.kind in ("boolean", "null"):
+            self._scalar += bytes([byte])
+            if len(self._scalar) == _WORD_SIZES[self._scalar[0]]:
+                self._close(value, at + 1)
+        elif value and byte in b"]}":
+            self._close(value, at + 1)
+        elif value and byte == ord(","):
+            self.open = replace(value, member_start=self._token_start)
+        elif value and value.kind == "object" and value.key is None and byte == _QUOTE:
+            self.open = Value("key", at, self._token_start, [], value, value.pointer, self.held, ambiguous=False)
+        elif byte not in b": \t\r\n":
+            self._begin(byte, at)
+        return None
+
+    def _begin(self, byte: int, at: int) -> None:
+        parent, kind = self.open, _OPENINGS.get(byte, "number")
+        asked = dict.fromkeys(map(parent.asks, parent.cases)) if parent else [(self._schema.root,)]
+        types = {"number", "integer"} if kind == "number" else {kind}
+        cases = [case for nodes in asked for case in self._schema.cases.of(nodes) if case.types & types]
+        step = "" if not parent else f"/{parent.count if parent.key is None else escape(parent.key)}"
+        pointer = parent.pointer + step if parent else ""
+        ambiguous = len(cases) > 1 or len(asked) > 1
+        self.open = value = Value(kind, at, self._token_start, cases, parent, pointer, self.held, ambiguous)
+        self._scalar = bytes([byte])
+        if not cases and self._validates:
+            raise self._fault(value, f"no {kind} fits")
+        if kind in _CONTAINERS:
+            value.member_start = self._token_start
+        elif kind == "string":
+            self.prefixes = self._candidates(value)
+
+    def _candidates(self, value: Value) -> tuple[Prefix, ...]:
+        """For a string that the grammar leaves freer than it is, what it may be."""
+        if not value.cases or not all(case.is_quote or case.values is not None for case in value.cases):
+            return ()
+        quotes = any(case.is_quote for case in value.cases)
+        taken = value.parent.seen if value.parent and value.parent.kind == "array" else frozenset()
+        if not quotes and not taken:
+            return ()
+        listed = (one for case in value.cases if not case.is_quote for one in (case.values or {}).values())
+        texts = tuple(text for text in listed if isinstance(text, str) and (text, 0) not in taken)
+        starts = [self._spans.start] if quotes else []
+        starts += [self._literals(texts).start] if texts else []
+        if not any(prefix.starts for prefix in starts):
+            raise self._fault(value, "there is nothing to quote" if quotes else "every value is taken")
+        return tuple(starts)
+
+    def _read_character(self, value: Value, byte: int, at: int) -> None:
+        closes = byte == _QUOTE and not self._escaped
+        self._escaped = byte == _BACKSLASH and not self._escaped
+        if self.prefixes and closes:
+            if not any(prefix.whole for prefix in self.prefixes):
+                raise self._fault(value, "the quote does not end with a whole word")
+            self.prefixes = ()
+        elif self.prefixes:
+            self.prefixes = tuple(child for prefix in self.prefixes if (child := prefix.children().get(byte)))
+            if not self.prefixes:
+                raise self._fault(value, "the quote is not in the sources")
+        if closes and value.kind == "key":
+            self._close_key(value, at + 1)
+        elif closes:
+            self._close(value, at + 1)
+
+    def _read_digit(self, value: Value, byte: int) -> None:
+        """Numbers are kept short, since a model that is denied the number it wants goes on with zeros for ever."""
+        self._scalar += bytes([byte])
+        if not self._limits_digits or not self._scalar[-1:].isdigit():
+            return
+        mantissa, _, exponent = self._scalar.lower().partition(b"e")
+        whole, _, fraction = mantissa.lstrip(b"-").partition(b".")
+        extra = self._schema.extra_digits
+        if exponent:
+            room = MAX_EXPONENT_DIGITS - len(exponent.lstrip(b"+-")) if math.isfinite(float(self._scalar)) else -1
+        else:
+            room = (
+                MAX_FRACTION_DIGITS + extra - len(fraction) if fraction else MAX_WHOLE_DIGITS + extra - len(whole)
+            )
+        if room < 0:
+            raise self._fault(value, "the number has too many digits")
+        if not room and (fraction or exponent) and self._needs_test(value):  # Nothing can mend it after this.
+            self._survivors(value, json.loads(self._scalar))
+
+    def _close_key(self, key: Value, end: int) -> None:
+        parent = key.parent
+        assert parent
+        name = json.loads(self.text(key.start, end))
+        cases = [case for case in parent.cases if self._admits(case, name, parent.count)]
+        if self._validates and (not cases or name in parent.seen):
+            raise self._fault(key, f"the property {name!r:.80} cannot come here", member=True)
+        named = all(name in case.names for case in cases)  # The grammar never repeats those.
+        self.open = replace(parent, key=name, cases=cases, seen=parent.seen if named else parent.seen | {name})
+
+    def _admits(self, case: Case, name: str, count: int) -> bool:
+        most = case.most("maxProperties")
+        if (most is not None and count >= most) or NOTHING in case.member(name):
+            return False
+        return not (self._validates and self._validator.problem(case.each("propertyNames"), name))
+
+    def _close(self, value: Value, end: int) -> None:
+        parent = value.parent
+        distinct = parent is not None and self._wants_distinct(parent, value)
+        distinct = distinct and (self._validates or any(case.is_quote for case in value.cases))
+        tests = self._validates and (self._needs_test(value, closing=True) or self._must_sort(value))
+        data = json.loads(self.text(value.start, end)) if tests or distinct else None
+        self.closed = Closed(value, end, self.closed)
+        survivors = self._survivors(value, data) if tests else None
+        if parent is None:
+            self.open = None
+            return
+        cases = survivors or parent.cases
+        if parent.kind == "array" and self._validates:
+            cases = [case for case in cases if parent.count < min(case.each("maxItems"), default=math.inf)]
+            if not cases:
+                raise self._fault(value, "the list is too long", member=True)
+        seen = self._with_item(parent, value, data) if distinct else parent.seen
+        self.open = replace(parent, cases=cases, count=parent.count + 1, key=None, member_start=None, seen=seen)
+
+    def _survivors(self, value: Value, data: Any) -> list[Case]:
+        """Test a finished value, and return the cases of its parent that accept it."""
+        if (parent := value.parent) is None:
+            if problem := self._validator.problem([self._schema.root], data):
+                raise self._fault(value, problem)
+            return []
+        asked = [parent.asks(case) for case in parent.cases]
+        problems = {nodes: self._validator.problem(nodes, data) for nodes in dict.fromkeys(asked)}
+        cases = [case for case, nodes in zip(parent.cases, asked, strict=True) if not problems[nodes]]
+        if not cases:
+            raise self._fault(value, problems[asked[0]], member=len(parent.cases) > 1)
+        return cases
+
+    def _with_item(self, parent: Value, value: Value, data: Any) -> frozenset[Hashable]:
+        """A quote can be an item as often as the sources have it, and anything else once."""
+        key = identity(data)
+        times = 1 if _is_set(parent) else len(self._spans.find(data))
+        if not times:  # It is some other string that the items may be.
+            return parent.seen
+        if (unused := next((time for time in range(times) if (key, time) not in parent.seen), None)) is None:
+            raise self._fault(value, f"{data!r:.80} is in the list already", member=True)
+        return parent.seen | {(key, unused)}
+
+    def _wants_distinct(self, parent: Value, value: Value) -> bool:
+        is_quote = value.kind == "string" and any(case.is_quote for case in value.cases)
+        return parent.kind == "array" and (_is_set(parent) or (is_quote and _is_list(parent)))
+
+    def _needs_test(self, value: Value, *, closing: bool = False) -> bool:
+        """Whether the value could turn out to be wrong when it closes."""
+        if self._schema.is_exact:
+            return False
+        if len(value.cases) > 1 or (value.ambiguous and (closing or value.kind not in _CONTAINERS)):
+            return True
+        if (
+            value.parent
+            and value.parent.key is not None
+            and any(case.checks_members for case in value.parent.cases)
+        ):
+            return True
+        return any(value.kind in case.checked or _checks_integer(value, case) for case in value.cases)
+
+    def _must_sort(self, value: Value) -> bool:
+        """Whether the value tells apart the cases of its parent, as a tag does."""
+        return value.parent is not None and len(value.parent.cases) > 1 and value.kind not in _CONTAINERS
+
+    def _watches_members(self, value: Value) -> bool:
+        """Whether the current member could have to go, with the comma before it."""
+        if value.kind == "object":
+            return value.key is None and any(case.checks_members or not case.closed for case in value.cases)
+        if value.kind != "array":
+            return False
+        items = (one for case in value.cases for one in self._schema.cases.of(case.item(value.count)))
+        return any(case.checks_members for case in value.cases) or any(one.is_quote for one in items)
+
+    def _fault(self, value: Value, reason: str, *, member: bool = False) -> Fault:
+        start = value.parent.member_start if member and value.parent else None
+        return Fault(value.token_start if start is None else start, f"at {value.pointer or 'the top'}, {reason}")
+
+
+def _checks_integer(value: Value, case: Case) -> bool:
+    return value.kind == "number" and "integer" in case.checked
+
+
+def _is_set(array: Value) -> bool:
+    return all(True in case.each("uniqueItems") for case in array.cases)
+
+
+def _is_list(array: Value) -> bool:
+    """As opposed to a tuple, whose places each have their own meaning."""
+    return not any(array.count < len(places) for case in array.cases for places in case.each("prefixItems"))

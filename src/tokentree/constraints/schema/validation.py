@@ -1,0 +1,101 @@
+"""The exact test of a finished value: `jsonschema`, taught our formats, patterns and validators."""
+
+import json
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from fractions import Fraction
+from typing import Any
+
+from jsonschema import Draft202012Validator, ValidationError, validators
+
+from .nodes import CHECKS, NOTHING, Node
+from .strings import FORMATS, matches
+
+Check = Callable[[str], str]
+"""Takes a value as JSON, and returns what is wrong with it, if anything."""
+Errors = Iterator[ValidationError]
+
+
+def identity(value: Any) -> Hashable:
+    """The same for values that JSON Schema calls equal: 1 equals 1.0, but not `true`."""
+    if isinstance(value, dict):
+        return frozenset((name, identity(one)) for name, one in value.items())
+    if isinstance(value, list):
+        return tuple(map(identity, value))
+    return (bool, value) if isinstance(value, bool) else value
+
+
+def schemas_for(node: Node, name: str) -> list[Node]:
+    """What `node` asks of the property called `name`."""
+    found = [one for pattern, one in node.get("patternProperties", {}).items() if matches(pattern, name)]
+    if name in node.get("properties", ()):
+        return [node["properties"][name], *found]
+    return found or ([node["additionalProperties"]] if "additionalProperties" in node else [])
+
+
+def _pattern(_: Any, pattern: str, value: Any, node: Node) -> Errors:
+    if isinstance(value, str) and not matches(pattern, value):
+        yield ValidationError(f"{value!r:.80} does not match {pattern!r}")
+
+
+def _unlisted(validator: Any, _: Any, value: Any, node: Node) -> Errors:
+    for name in value if isinstance(value, dict) else ():
+        for one in schemas_for(node, name)[name in node.get("properties", ()) :]:
+            if one is NOTHING:
+                yield ValidationError(f"the property {name!r:.80} is not allowed")
+            else:
+                yield from validator.descend(value[name], one, path=name)
+
+
+def _additional(validator: Any, _: Any, value: Any, node: Node) -> Errors:
+    if "patternProperties" not in node:  # Otherwise that keyword covers both.
+        yield from _unlisted(validator, None, value, node)
+
+
+def _multiple(validator: Any, step: float, value: Any, node: Node) -> Errors:
+    """In decimal, since in binary 19.99 is no multiple of 0.01."""
+    if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
+        yield ValidationError(f"{value} is not a multiple of {step}")
+
+
+def _unique(_: Any, unique: bool, value: Any, node: Node) -> Errors:
+    if unique and isinstance(value, list) and len(set(map(identity, value))) < len(value):
+        yield ValidationError(f"{value!r:.80} repeats an item")
+
+
+class Validator:
+    def __init__(self, checks: Sequence[Check] = (), is_quote: Callable[[str], bool] | None = None) -> None:
+        self._checks = checks
+        self._is_quote = is_quote
+
+    def problem(self, nodes: Iterable[Node], value: Any) -> str:
+        """Why `value` fails one of the nodes, or nothing if it passes all."""
+        for node in nodes:
+            for error in _Extended(node, format_checker=self).iter_errors(value):
+                return f"{error.message:.300}"
+        return ""
+
+    def format_errors(self, name: str, value: Any) -> Errors:
+        if isinstance(value, str) and name in FORMATS:
+            passes = self._is_quote if name == "quote" and self._is_quote else FORMATS[name].accepts
+            if not passes(value):
+                yield ValidationError(f"{value!r:.80} is not a valid {name}")
+
+    def check_errors(self, numbers: list[Any], value: Any) -> Errors:
+        for number in numbers if self._checks else ():
+            if problem := self._checks[number](json.dumps(value)):
+                yield ValidationError(problem)
+
+
+# jsonschema hands its `format_checker` down to every keyword, so that is how these two reach the `Validator`.
+_Extended: Any = validators.extend(  # type: ignore[no-untyped-call]
+    Draft202012Validator,
+    {
+        "pattern": _pattern,
+        "patternProperties": _unlisted,
+        "additionalProperties": _additional,
+        "multipleOf": _multiple,
+        "uniqueItems": _unique,
+        "format": lambda validator, name, value, _: validator.format_checker.format_errors(name, value),
+        CHECKS: lambda validator, numbers, value, _: validator.format_checker.check_errors(numbers, value),
+    },
+)
