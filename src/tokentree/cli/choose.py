@@ -2,80 +2,77 @@
 
 import hashlib
 import json
-import re
 import sys
-from collections.abc import Callable, Mapping
-from contextlib import nullcontext
-from dataclasses import asdict, dataclass
-from io import BufferedReader
-from itertools import tee
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
 from typer import Argument, Option
 
-from ..errors import InputError
-from ..results import Choice
+from .. import Choice, InputError
 from . import display
 from .files import read_prompt, read_text
-from .flags import ChatFlags, ModelFlags, with_groups
-from .rows import Rows
-from .sheet import Sheet
+from .flags import ChatFlags, ModelFlags, ThinkFlags, with_groups
+from .gold import NO_ANSWER
+from .rows import Row, as_text, column_key
+from .sheet import Layout
+from .table import Job, Result, TableFlags, digest, exit_status, read_examples, run_table
 
-_FIELD = re.compile(r"\{\{|\}\}|\{([^{}\"\n]*)\}")
+if TYPE_CHECKING:
+    from .. import Model
+
 _LOW_MASS = 0.05
-
-
-@dataclass
-class TableFlags:
-    source: Annotated[
-        Path | None, Option("--input", "-i", help="CSV, TSV, JSON Lines or plain lines; - is standard input.")
-    ] = None
-    output: Annotated[Path | None, Option(help="A .csv, .tsv or .jsonl file. An unfinished one is resumed.")] = None
-    restart: Annotated[bool, Option("--restart", help="Replace the output instead of resuming it.")] = False
-    encoding: Annotated[str | None, Option(help="If not UTF-8, UTF-16, UTF-32 or Windows-1252.")] = None
+_ADDED = "choice", "probability", "mass", "error", "setup"
+_FIRST_SETTINGS = {"normalize", "calibrate", "prune", "deterministic", "means"}  # Those of version 0.1.0.
 
 
 @with_groups
 def choose(
     table: TableFlags,
     talk: ChatFlags,
+    thinking: ThinkFlags,
     loading: ModelFlags,
     prompt: Annotated[str | None, Argument(help="With --input, a template such as 'Review: {text}'.")] = None,
     option: Annotated[list[str] | None, Option("--option", "-o", help="An option. Repeatable.")] = None,
     options_file: Annotated[Path | None, Option("--options", help="A file with one option on each line.")] = None,
+    ignore_case: Annotated[bool, Option("--ignore-case", help="Count Yes and YES for yes.")] = False,
     normalize: Annotated[bool, Option("--normalize", help="Compare by log-probability per token.")] = False,
     calibrate: Annotated[bool, Option("--calibrate", help="Divide by the odds for an empty input.")] = False,
     prune: Annotated[bool, Option("--prune", help="Skip the options that cannot win.")] = False,
     deterministic: Annotated[bool, Option("--deterministic", help="Repeat exactly, even when quantised.")] = False,
     means: Annotated[str | None, Option(help="With --url: logprobs, bias or schema.  [default: the best]")] = None,
+    probabilities: Annotated[bool, Option("--probabilities", help="In CSV, add a column for each option.")] = False,
     as_json: Annotated[bool, Option("--json", help="Print the whole result as JSON.")] = False,
     quiet: Annotated[bool, Option("--quiet", "-q", help="Print no statistics.")] = False,
 ) -> None:
     """Pick the likeliest option, for one prompt or for each row of a file."""
-    from ..options import ChoiceOptions, labels
+    from ..extend import ChoiceOptions, labels
 
     listed = read_text(options_file).splitlines() if options_file else []
     options = [*(option or []), *filter(None, map(str.strip, listed))]
     if not options:
         raise InputError("give the options, as in --option yes --option no")
     labels(options, "options")
-    settings: dict[str, Any] = {
+    given = {
+        "ignore_case": ignore_case,
         "normalize": normalize,
         "calibrate": calibrate,
         "prune": prune,
         "deterministic": deterministic,
-        "means": means,
+        "means": None if means == "auto" else means,
     }
+    settings: dict[str, Any] = {name: value for name, value in given.items() if value} | thinking.options()
     ChoiceOptions.parse(settings)
+    table.check(options_file)
     if table.source:
-        _classify(
-            table, table.source, talk, loading, prompt or "{}", options, settings, as_json=as_json, quiet=quiet
-        )
+        job = _Classify(prompt or "{}", options, settings, table, talk, loading, wide=probabilities)
+        failed = run_table(job, table, loading, as_json=as_json, quiet=quiet)
+        job.warn_of_low_mass()
+        exit_status(failed)
         return
-    if table.output:
-        raise InputError("--output goes with --input; for one prompt, redirect standard output")
+    if table.examples:
+        raise InputError("--examples goes with --input; for one prompt, write the examples into it")
     question = talk.prompt(read_prompt(prompt))
     result = loading.load().choose(question, options, **settings)
     if as_json:
@@ -83,8 +80,8 @@ def choose(
     else:
         display.write(chart(result) if sys.stdout.isatty() and result.probabilities else f"{result.value}\n")
     if not quiet and result.mass is not None:
-        doubt = "; the prompt may not lead to them" * (result.mass + result.unscored < _LOW_MASS)
-        left = f", and at most {result.unscored:.1%} is unscored" * (result.unscored > 5e-4)
+        doubt = "; the prompt may not lead to them" if result.mass + result.unscored < _LOW_MASS else ""
+        left = f", and at most {result.unscored:.1%} is unscored" if result.unscored > 5e-4 else ""
         display.note(f"The options took {result.mass:.1%} of the model's probability{left}{doubt}.")
 
 
@@ -97,78 +94,122 @@ def chart(result: Choice, most: int = 20) -> str:
     for option, share in shown:
         full, part = divmod(round(share * 32 * 8), 8)
         lines.append(f"{set_cell_size(option, width)} {share:6.1%} {'█' * full}{' ▏▎▍▌▋▊▉'[part]}".rstrip())
-    hidden = len(result.probabilities) - len(shown)
-    return "\n".join(lines + [f"and {hidden:,} more"] * bool(hidden)) + "\n"
+    if hidden := len(result.probabilities) - len(shown):
+        lines.append(f"and {hidden:,} more")
+    return "\n".join(lines) + "\n"
 
 
-def _template(source: str) -> tuple[list[str], Callable[[Mapping[str, str]], str]]:
-    """The template's fields, and a function that fills them in."""
-    from ..text.prompts import Filled
+class _Classify(Job):
+    verb = "classified"
 
-    texts, fields, end = [""], [], 0
-    for found in _FIELD.finditer(source):
-        texts[-1] += source[end : found.start()] + (found[0][0] if found[1] is None else "")
-        end = found.end()
-        if found[1] is not None:
-            fields.append(found[1].strip())
-            texts.append("")
-    texts[-1] += source[end:]
-    if not fields:
-        raise InputError("with --input the prompt is a template; put a column's name in it, as in {text}")
-    return fields, lambda values: Filled(texts, [values.get(field, "") for field in fields])
+    def __init__(
+        self,
+        source: str,
+        options: list[str],
+        settings: dict[str, Any],
+        table: TableFlags,
+        talk: ChatFlags,
+        loading: ModelFlags,
+        *,
+        wide: bool,
+    ) -> None:
+        from .. import Template
+
+        self._template = Template(source)
+        self.fields = self._template.fields
+        if not self.fields:
+            raise InputError("with --input the prompt is a template; put a column's name in it, as in {text}")
+        self._options = options
+        self._by_key = {column_key(option): option for option in reversed(options)}
+        self._settings = settings
+        self._talk = talk
+        self._examples = [self._example(*one) for one in read_examples(table, self.fields)]
+        self._mass, self._counted = 0.0, 0
+        setups = [digest(loading, source, options, talk.prompt(""), settings, self._examples)]
+        if not self._examples and settings.keys() <= _FIRST_SETTINGS:
+            setups.append(_first_digest(loading, source, options, talk, settings))
+        shares = [f"p({option})" for option in dict.fromkeys(options)] if wide else []
+        self.layout = Layout([*_ADDED[:3], *shares, *_ADDED[3:]], [*_ADDED, "probabilities"], setups)
+
+    def run(self, model: "Model", rows: Iterable[Row]) -> Iterator[Result | Exception]:
+        settings = self._settings | ({"calibrate": self._prompt({})} if self._settings.get("calibrate") else {})
+        prompts: Any = (None if row.problem else self._prompt(_tidy(row)) for row in rows)
+        choices = model.choose_many(prompts, self._options, on_error="return", **settings)
+        return (one if isinstance(one, Exception) else _result(one) for one in choices)
+
+    def compare(self, result: Result, gold: Any) -> dict[str, tuple[str, str]]:
+        return {"": (self._label(gold), NO_ANSWER if result.get("error") else result["choice"])}
+
+    def observe(self, result: Result) -> None:
+        if result["mass"] not in (None, ""):
+            self._mass += float(result["mass"])
+            self._counted += 1
+
+    def warn_of_low_mass(self) -> None:
+        if self._counted and (mean := self._mass / self._counted) < _LOW_MASS:
+            flags = "--examples" if "ignore_case" in self._settings else "--ignore-case or --examples"
+            display.note(
+                f"warning: the options took a mean mass of {mean:.2g}, so the prompt may not lead to them; "
+                f"name them in the prompt, or try {flags}"
+            )
+
+    def _label(self, answer: Any) -> str:
+        """The option that a cell means, whatever its letter case."""
+        text = as_text(answer).strip()
+        return text if text in self._options else self._by_key.get(column_key(text), text)
+
+    def _example(self, row: Row, answer: Any) -> tuple[dict[str, str], str]:
+        if (label := self._label(answer)) not in self._options:
+            raise InputError(f"--examples, line {row.line}: {label!r:.60} is not one of the options")
+        return _tidy(row), label
+
+    def _prompt(self, values: Mapping[str, str]) -> Any:
+        """In a chat each example is an earlier turn. In plain text it is an earlier paragraph."""
+        from .. import Template
+
+        prompt = self._talk.prompt(self._template.fill(values))
+        if not self._examples:
+            return prompt
+        if not isinstance(prompt, str):
+            turns = [
+                {"role": role, "content": content}
+                for shown, label in self._examples
+                for role, content in (("user", self._template.fill(shown)), ("assistant", label))
+            ]
+            return [*prompt[:-1], *turns, prompt[-1]]
+        # The template is repeated, with a blank for every value, so that no value can spell a special token.
+        texts = self._template.fill(dict.fromkeys(self.fields, "\0")).split("\0")
+        parts: list[tuple[str, str]] = []
+        for shown, label in self._examples:
+            parts += zip(texts, [*map(shown.__getitem__, self.fields), ""], strict=True)
+            parts += [("" if texts[-1][-1:].isspace() else " ", label), ("\n\n", "")]
+        parts += zip(texts, [*(values.get(field, "") for field in self.fields), ""], strict=True)
+        escaped = (text.replace("{", "{{").replace("}", "}}") for text, _ in parts)
+        whole = Template("".join(f"{text}{{{at}}}" for at, text in enumerate(escaped)))
+        return whole.fill({str(at): value for at, (_, value) in enumerate(parts)})
 
 
-def _classify(
-    table: TableFlags,
-    source: Path,
-    talk: ChatFlags,
-    loading: ModelFlags,
-    template: str,
-    options: list[str],
-    settings: dict[str, Any],
-    *,
-    as_json: bool,
-    quiet: bool,
-) -> None:
-    fields, fill = _template(template)
-    piped = str(source) == "-"
-    if table.output and not piped and table.output.exists() and source.exists() and table.output.samefile(source):
-        raise InputError("--output is the input file; name another")
+def _tidy(row: Row) -> dict[str, str]:
+    return {name: text.replace("\r\n", "\n").replace("\r", "\n").strip() for name, text in row.values.items()}
+
+
+def _result(choice: Choice) -> Result:
+    shares = {option: round(share, 4) for option, share in choice.probabilities.items()}
+    return {
+        "choice": choice.value,
+        "probability": shares.get(choice.value),
+        "mass": choice.mass and float(f"{choice.mass:.3g}"),
+        "probabilities": shares,
+        **{f"p({option})": share for option, share in shares.items()},
+    }
+
+
+def _first_digest(
+    loading: ModelFlags, source: str, options: list[str], talk: ChatFlags, settings: dict[str, Any]
+) -> str:
+    """The digest that version 0.1.0 wrote. It left out some settings, so those cannot be checked in its files."""
+    flags = [settings.get(name, False) for name in ("normalize", "calibrate")]
     setup = json.dumps(
-        [loading.model, loading.url, template, options, asdict(talk), settings["normalize"], settings["calibrate"]]
+        [loading.model, loading.url, source, options, {"chat": talk.chat, "system": talk.system}, *flags]
     )
-    if settings["calibrate"]:
-        settings["calibrate"] = talk.prompt(fill({}))
-    with nullcontext(cast("BufferedReader", sys.stdin.buffer)) if piped else source.open("rb") as file:
-        reader = file if isinstance(file, BufferedReader) else BufferedReader(file)
-        rows = Rows(reader, "standard input" if piped else str(source), fields, table.encoding)
-        # The letter keeps a spreadsheet from reading the digest as a number.
-        sheet = Sheet(table.output, rows, f"s{hashlib.sha256(setup.encode()).hexdigest()[:7]}", as_json=as_json)
-        done, failed = (0, 0) if table.restart else sheet.resume()
-        if done:
-            display.note(f"Keeping the {done:,} rows that {table.output} already has (--restart redoes them).")
-        ahead, behind = tee(rows.rows)
-        prompts: Any = (None if row.problem else talk.prompt(fill(row.values)) for row in ahead)
-        results = loading.load().choose_many(prompts, options, on_error="return", **settings)
-        with sheet, display.progress_bar(shown=bool(table.output) or not sys.stdout.isatty()) as bar:
-            task = bar.add_task("Choosing", total=_count_lines(source))
-            for result, row in zip(results, behind, strict=True):
-                if isinstance(result, Exception) and not isinstance(result, InputError):
-                    raise result  # Not the row's fault. Stopping lets a later run try it again.
-                outcome = row.problem or (str(result) if isinstance(result, Exception) else result)
-                sheet.write(row, outcome)
-                done, failed = done + 1, failed + isinstance(outcome, str)
-                if isinstance(outcome, str):
-                    display.note(f"line {row.line}: {outcome}")
-                bar.update(task, completed=row.line, description=f"{done:,} rows")
-    if not quiet or failed:
-        display.note(f"{done - failed:,} rows classified" + f", {failed:,} failed" * bool(failed))
-    if failed:
-        raise typer.Exit(1)
-
-
-def _count_lines(path: Path) -> int | None:
-    if not sys.stderr.isatty() or not path.is_file():
-        return None
-    with path.open("rb") as file:
-        return sum(block.count(b"\n") for block in iter(lambda: file.read(1 << 20), b"")) or None
+    return f"s{hashlib.sha256(setup.encode()).hexdigest()[:7]}"

@@ -9,16 +9,11 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
 
-from ..errors import InputError
-from .files import marked_encoding
+from .. import InputError
+from .lines import MAX_ROW, Line, read_lines
 
-MAX_ROW = 1 << 20
-"""Characters."""
 _HEAD = 50  # Lines in which to look for the header.
 _FORMATS = {".csv": "table", ".tsv": "table", ".tab": "table", ".jsonl": "json", ".ndjson": "json", ".json": "json"}
-_BINARY = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"PAR1", b"%PDF"
-
-Line = tuple[int, str]
 
 
 @dataclass(frozen=True)
@@ -26,36 +21,21 @@ class Row:
     line: int
     cells: dict[str, Any]
     values: dict[str, str]
-    """By the names that the template uses."""
+    """By the names that the template uses, exactly as the file has them."""
     problem: str = ""
 
+    def get(self, name: str) -> Any:
+        """The cell in the column `name`, whatever its letter case."""
+        if name in self.cells:
+            return self.cells[name]
+        return next((value for column, value in self.cells.items() if column_key(column) == column_key(name)), None)
 
-def _key(name: str) -> str:
+
+def column_key(name: str) -> str:
     return " ".join(name.split()).casefold()
 
 
-def _lines(file: io.BufferedReader, name: str, encoding: str | None) -> Iterator[Line]:
-    start = file.peek(4096)[:4096]
-    known = marked_encoding(start) or encoding
-    if start.startswith(_BINARY) or (not known and b"\0" in start):
-        raise InputError(f"{name} is not a text file; save it as CSV")
-    try:
-        text = io.TextIOWrapper(file, known or "utf-8", "replace" if known else "surrogateescape", newline="")
-    except LookupError:
-        raise InputError(f"unknown encoding {known!r}") from None
-    for number, line in enumerate(iter(lambda: text.readline(MAX_ROW + 1), ""), 1):
-        rest = line
-        while len(rest) > MAX_ROW and not rest.endswith(("\n", "\r")):
-            rest = text.readline(MAX_ROW + 1)
-        try:
-            line.encode()
-        except UnicodeEncodeError:  # Decided line by line, since such a byte may first come after a million rows.
-            line = line.encode(errors="surrogateescape").decode("cp1252", errors="replace")
-        yield number, line.removeprefix("\ufeff")
-    text.detach()
-
-
-def _records(lines: Iterable[Line], delimiter: str) -> Iterator[tuple[int, list[str], str]]:
+def _records(lines: Iterable[Line], delimiter: str, width: int = 0) -> Iterator[tuple[int, list[str], str]]:
     """Each record's first line, cells and problem. A quote that never closes spoils only its own line."""
     source, again, used = iter(lines), deque[Line](), list[Line]()
 
@@ -77,6 +57,10 @@ def _records(lines: Iterable[Line], delimiter: str) -> Iterator[tuple[int, list[
             text = used[0][1].rstrip("\r\n")
             cells = text.split(delimiter) if delimiter == "\t" else next(csv.reader([text], delimiter=delimiter))
             problem = "a quote is never closed" if delimiter != "\t" and text.count('"') % 2 else ""
+        else:
+            if cells and delimiter == "\t" and _quotes_are_text(used, cells, width):
+                again.extendleft(reversed(used[1:]))
+                cells = used[0][1].rstrip("\r\n").split(delimiter)
         if cells is None:
             return
         if len(used[0][1]) > MAX_ROW:
@@ -85,13 +69,33 @@ def _records(lines: Iterable[Line], delimiter: str) -> Iterator[tuple[int, list[
             yield used[0][0], cells, problem
 
 
-class Rows:
-    """`fields` are the names that the template uses. Columns match them whatever their letter case."""
+def _quotes_are_text(lines: list[Line], cells: list[str], width: int) -> bool:
+    """Most programs write TSV without quoting. Then a pair of quotes seems to join whole rows or cells."""
+    whole_rows = width > 1 and all(text.count("\t") + 1 >= width for _, text in (lines[0], lines[-1]))
+    return whole_rows and (len(lines) > 1 or len(cells) < width)
 
-    def __init__(self, file: io.BufferedReader, name: str, fields: Sequence[str], encoding: str | None) -> None:
+
+class Rows:
+    """`fields` are the names that the template uses. Columns match them whatever their letter case.
+
+    The field without a name is the only column that is not `gold`, or else the one called `usual`.
+    """
+
+    def __init__(
+        self,
+        file: io.BufferedReader,
+        name: str,
+        fields: Sequence[str],
+        encoding: str | None,
+        *,
+        gold: str = "",
+        usual: str = "",
+    ) -> None:
         self._name = name
         self._fields = fields
-        lines = _lines(file, name, encoding)
+        self._gold = gold
+        self._usual = usual
+        lines = read_lines(file, name, encoding)
         head = list(islice(lines, _HEAD))
         while head and not any(text.strip(" \t\r\n,;") for _, text in head):
             head = list(islice(lines, _HEAD))
@@ -104,7 +108,9 @@ class Rows:
             is_json = first.startswith("{") and first.endswith("}")
             self.format = "json" if is_json else "table" if header and len(header[2]) > 1 else "lines"
         self.columns: list[str]
-        self.rows: Iterator[Row]
+        """For JSON Lines, the keys of the first rows."""
+        self._ahead: list[Row] = []
+        self._rest: Iterator[Row]
         if self.format == "json":
             if first in ("[", "{") or first.startswith("[{"):
                 raise InputError(f"{name} is one JSON document; convert it to JSON Lines, one object on each line")
@@ -113,18 +119,30 @@ class Rows:
             if all(row.problem for row in sample):
                 raise InputError(f"{name}, line {sample[0].line}: {sample[0].problem}")
             self.columns = list(dict.fromkeys(key for row in sample if not row.problem for key in row.cells))
-            self.rows = chain(sample, rows)
-        elif self.format == "lines" and len(set(map(_key, fields))) == 1:
+            self._rest = chain(sample, rows)
+        elif self.format == "lines" and len(set(map(column_key, fields))) == 1:
             self.columns = [fields[0] or "text"]
-            self.rows = (self._plain_row(*line) for line in chain(head, lines) if line[1].strip())
+            self._rest = (self._plain_row(*line) for line in chain(head, lines) if line[1].strip())
         elif header:
             delimiter, start, cells = header
             self.columns = self._name_columns(cells)
-            records = _records(chain(head, lines), delimiter)
-            self.rows = (self._table_row(*record, delimiter) for record in records if record[0] > start)
+            records = _records(chain(head, lines), delimiter, len(cells))
+            self._rest = (self._table_row(*record, delimiter) for record in records if record[0] > start)
         else:
             wanted = " and ".join(f"{{{field}}}" for field in fields)
             raise InputError(f"{name} has no header with a column for {wanted}; its first line is {first!r:.200}")
+
+    def peek(self) -> Row | None:
+        """The next row, without taking it."""
+        if not self._ahead and (row := next(self._rest, None)):
+            self._ahead.append(row)
+        return self._ahead[0] if self._ahead else None
+
+    def __iter__(self) -> "Rows":
+        return self
+
+    def __next__(self) -> Row:
+        return self._ahead.pop() if self._ahead else next(self._rest)
 
     def _find_header(self, head: list[Line]) -> tuple[str, int, list[str]] | None:
         """The first record that has every field, under the delimiter that splits it most."""
@@ -133,7 +151,7 @@ class Rows:
             for number, cells, _ in _records(head, delimiter):
                 while cells and not cells[-1].strip():
                     cells.pop()
-                if cells and {*map(_key, self._fields)} - {""} <= {*map(_key, cells)}:
+                if cells and {*map(column_key, self._fields)} - {""} <= {*map(column_key, cells)}:
                     found.append((delimiter, number, cells))
                     break
         return max(found, key=lambda header: len(header[2]), default=None)
@@ -142,27 +160,30 @@ class Rows:
         columns: list[str] = []
         for at, cell in enumerate(cells, 1):
             name = cell.strip()
-            repeated = _key(name) in map(_key, columns)
-            if repeated and _key(name) in map(_key, self._fields):
+            repeated = column_key(name) in map(column_key, columns)
+            if repeated and column_key(name) in map(column_key, self._fields):
                 raise InputError(f"{self._name} has two columns named {name!r}; rename one")
             columns.append(f"{name or 'column'} {at}" if repeated or not name else name)
-        if "" in self._fields and len(columns) > 1:
+        if "" in self._fields and self._unnamed_column(columns) is None:
             raise InputError(
                 f"say which column the prompt uses, as in {{{columns[0]}}}; there are: {', '.join(columns)}"
             )
         return columns
 
+    def _unnamed_column(self, columns: Iterable[str]) -> str | None:
+        found = [name for name in columns if not self._gold or column_key(name) != column_key(self._gold)]
+        if len(found) > 1:
+            found = [name for name in found if self._usual and column_key(name) == self._usual]
+        return found[0] if found else None
+
     def _row(self, line: int, cells: dict[str, Any], problem: str = "") -> Row:
-        by_key = {_key(name): value for name, value in cells.items()}
-        if len(cells) == 1:
-            by_key[""] = next(iter(cells.values()))
-        values = {}
+        row, values = Row(line, cells, {}), {}
         for field in () if problem else self._fields:
-            value = cells.get(field, by_key.get(_key(field)))
+            value = row.get(field or self._unnamed_column(cells) or "")
             if value is None:
                 return Row(line, cells, {}, f"it has no value for {{{field}}}, only for {', '.join(cells):.200}")
-            values[field] = as_text(value).replace("\r\n", "\n").replace("\r", "\n").strip()
-        if not problem and not any(values.values()):
+            values[field] = as_text(value)
+        if not problem and not any(map(str.strip, values.values())):
             problem = "its text is empty"
         return Row(line, cells, values, problem)
 

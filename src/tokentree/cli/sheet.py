@@ -1,97 +1,124 @@
-"""The results of `choose --input`: written a row at a time, and picked up again after an interruption."""
+"""A file of results: written a row at a time, and picked up again after an interruption."""
 
 import csv
 import io
 import json
+import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple, Self
 
-from ..errors import InputError
-from ..results import Choice
+from .. import InputError
 from . import display
-from .rows import MAX_ROW, Row, Rows, as_text
+from .lines import MAX_ROW
+from .rows import Row, Rows, as_text
 
-_ADDED = "choice", "probability", "mass", "error", "setup"
-_NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
+_DIGITS = r"(?:\d{1,3}(?:[,.'’ \u00a0\u202f]\d{2,3})+|\d+)(?:[.,]\d*)?|[.,]\d+"
+_NUMBER = re.compile(rf"[-+]?[$€£¥]?(?:{_DIGITS})(?:[eE][-+]?\d+)?(?:[ \u00a0\u202f]?[%$€£¥])?")
 
 
 def harmless(cell: str) -> str:
     """A spreadsheet shows a cell that starts with an apostrophe as text, rather than running it."""
     risky = cell.lstrip().startswith(tuple("=+-@＝＋－＠")) or cell.startswith(("\t", "\r"))
-    return f"'{cell}" if risky and not _NUMBER.fullmatch(cell) else cell
+    return f"'{cell}" if risky and not _NUMBER.fullmatch(cell.strip(" ")) else cell
+
+
+class Layout(NamedTuple):
+    """What a command adds to each row. `error` and `setup` are among them."""
+
+    columns: Sequence[str]
+    """In CSV and TSV."""
+    keys: Sequence[str]
+    """In JSON Lines."""
+    setups: Sequence[str]
+    """This run's digest, then any other that rows of the same run may have. It keeps two runs from being mixed."""
+
+
+def writes_json(path: Path | None, *, by_default: bool) -> bool:
+    suffix = path.suffix.lower() if path else ""
+    if suffix in (".xlsx", ".xls", ".ods", ".parquet"):
+        raise InputError(f"cannot write {suffix} files; name the output .csv, .tsv or .jsonl")
+    return suffix in (".jsonl", ".ndjson", ".json") or (by_default and suffix not in (".csv", ".tsv"))
 
 
 class Sheet:
-    """`setup` identifies the model, prompt and options. Each row holds it, so two runs are never mixed."""
+    """Entering it locks the file. Nothing in the file changes before `start`."""
 
-    def __init__(self, path: Path | None, rows: Rows, setup: str, *, as_json: bool) -> None:
+    def __init__(self, path: Path | None, rows: Rows, columns: Sequence[str] | None, layout: Layout) -> None:
+        """`columns` are the input's, or `None` to write JSON Lines."""
         self._path = path
         self._rows = rows
-        self._setup = setup
-        suffix = path.suffix.lower() if path else ""
-        if suffix in (".xlsx", ".xls", ".ods", ".parquet"):
-            raise InputError(f"cannot write {suffix} files; name the output .csv, .tsv or .jsonl")
-        self._delimiter = "\t" if suffix in (".tsv", ".tab") else ","
-        self._json = suffix in (".jsonl", ".ndjson", ".json") or (
-            (as_json or rows.format == "json") and suffix not in (".csv", ".tsv")
-        )
-        self._prefix = ""
-        while {self._prefix + name for name in (*_ADDED, "probabilities")} & {
-            name.lower() for name in rows.columns
-        }:
-            self._prefix += "tokentree_"
-        self._header = "" if self._json else self._line([*rows.columns, *(self._prefix + name for name in _ADDED)])
+        self._layout = layout
+        self._json = columns is None
+        self._delimiter = "\t" if path and path.suffix.lower() in (".tsv", ".tab") else ","
+        self._use(rows.columns if columns is None else columns)
         self._kept = 0
         self._file: BinaryIO | None = None
 
-    def resume(self) -> tuple[int, int]:
-        """Skip the input rows that the output already has. Returns their number, and how many had errors."""
-        if not self._path or not self._path.is_file():
-            return 0, 0
-        done = failed = 0
-        with self._path.open("rb") as file:
-            header = self._header.encode()
-            if not header.startswith(start := file.read(len(header))):
-                raise self._foreign("its header differs")
-            self._kept = len(header) * (start == header)
-            for record in self._records(file):
-                row = next(self._rows.rows, None)
-                try:
-                    failed += self._check(record.decode(), row)
-                except (ValueError, csv.Error, AttributeError) as error:
-                    raise self._foreign(f"at its row {done + 1}, {error}") from None
-                done, self._kept = done + 1, self._kept + len(record)
-        return done, failed
-
-    def __enter__(self) -> "Sheet":
+    def __enter__(self) -> Self:
         if self._path:
-            self._file = self._path.open("ab")
-            if self._path.is_file():
-                self._file.truncate(self._kept)
-        self._emit("" if self._kept else self._header)
+            self._file = self._path.open("a+b" if self._path.is_file() or not self._path.exists() else "ab")
+            if self._path.is_file() and not _lock(self._file):
+                self._file.close()
+                raise InputError(f"another run is writing {self._path}; wait for it, or name another output")
         return self
 
     def __exit__(self, *_: object) -> None:
         if self._file:
             self._file.close()
 
-    def write(self, row: Row, result: Choice | str) -> None:
-        added: dict[str, Any] = dict.fromkeys(_ADDED) | {"setup": self._setup}
-        if isinstance(result, str):
-            added["error"] = f"line {row.line}: {result}"
-        else:
-            shares = {option: round(share, 4) for option, share in result.probabilities.items()}
-            mass = result.mass and float(f"{result.mass:.3g}")
-            added.update(choice=result.value, probability=shares.get(result.value), mass=mass)
-            added.update({"probabilities": shares} if self._json else {})
+    def resume(self) -> Iterator[tuple[Row, dict[str, Any]]]:
+        """Take from the input each row that the file already has, and yield it with its result."""
+        if not self._file or not self._file.readable() or not self._read_header(self._file):
+            return
+        for number, record in enumerate(self._records(self._file), 1):
+            row = self._rows.peek()
+            try:
+                if not record.endswith(b"\n") or (not self._json and record.count(b'"') % 2):
+                    self._check_torn(record, row)
+                    return
+                result = self._check(record.decode(), row)
+            except (ValueError, csv.Error, RecursionError) as error:
+                raise self._foreign(f"at its row {number}, {error}") from None
+            self._kept += len(record)
+            yield next(self._rows), result
+
+    def start(self) -> None:
+        """Drop what `resume` did not keep, and write the header if it is missing."""
+        if self._file and self._file.readable():
+            self._file.truncate(self._kept)
+        if not self._kept:
+            self._emit(self._header)
+
+    def write(self, row: Row, result: dict[str, Any]) -> None:
+        result = result | {"setup": self._layout.setups[0]}
         if self._json:
-            whole = row.cells | {self._prefix + name: value for name, value in added.items()}
-            self._emit(json.dumps(whole, ensure_ascii=False) + "\n")
+            added = {self._prefix + key: result.get(key) for key in self._layout.keys}
+            self._emit(json.dumps(self._cells(row) | added, ensure_ascii=False) + "\n")
         else:
-            self._emit(self._line([*map(row.cells.get, self._rows.columns), *added.values()]))
+            self._emit(self._line([*map(row.cells.get, self._columns), *map(result.get, self._layout.columns)]))
+
+    def _use(self, columns: Sequence[str]) -> None:
+        self._columns = columns
+        self._prefix = ""
+        taken = {name.lower() for name in columns}
+        while any((self._prefix + name).lower() in taken for name in (*self._layout.columns, *self._layout.keys)):
+            self._prefix += "tokentree_"
+        added = [self._prefix + name for name in self._layout.columns]
+        self._header = "" if self._json else self._line([*columns, *added])
+
+    def _cells(self, row: Row) -> dict[str, Any]:
+        """A late row of JSON Lines can bring a key that the results use. It is kept under another name."""
+        cells = dict(row.cells)
+        for key in (self._prefix + key for key in self._layout.keys):
+            name = key
+            while name in cells:
+                name = f"input_{name}"
+            if name != key:
+                cells[name] = cells.pop(key)
+        return cells
 
     def _line(self, cells: list[Any]) -> str:
         line = io.StringIO()
@@ -106,30 +133,99 @@ class Sheet:
         file.write(text.encode(errors="backslashreplace"))
         file.flush()
 
-    def _records(self, file: BinaryIO) -> Iterator[bytes]:
-        """Whole records only: the last may have been cut off in the writing."""
-        record = b""
-        for line in iter(lambda: file.readline(16 * MAX_ROW), b""):
-            record += line
-            if record.endswith(b"\n") and (self._json or record.count(b'"') % 2 == 0):
-                yield record
-                record = b""
-        if record and self._json and not record.startswith(b"{"):
-            raise self._foreign("it is not JSON Lines")
+    def _read_header(self, file: BinaryIO) -> bool:
+        """Whether the file has a whole header. Version 0.1.0 took its columns from the first rows only."""
+        columns = self._columns
+        for candidate in columns, self._rows.columns:
+            self._use(candidate)
+            header = self._header.encode()
+            file.seek(0)
+            start = file.read(len(header))
+            if start == header:
+                if missing := [name for name in columns if name not in candidate]:
+                    display.note(f"{self._path} has no column for {', '.join(missing):.200}; --restart adds it.")
+                self._kept = len(header)
+                return True
+            if header.startswith(start):
+                self._use(columns)
+                return False
+        raise self._foreign("its header differs")
 
-    def _check(self, record: str, row: Row | None) -> bool:
+    def _records(self, file: BinaryIO) -> Iterator[bytes]:
+        """The last may have been cut off in the writing."""
+        lines, quotes = [], 0
+        for line in iter(lambda: file.readline(64 * MAX_ROW), b""):
+            lines.append(line)
+            quotes += 0 if self._json else line.count(b'"')
+            if line.endswith(b"\n") and quotes % 2 == 0:
+                yield b"".join(lines)
+                lines.clear()
+        if lines:
+            yield b"".join(lines)
+
+    def _check_torn(self, record: bytes, row: Row | None) -> None:
+        """Only the start of the row that comes next is ours to drop."""
+        if row is None:
+            raise ValueError("it goes on after the input's last row")
         if self._json:
-            written = json.loads(record)
-            error, setup = (written.get(self._prefix + name) for name in ("error", "setup"))
-            same = row and all(as_text(written.get(name)) == as_text(value) for name, value in row.cells.items())
+            first = {self._prefix + self._layout.keys[0]: 0}
+            text = json.dumps(self._cells(row) | first, ensure_ascii=False).removesuffix("0}")
         else:
-            *cells, _, _, _, error, setup = next(csv.reader([record], delimiter=self._delimiter))
-            same = row and self._line(cells) == self._line([*map(row.cells.get, self._rows.columns)])
-        if setup != self._setup:
+            text = self._line([*map(row.cells.get, self._columns), "x"]).removesuffix("x\n")
+        # Version 0.1.0 put an apostrophe, and so quotes too, on more cells.
+        written, expected = (
+            one.translate(None, b"'\"") for one in (record, text.encode(errors="backslashreplace"))
+        )
+        if not (expected.startswith(written) or written.startswith(expected)) or (
+            self._json and record[:1] != b"{"
+        ):
+            raise ValueError("it holds something else")
+
+    def _check(self, record: str, row: Row | None) -> dict[str, Any]:
+        """The result in a whole record, which must be `row`'s."""
+        if self._json:
+            if not isinstance(written := json.loads(record), dict):
+                raise ValueError("it is not a JSON object")
+            result = {key: written.get(self._prefix + key) for key in self._layout.keys}
+            cells = {name: cell for name, cell in self._cells(row).items() if name in row.cells} if row else {}
+            same = all(as_text(written.get(name)) == as_text(cell) for name, cell in cells.items())
+        else:
+            found = self._split(record)
+            result = dict(zip(self._layout.columns, found[len(self._columns) :], strict=False))
+            expected = self._split(self._line([*map(row.cells.get, self._columns), ""]))[:-1] if row else []
+            same = found[: len(self._columns)] == expected
+        if result.get("setup") not in self._layout.setups:
             raise ValueError("the model, the prompt or the options differ")
-        if not same:
+        if not row or not same:
             raise ValueError("the input differs")
-        return bool(error)
+        return result
+
+    def _split(self, record: str) -> list[str]:
+        """The cells as they were before `harmless`."""
+        csv.field_size_limit(64 * MAX_ROW)
+        cells = next(csv.reader([record], delimiter=self._delimiter))
+        return [re.sub(r"^'(?=\s*[-=+@＝＋－＠]|[\t\r])", "", cell) for cell in cells]
 
     def _foreign(self, reason: str) -> InputError:
         return InputError(f"{self._path} exists and is not from this run ({reason}); pass --restart to replace it")
+
+
+def _lock(file: BinaryIO) -> bool:
+    """Whether no other process holds the file. The lock goes when the file is closed or its process dies."""
+    try:
+        if sys.platform == "win32":
+            import msvcrt
+
+            os.lseek(file.fileno(), 1 << 30, os.SEEK_SET)
+            msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+        else:
+            import fcntl
+
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        return False
+    except OSError as error:
+        display.note(
+            f"The output cannot be locked ({os.strerror(error.errno or 0)}), so start no second run on it."
+        )
+    return True

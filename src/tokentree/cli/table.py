@@ -1,0 +1,213 @@
+"""Runs a command over a file of rows: reading, resuming, writing and scoring."""
+
+import hashlib
+import json
+import shutil
+import sys
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, redirect_stderr
+from dataclasses import asdict, dataclass
+from io import BufferedReader, StringIO
+from itertools import islice, tee
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, BinaryIO, cast
+
+import typer
+from typer import Option
+
+from .. import ConstraintError, IncompleteError, InputError
+from . import display
+from .flags import ModelFlags
+from .gold import Scoreboard
+from .rows import Row, Rows, column_key
+from .sheet import Layout, Sheet, writes_json
+
+if TYPE_CHECKING:
+    from .. import Model
+
+MAX_COLUMNS = 16_384
+MAX_EXAMPLES = 1_000
+_ANSWER_COLUMNS = "label", "choice", "value", "answer", "gold"
+
+Result = dict[str, Any]
+"""What a command adds to a row, by column or key."""
+
+
+@dataclass
+class TableFlags:
+    source: Annotated[
+        Path | None, Option("--input", "-i", help="CSV, TSV, JSON Lines or plain lines; - is standard input.")
+    ] = None
+    output: Annotated[Path | None, Option(help="A .csv, .tsv or .jsonl file. An unfinished one is resumed.")] = None
+    restart: Annotated[bool, Option("--restart", help="Replace the output instead of resuming it.")] = False
+    encoding: Annotated[str | None, Option(help="If not UTF-8, UTF-16, UTF-32 or Windows-1252.")] = None
+    gold: Annotated[str | None, Option(metavar="COLUMN", help="The right answers. Prints the accuracy.")] = None
+    examples: Annotated[Path | None, Option(help="Rows with their answers, to show the model first.")] = None
+
+    def check(self, *inputs: Path | None) -> None:
+        """`inputs` are the other files that the command reads."""
+        for flag in "output", "gold":
+            if getattr(self, flag) and not self.source:
+                raise InputError(f"--{flag} goes with --input; for one text, the result is on standard output")
+        if self.output and self.output.exists():
+            for path in self.source, self.examples, *inputs:
+                if path and str(path) != "-" and path.exists() and self.output.samefile(path):
+                    raise InputError(f"--output is the input file {path}; name another")
+
+
+class Job(ABC):
+    """What a command does with each row."""
+
+    verb: str
+    """In the past tense."""
+    fields: Sequence[str]
+    """The names that its template uses."""
+    usual_column = ""
+    layout: Layout
+
+    @abstractmethod
+    def run(self, model: "Model", rows: Iterable[Row]) -> Iterator[Result | Exception]:
+        """One result for each row, in order. That of a row with a problem is not looked at."""
+
+    @abstractmethod
+    def compare(self, result: Result, gold: Any) -> dict[str, tuple[str, str]]:
+        """For each thing that `gold` has an answer for: that answer and the result's, as text."""
+
+    def observe(self, result: Result) -> None:  # noqa: B027
+        """Called with each good result, also those of an earlier run."""
+
+
+def digest(loading: ModelFlags, *settings: Any) -> str:
+    """Identifies a run by all that can change its answers. The start gives the version of this recipe."""
+    model = {name: asdict(loading)[name] for name in ("model", "url", "revision", "dtype", "tokenizer")}
+    return "v2-" + hashlib.sha256(json.dumps([model, *settings], sort_keys=True).encode()).hexdigest()[:8]
+
+
+def read_examples(table: TableFlags, fields: Sequence[str], usual: str = "") -> list[tuple[Row, Any]]:
+    """Each row of `--examples`, and its answer."""
+    if not (path := table.examples):
+        return []
+    with path.open("rb") as file:
+        columns = Rows(file, str(path), [field for field in fields if field], table.encoding, gold="").columns
+    unused = [name for name in columns if column_key(name) not in {*map(column_key, fields), usual}]
+    by_key = {column_key(name): name for name in unused}
+    names = [by_key[key] for key in (column_key(table.gold or ""), *_ANSWER_COLUMNS) if key in by_key] or unused
+    if not names or (names is unused and len(names) > 1):
+        raise InputError(f"{path} needs a column of answers: call it label, or as --gold does")
+    with path.open("rb") as file, redirect_stderr(StringIO()):  # Any note on the file has been given.
+        rows = list(
+            islice(Rows(file, str(path), fields, table.encoding, gold=names[0], usual=usual), MAX_EXAMPLES + 1)
+        )
+    if len(rows) > MAX_EXAMPLES:
+        raise InputError(f"{path} has more than {MAX_EXAMPLES:,} examples, and all would go in every prompt")
+    for row in rows:
+        if row.problem or row.get(names[0]) in (None, ""):
+            raise InputError(f"{path}, line {row.line}: {row.problem or 'it has no answer'}")
+    return [(row, row.get(names[0])) for row in rows]
+
+
+def run_table(job: Job, table: TableFlags, loading: ModelFlags, *, as_json: bool, quiet: bool) -> int:
+    """Returns the number of rows that failed."""
+    assert table.source
+    board = Scoreboard()
+    done = failed = 0
+
+    def count(row: Row, result: Result) -> None:
+        nonlocal done, failed
+        done += 1
+        if result.get("error"):
+            failed += 1
+        else:
+            job.observe(result)
+        if table.gold and row.get(table.gold) not in (None, ""):
+            try:
+                board.add(job.compare(result, row.get(table.gold)))
+            except InputError as error:
+                display.note(f"line {row.line} is not scored: {error}")
+
+    with ExitStack() as stack:
+        rows, columns = _open_rows(stack, job, table, as_json=as_json)
+        sheet = stack.enter_context(Sheet(table.output, rows, columns, job.layout))
+        for row, result in () if table.restart else sheet.resume():
+            count(row, result)
+        if done:
+            display.note(f"Keeping the {done:,} rows that {table.output} already has (--restart redoes them).")
+        ahead, behind = tee(rows)
+        outcomes = job.run(loading.load(), ahead)
+        sheet.start()
+        bar = stack.enter_context(display.progress_bar(shown=bool(table.output) or not sys.stdout.isatty()))
+        task = bar.add_task("Working", total=_count_lines(table.source))
+        for outcome, row in zip(outcomes, behind, strict=True):
+            result = _result(row, outcome)
+            sheet.write(row, result)
+            count(row, result)
+            bar.update(task, completed=row.line, description=f"{done:,} rows")
+    if failed:
+        display.note(f"{done - failed:,} rows {job.verb}, {failed:,} failed")
+    elif not quiet:
+        display.note(f"{done:,} rows {job.verb}")
+    if table.gold:
+        display.note(board.report())
+    return failed
+
+
+def exit_status(failed: int) -> None:
+    if failed:
+        raise typer.Exit(1)
+
+
+def _result(row: Row, outcome: Result | Exception) -> Result:
+    if not row.problem and not isinstance(outcome, Exception):
+        return outcome
+    if isinstance(outcome, Exception) and not isinstance(outcome, InputError | ConstraintError | IncompleteError):
+        raise outcome  # Not the row's fault. Stopping lets a later run try it again.
+    error = f"line {row.line}: {row.problem or outcome}"
+    display.note(error)
+    return {"error": error}
+
+
+def _open_rows(stack: ExitStack, job: Job, table: TableFlags, *, as_json: bool) -> tuple[Rows, list[str] | None]:
+    """The input's rows, and the columns to copy from them, or `None` if the output is JSON Lines."""
+    assert table.source
+    piped = str(table.source) == "-"
+    name = "standard input" if piped else str(table.source)
+    file: BinaryIO = sys.stdin.buffer if piped else stack.enter_context(table.source.open("rb"))
+    needs_columns = not writes_json(table.output, by_default=True)
+    if needs_columns and (piped or not file.seekable()):  # It may have to be read twice.
+        copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        shutil.copyfileobj(file, copy)
+        copy.seek(0)
+        file = cast("BinaryIO", stack.enter_context(open(copy.fileno(), "rb", closefd=False)))  # noqa: SIM115
+    reader = file if isinstance(file, BufferedReader) else BufferedReader(cast("Any", file))
+
+    def read() -> Rows:
+        return Rows(reader, name, job.fields, table.encoding, gold=table.gold or "", usual=job.usual_column)
+
+    rows = read()
+    columns = rows.columns
+    if needs_columns and rows.format == "json":
+        columns = _all_keys(rows, name)
+        reader.seek(0)
+        with redirect_stderr(StringIO()):
+            rows = read()
+    if table.gold and column_key(table.gold) not in map(column_key, columns):
+        raise InputError(f"{name} has no column {table.gold!r} for --gold; there are: {', '.join(columns):.300}")
+    return rows, None if writes_json(table.output, by_default=as_json or rows.format == "json") else columns
+
+
+def _all_keys(rows: Rows, name: str) -> list[str]:
+    keys = dict.fromkeys(rows.columns)
+    for row in rows:
+        keys |= dict.fromkeys(row.cells)
+        if len(keys) > MAX_COLUMNS:
+            raise InputError(f"{name} has over {MAX_COLUMNS:,} different keys, too many columns; write .jsonl")
+    return list(keys)
+
+
+def _count_lines(path: Path) -> int | None:
+    if not sys.stderr.isatty() or not path.is_file():
+        return None
+    with path.open("rb") as file:
+        return sum(block.count(b"\n") for block in iter(lambda: file.read(1 << 20), b"")) or None
