@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from .async_stream import AsyncStream
     from .constraints.processors import transformers_processor
     from .editing import Change, EditResult
+    from .extraction.quote import Quote
     from .model import Model, connect, from_transformers, load
     from .options import Prompt, Request
     from .stream import Stream
@@ -48,6 +49,7 @@ __all__ = [
     "Model",
     "PartialCall",
     "Prompt",
+    "Quote",
     "RemoteError",
     "Request",
     "Score",
@@ -68,6 +70,7 @@ _LAZY = {
     "AsyncModel": ".aio",
     "AsyncStream": ".async_stream",
     "Prompt": ".options",
+    "Quote": ".extraction.quote",
     "Template": ".text.template",
     "Change": ".editing",
     "EditResult": ".editing",

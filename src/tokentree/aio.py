@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 
 from .async_stream import AsyncStream
-from .keywords import ChooseKeywords, DecodingKeywords, GenerateKeywords
+from .keywords import ChooseKeywords, DecodingKeywords, ExtractKeywords, GenerateKeywords
 from .options import Prompt, Request
 from .results import Choice, Completion, Score
 from .scheduling.deadline import Deadline
@@ -110,6 +110,34 @@ class AsyncModel:
     ) -> "EditResult":
         edit = partial(self._model.edit, snippet=snippet, scope=scope, filename=filename, check=check)
         return await self._call(partial(edit, text, instruction, on_progress=on_progress, **options))
+
+    @overload
+    async def extract(self, text: str, schema: type[T], **options: Unpack[ExtractKeywords]) -> Completion[T]: ...
+    @overload
+    async def extract(self, text: str, schema: object, **options: Unpack[ExtractKeywords]) -> Completion: ...
+    async def extract(self, text: str, schema: object, **options: Any) -> Completion:
+        return await self._call(partial(self._model.extract, text, schema, **options))
+
+    @overload
+    def extract_many(
+        self,
+        texts: Iterable[str | Request],
+        schema: object,
+        *,
+        on_error: Literal["raise"] = "raise",
+        **options: Unpack[ExtractKeywords],
+    ) -> AsyncIterator[Completion]: ...
+    @overload
+    def extract_many(
+        self,
+        texts: Iterable[str | Request],
+        schema: object,
+        *,
+        on_error: Literal["return"],
+        **options: Unpack[ExtractKeywords],
+    ) -> AsyncIterator[Completion | Exception]: ...
+    def extract_many(self, texts: Iterable[str | Request], schema: object, **options: Any) -> AsyncIterator[Any]:
+        return self._iterate(partial(self._model.extract_many, texts, schema, **options))
 
     async def score(
         self, prompt: Prompt, continuation: str | Sequence[int], *, timeout: float | None = None

@@ -62,6 +62,11 @@ class DecodingKeywords(SharedKeywords, total=False):
     trace: bool | None
 
 
+class ExtractKeywords(DecodingKeywords, total=False):
+    instruction: str
+    examples: Iterable[tuple[str, Any]]
+
+
 class GenerateKeywords(DecodingKeywords, total=False):
     """All but `schema`, which is a parameter of its own because it decides the result's type."""
 

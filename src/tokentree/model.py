@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 
 from .backends.loading import check_counts, extra, open_model, wrap_transformers
-from .keywords import ChooseKeywords, DecodingKeywords, GenerateKeywords
+from .keywords import ChooseKeywords, DecodingKeywords, ExtractKeywords, GenerateKeywords
 from .options import ChoiceOptions, Options, Prompt, Request, utf8
 from .results import Choice, Chunk, Completion, Emit, Score
 from .runner import LocalRunner, Runner
@@ -184,6 +184,42 @@ class Model:
                 on_progress=on_progress,
                 **rest,
             )
+
+    @overload
+    def extract(self, text: str, schema: type[T], **options: Unpack[ExtractKeywords]) -> Completion[T]: ...
+    @overload
+    def extract(self, text: str, schema: object, **options: Unpack[ExtractKeywords]) -> Completion: ...
+    def extract(self, text: str, schema: object, **options: Any) -> Completion:
+        """A record from `text`, whose quotes are exact spans of it. Raises `IncompleteError` if cut short."""
+        from .extraction import extract
+
+        return extract(self, text, schema, **options)
+
+    @overload
+    def extract_many(
+        self,
+        texts: Iterable[str | Request],
+        schema: object,
+        *,
+        on_error: Literal["raise"] = "raise",
+        **options: Unpack[ExtractKeywords],
+    ) -> Iterator[Completion]: ...
+    @overload
+    def extract_many(
+        self,
+        texts: Iterable[str | Request],
+        schema: object,
+        *,
+        on_error: Literal["return"],
+        **options: Unpack[ExtractKeywords],
+    ) -> Iterator[Completion | Exception]: ...
+    def extract_many(
+        self, texts: Iterable[str | Request], schema: object, **options: Any
+    ) -> Iterator[Completion | Exception]:
+        """Extract from each text in shared passes, and yield the results in order. A cut record is an error."""
+        from .extraction import extract_many
+
+        return extract_many(self, texts, schema, **options)
 
     def score(self, prompt: Prompt, continuation: str | Sequence[int], *, timeout: float | None = None) -> Score:
         """The model's log-probability for `continuation`, tokenised on its own, after `prompt`."""
