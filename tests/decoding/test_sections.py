@@ -303,6 +303,7 @@ def test_a_random_model_makes_valid_calls_with_any_search_and_drafts_change_noth
     model = Toy(random_logits(len(words.vocabulary), memory=4), words, context=4096)
     options = {"tools": TOOLS, "tool_choice": "weather", "think": name != PLAIN and 4, "seed": 1, **search}
     result = streamed(model, **options)
+    assert len(result.alternatives) == search["n"]
     for one in result.alternatives:
         assert one.finish_reason == "tool_calls"
         jsonschema.validate(one.tool_calls[0].arguments, WEATHER["parameters"])
@@ -345,3 +346,40 @@ def test_add_generation_prompt():
     assert spell(prompt_tokens(words, said, template_args={"add_generation_prompt": True})).endswith(
         b"A\nassistant"
     )
+
+
+LETTER = {"enum": ["a", "b", "c"]}
+HARD = {
+    "type": "object",
+    "properties": {
+        "tags": {"type": "array", "items": LETTER, "minItems": 3, "uniqueItems": True},
+        "size": {"type": "integer", "minimum": 1, "maximum": 4, "not": {"multipleOf": 2}},
+    },
+    "required": ["tags", "size"],
+}
+
+
+@pytest.mark.parametrize("search", [{}, *SEARCHES], ids=str)
+@pytest.mark.parametrize("name", [GRANITE, "Qwen3-Coder", "google-gemma-4-31B-it"])
+def test_keywords_that_no_grammar_can_say_are_checked(name, search):
+    words = words_for(name, special=True)
+    model = Toy(random_logits(len(words.vocabulary), end=1), words, context=4096)
+    tools = [{"name": "f", "parameters": HARD}, TOOLS[1]]
+    calls = []
+    for choice in "f", "required":
+        for one in streamed(model, tools=tools, tool_choice=choice, seed=2, max_tokens=300, **search).alternatives:
+            calls += [call.arguments for call in one.tool_calls if call.name == "f"]
+    assert calls
+    for arguments in calls:
+        assert (sorted(arguments["tags"]), arguments["size"] % 2) == (["a", "b", "c"], 1)
+
+
+@pytest.mark.parametrize("name", [GRANITE, "Qwen3-Coder"])
+def test_a_number_ends_and_a_string_of_digits_need_not(name):
+    words = words_for(name)
+    model = Toy(random_logits(len(words.vocabulary)), words, context=4096)
+    share, digits = {"type": "number", "minimum": 0, "maximum": 0.9}, {"type": "string", "pattern": "^[0-9]{70}$"}
+    tools = [{"name": "f", "parameters": {"properties": {"a": share, "b": digits}, "required": ["a", "b"]}}]
+    bias = {words.vocabulary.find(b"6"): 99, words.vocabulary.find(b"."): 50}
+    (call,) = model.generate(ASK, tools=tools, tool_choice="f", logit_bias=bias).tool_calls
+    assert call.arguments == {"a": pytest.approx(2 / 3), "b": "6" * 70}

@@ -154,7 +154,7 @@ def check(tokenizer, unused, reply, reasoning, answer, calls):
     whole = read(tokenizer, section, [reply])
     assert whole[:3] == (reasoning, answer, calls)
     assert read(tokenizer, section, list(reply)) == whole
-    for cut in range(1, len(reply), 1 if os.environ.get("EVERY_CUT") else 23):
+    for cut in range(1, len(reply), 23):
         assert read(tokenizer, section, [reply[:cut], reply[cut:]]) == whole
     if calls:
         match = start(tokenizer)

@@ -9,28 +9,61 @@ from llguidance import LLMatcher
 
 from ..errors import InputError
 from ..text.replies.formats import SLOT, Calls, Pairs
+from ..text.replies.parser import CallParser
+from ..text.replies.symbols import of_markup
 from ..text.schemas import alternatives
+from ..text.tokenizer import Tokenizer
 from ..text.tools import Tool
-from .schema import closed
+from .arguments import Check, CheckedCalls, Checks
+from .protocol import Constraint
+from .schema import CompiledSchema, SchemaOutput
 from .values import Rules, Values, is_plain_object, quoted
 
 _SLOTS = {"{id}": "/[A-Za-z0-9_-]{1,40}/", "{index}": "/[0-9]{1,3}/"}
 
 
 def tool_schemas(tools: Sequence[Tool]) -> dict[str, Any]:
-    """Each tool's parameters by its name, checked, and closed to keys that they do not list."""
-    schemas = {}
+    """By each tool's name, the nearest schema that a grammar can enforce."""
+    return {tool.name: _compiled(tool).loose for tool in tools}
+
+
+def tool_checks(tools: Sequence[Tool], style: Calls) -> dict[str, Check]:
+    """For each tool whose grammar in this style may let wrong arguments through, what finds them."""
+    is_json = not style.pairs and style.notation.quote == '"'
+    checks: dict[str, Check] = {}
     for tool in tools:
-        parameters = {"type": "object", **tool.parameters}
-        if _lists_every_key(parameters):
-            parameters.setdefault("additionalProperties", False)
-        if "$ref" in parameters or "anyOf" in parameters:  # A type beside them would have to be merged in.
-            parameters = tool.parameters
-        try:
-            schemas[tool.name] = closed(json.dumps(parameters))
-        except InputError as error:
-            raise InputError(f"in the tool {tool.name}, {error}") from None
-    return schemas
+        schema = _compiled(tool)
+        # Strings without JSON's quotes are held to fewer formats.
+        if not schema.is_exact or (not is_json and '"format"' in json.dumps(schema.loose)):
+            checks[tool.name] = SchemaOutput(schema, (), None).problem
+    return checks
+
+
+def checked(
+    grammar: Constraint,
+    tokenizer: Tokenizer,
+    styles: Sequence[Calls],
+    schemas: Mapping[str, Any],
+    checks: Mapping[str, Check],
+) -> Constraint:
+    """The compiled `calls_grammar`, with all that it cannot say."""
+    encode = partial(of_markup, tokenizer)
+    betweens = [encode(style.between) for style in styles if style.between is not None]
+    value_ends = [*",]})", *(encode(style.pairs.value_end)[:1] for style in styles if style.pairs)]
+    parser = partial(CallParser, styles, schemas, encode)
+    return CheckedCalls(
+        grammar, Checks(tokenizer.vocabulary, checks, parser, betweens, [*filter(None, value_ends)])
+    )
+
+
+def _compiled(tool: Tool) -> CompiledSchema:
+    parameters = {"type": "object", **tool.parameters}
+    if _lists_every_key(parameters):
+        parameters.setdefault("additionalProperties", False)
+    try:
+        return CompiledSchema.of(json.dumps(parameters))
+    except InputError as error:
+        raise InputError(f"in the tool {tool.name}, {error}") from None
 
 
 def _lists_every_key(parameters: dict[str, Any]) -> bool:

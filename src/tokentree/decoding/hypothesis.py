@@ -6,7 +6,7 @@ from typing import Any
 from ..backends.protocol import Path
 from ..constraints.protocol import Constraint
 from ..results import FinishReason, Source, TokenLogprob
-from ..text.replies.reader import Part
+from ..text.replies.reader import Part, of_kind
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -19,13 +19,13 @@ class Hypothesis:
     """The end of the prompt, which healing removed and the next tokens must spell again."""
     parent: "Hypothesis | None" = None
     piece: bytes = b""
-    """The bytes that the last token adds to the text. Reasoning and tool calls add none."""
+    """The bytes that the last token adds to the text, or to the tool calls after it. Reasoning adds none."""
     count: int = 0
     """Output tokens, not counting those that only repeat the prompt."""
     length: int = 0
     """Output bytes."""
     size: int = 0
-    """Output bytes that are certain: neither a stop string nor possibly the start of one."""
+    """Bytes of the text that are certain: neither a stop string nor possibly the start of one."""
     held: bytes = b""
     inert: frozenset[int] = frozenset()
     """Offsets in `held` where no stop string counts, because a constraint is not satisfied there."""
@@ -94,5 +94,4 @@ class Hypothesis:
     def identity(self) -> str:
         """Equal for outputs that say the same: the same text and calls, or else the same reasoning."""
         parts = self.all_parts()
-        said = self.text() + "".join(part for kind, part in parts if kind == "tool_call")
-        return said or "".join(part for kind, part in parts if kind == "reasoning")
+        return self.text() + of_kind(parts, "tool_call") or of_kind(parts, "reasoning")

@@ -66,7 +66,7 @@ def script_for(
     if not options.tools:
         return script()
 
-    from ..constraints.calls import calls_grammar, tool_schemas
+    from ..constraints.calls import calls_grammar, checked, tool_checks, tool_schemas
 
     styles, schemas = tool_format_of(tokenizer).styles, tool_schemas(tools or options.tools)
     if not tools:
@@ -74,7 +74,9 @@ def script_for(
     parallel = options.parallel_tool_calls and options.tool_choice in ("auto", "required")
     encode = partial(sym.of_markup, tokenizer)
     grammar = calls_grammar(styles, schemas, encode, parallel=parallel, lead=required or constrained)
-    return script(styles, schemas, engine.grammar("tools", grammar), required)
+    checks = tool_checks(tools, styles[0])
+    calls = checked(engine.grammar("tools", grammar), tokenizer, styles, schemas, checks)
+    return script(styles, schemas, calls, required, checks)
 
 
 def _has_sections(tokenizer: Tokenizer, options: Options, encoded: Encoded, names: Mapping[int, bytes]) -> bool:

@@ -13,6 +13,8 @@ from ..errors import ConstraintError
 from ..options import Options, utf8
 from ..results import FinishReason, Source
 from ..text.patterns import Patterns
+from ..text.replies.reader import of_kind
+from ..text.replies.symbols import to_bytes
 from ..text.vocabulary import Ids, Vocabulary
 from .hypothesis import Hypothesis
 from .script import Script
@@ -102,10 +104,13 @@ class Rules:
             child.parts = () if token in self.ends else after.parts
         if not child.finish and self.tokens_left(child) <= 0:
             child.finish = "length"
+        child.size = child.length = parent.length + len(child.piece)
         if self._script:
             child.parts += _phase(child).flush() if child.finish else ()
-            child.piece = self._script.data(child.parts, "text")
-        child.size = child.length = parent.length + len(child.piece)
+            text = self._script.data(child.parts, "text")
+            child.piece = text + to_bytes(of_kind(child.parts, "tool_call"))
+            child.length = parent.length + len(child.piece)
+            child.size = parent.size if _phase(parent).calling else parent.length + len(text)
         if self._stops and not (self._script and _phase(child).calling):
             self._watch_stops(self._stops, parent, child)
         return child
@@ -119,8 +124,9 @@ class Rules:
         parts = _phase(last).flush() if self._script else ()
         more = self._script.data(parts, "text") if self._script else b""
         length = last.length + len(more)
+        size = last.size if self._script and _phase(last).calling else length
         return replace(
-            last, finish=finish, parts=last.parts + parts, piece=last.piece + more, length=length, size=length
+            last, finish=finish, parts=last.parts + parts, piece=last.piece + more, length=length, size=size
         )
 
     @staticmethod

@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
+from ..constraints.arguments import Check
 from ..constraints.protocol import Constraint
 from ..results import PartialCall, ToolCall
 from ..text.replies import symbols as sym
 from ..text.replies.formats import Calls
 from ..text.replies.layouts import layout_of
 from ..text.replies.parser import CallParser
-from ..text.replies.reader import Exits, Kind, Part, Reader, Section, exits
+from ..text.replies.reader import Exits, Kind, Part, Reader, Section, exits, of_kind
 from ..text.tokenizer import Tokenizer
 from ..text.vocabulary import Vocabulary
 from .sections import Either, Forced, Free, Held, Phase
@@ -41,6 +42,7 @@ class Script:
     calls: Constraint | None = None
     """The grammar of calls, where they are allowed. If they must come in place of an answer, it starts there."""
     required: bool = False
+    checks: Mapping[str, Check] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.name = "tools" if self.schemas else "think"
@@ -109,7 +111,7 @@ class Script:
 
     def data(self, parts: Sequence[Part], kind: Kind) -> bytes:
         """The bytes of the parts of one kind."""
-        symbols = "".join(part for its_kind, part in parts if its_kind == kind)
+        symbols = of_kind(parts, kind)
         return sym.to_bytes(symbols.translate(self._shown) if self.names else symbols)
 
     @cached_property
@@ -131,14 +133,15 @@ class Script:
         self, parts: Sequence[Part], sample: int, *, ended: bool
     ) -> tuple[list[ToolCall], PartialCall | None]:
         """The finished calls, and the one that was cut short."""
-        if not (symbols := "".join(part for kind, part in parts if kind == "tool_call")):
+        if not (symbols := of_kind(parts, "tool_call")):
             return [], None
         parser = self.parser()
         parser.feed(symbols, final=ended)
         calls: list[ToolCall] = []
         for index, call in enumerate(parser.calls):
             identifier = self.call_id(sample, index)
-            if not call.complete:
+            check = None if ended else self.checks.get(call.name)
+            if not call.complete or (check and check(call.arguments)):
                 return calls, PartialCall(call.name, identifier, index, call.arguments)
             calls.append(ToolCall(call.name, json.loads(call.arguments), identifier))
         return calls, None

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..backends.protocol import Logits
+from ..constraints.arguments import fed
 from ..constraints.protocol import Constraint
 from ..errors import ConstraintError
 from ..text.replies import symbols as sym
@@ -74,7 +75,7 @@ class Free(Phase):
             before = replace(before, section="answer")  # A special token that shows in the text begins the answer.
         reader, parts = before.feed(symbols)
         if reader.section == "call":
-            calls = script.calls and _fed(script.calls, parts[-1][1], script.vocabulary)
+            calls = script.calls and fed(script.calls, parts[-1][1], script.vocabulary)
             return Held("tool_call", [calls]).after(parts) if calls else None
         if reader.thinking and self._left < 0:  # It opened the block once before, and had it closed.
             return None
@@ -244,15 +245,3 @@ class Either(Phase):
 def has_ended(constraints: Sequence[Constraint]) -> bool:
     """Whether one constraint leaves nothing to follow, and the others accept an end here."""
     return any(one.ended for one in constraints) and all(one.ended or one.complete for one in constraints)
-
-
-def _fed(grammar: Constraint, symbols: str, vocabulary: Vocabulary) -> Constraint | None:
-    """The grammar after symbols that are already written, in whatever tokens."""
-    for at, part in enumerate(sym.SPECIAL.split(symbols)):
-        piece = sym.to_bytes(part)
-        # A grammar takes bytes one by one when they are not the token's own.
-        token = ord(part) - 256 if at % 2 else int(vocabulary.pieces[0] == piece)
-        if part and not grammar.allows(token, piece):
-            return None
-        grammar = grammar.advance(token, piece) if part else grammar
-    return grammar

@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 
 from ..results import Chunk, Emit, Kind, PartialCall, Source, TokenLogprob, TraceStep
+from ..text.replies.reader import of_kind
 from .hypothesis import Hypothesis
 from .script import Script
 from .search.protocol import Search
@@ -80,15 +81,16 @@ class SectionedOutput(Output):
         while len({step.path for step in steps}) > 1 and (count := max(step.count for step in steps)):
             steps = {step.parent if step.parent and step.count == count else step for step in steps}
         shared = steps.pop()
-        return shared, shared.length
+        return shared, shared.size
 
     def release(self, hypothesis: Hypothesis, size: int) -> None:
+        certain = hypothesis.length - (0 if hypothesis.finish else max(hypothesis.pending, hypothesis.retract))
         steps, step = [], hypothesis
         while step.parent and step.count >= max(self._count, 1):
             steps.append(step)
             step = step.parent
         for step in reversed(steps):
-            if step.length > size and not hypothesis.finish:
+            if step.length > certain:
                 break
             if step.count > self._count:
                 self._count, self._parts = step.count, 0
@@ -102,7 +104,7 @@ class SectionedOutput(Output):
         if any(kind in ("text", "tool_call") for kind, _ in parts):
             self._end_reasoning()
         self._release_text(step, min(step.length, size), with_details=False)
-        if symbols := "".join(part for kind, part in parts if kind == "tool_call"):
+        if symbols := of_kind(parts, "tool_call"):
             self._parser.feed(symbols)
             self._release_calls(step.source)
 
@@ -123,7 +125,7 @@ class SectionedOutput(Output):
     def finish(self, last: Hypothesis) -> None:
         super().finish(last)
         self._end_reasoning()
-        if last.finish == "stop" and any(kind == "tool_call" for kind, _ in last.all_parts()):
+        if last.finish == "stop" and self._arguments:
             self._parser.feed("", final=True)
             self._release_calls("model")
 

@@ -14,6 +14,10 @@ Kind = Literal["reasoning", "text", "tool_call", "marker"]
 Part = tuple[Kind, str]
 
 
+def of_kind(parts: Iterable[Part], kind: Kind) -> str:
+    return "".join(symbols for its_kind, symbols in parts if its_kind == kind)
+
+
 class Exits:
     """The markers that end one section, as symbols, and the section that each leads to."""
 
