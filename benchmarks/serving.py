@@ -64,10 +64,7 @@ def keystrokes(file: Path) -> None:
         (release("click", "8.1.7") / f"click/{name}.py").read_text(encoding="utf-8") for name in ("core", "types")
     ]
     with tokentree.load(file) as model:
-        ends = [
-            len(model._runner.engine.tokenizer.vocabulary.spell(model.tokenize(text)[:2000]).decode())
-            for text in sources
-        ]
+        ends = [len(model.tokenizer.vocabulary.spell(model.tokenize(text)[:2000]).decode()) for text in sources]
     with tokentree_server(file) as server:
         create, rows = client_of(server).completions.create, []
         for name, editors in ("one file", [0] * 30), ("two files in turn", [0, 1] * 16):

@@ -12,9 +12,9 @@ from tokentree.server.app import create_app
 
 
 @contextmanager
-def serving(model, **settings):
+def serving(model, name="toy", **settings):
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        server = uvicorn.Server(uvicorn.Config(create_app(model, "toy", **settings), log_level="error", ws="none"))
+        server = uvicorn.Server(uvicorn.Config(create_app(model, name, **settings), log_level="error", ws="none"))
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"

@@ -101,9 +101,10 @@ def test_a_key_guards_every_route_that_uses_the_model(serve):
     server = serve(Toy(), keys=["one", "two"])
     paths = server.http.get("/openapi.json").json()["paths"]
     for path, method in ((path, method) for path, methods in paths.items() for method in methods):
+        is_open = path in ("/", "/health", "/metrics") or path.startswith("/playground/")
         for key in "", "Bearer on", "Bearer two":
             status = server.http.request(method, path, headers={"Authorization": key}).status_code
-            assert (status == 401) == (key != "Bearer two" and path not in ("/", "/health", "/metrics"))
+            assert (status == 401) == (key != "Bearer two" and not is_open)
 
 
 def test_other_origins_are_refused_unless_allowed(serve):

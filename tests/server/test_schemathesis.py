@@ -17,6 +17,13 @@ VALID = {
     "/v1/choose": {"prompt": "a", "options": ["a", "b"]},
     "/completion": {"prompt": "a", "n_predict": 3},
     "/infill": {"n_predict": 3},
+    "/v1/responses": {"input": "a", "max_output_tokens": 3},
+    "/v1/messages": {"messages": [{"role": "user", "content": "a"}], "max_tokens": 3},
+    "/v1/messages/count_tokens": {"messages": [{"role": "user", "content": "a"}]},
+    "/v1/edit": {"text": "a", "instruction": "b", "max_tokens": 3},
+    "/v1/extract": {"text": "a", "schema": {"type": "boolean"}},
+    "/tokenize": {"content": "a"},
+    "/detokenize": {"tokens": [3]},
 }
 
 
@@ -24,7 +31,7 @@ VALID = {
 @pytest.mark.parametrize("mode", [GenerationMode.POSITIVE, GenerationMode.NEGATIVE])
 @pytest.mark.parametrize("route", VALID)
 def test_generated_requests(serve, route, mode):
-    server = serve(Toy(words=tokenizer(BYTES), context=64))
+    server = serve(Toy(words=tokenizer(BYTES), context=512 if route in ("/v1/edit", "/v1/extract") else 64))
     operation = schemathesis.openapi.from_url(f"{server.url}/openapi.json")[route]["POST"]
 
     @settings(

@@ -8,12 +8,13 @@ from typer import Option
 
 from .. import InputError
 from . import display
-from .flags import ModelFlags, with_groups
+from .flags import ModelFlags, ThinkFlags, with_groups
 
 
 @with_groups
 def serve(
     loading: ModelFlags,
+    thinking: ThinkFlags,
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 takes any free one.")] = 8012,
     alias: Annotated[str | None, Option(help="The model's name for clients.")] = None,
@@ -35,11 +36,12 @@ def serve(
         from ..server.running import run
     keys = api_key or _keys_from_environment()
     origins = [origin.rstrip("/") for origin in allow_origin or ()]
+    defaults = thinking.options()
     # A bad key or a taken port shows before the model loads.
     checked_keys(keys)
     with _listen(host, port) as listener, loading.load(cache_mb=cache_mb) as model:
         name = alias or model.name
-        app = create_app(model, name, keys=keys, origins=origins, queue=queue)
+        app = create_app(model, name, keys=keys, origins=origins, queue=queue, defaults=defaults)
         address = f"[{host}]" if ":" in host else host
         display.note(f"Serving {name} at http://{address}:{listener.getsockname()[1]}")
         if not keys and host not in ("127.0.0.1", "::1", "localhost"):

@@ -1,7 +1,8 @@
 """The routes."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from fastapi import APIRouter, Depends, FastAPI, Request
 from fastapi.exceptions import RequestValidationError
@@ -20,15 +21,26 @@ from .completions import CompletionRequest, Completions
 from .exchange import Service
 from .guards import Access, BodyLimits, checked_keys
 from .llama import Infill, InfillRequest, Llama, LlamaRequest
+from .messages import Messages, MessagesRequest
 from .metrics import Measured, Metrics
+from .responses import Responses, ResponsesRequest
+from .texts import Edit, EditRequest, Extract, ExtractRequest
+from .tokens import CountTokens, Detokenize, DetokenizeRequest, Tokenize, TokenizeRequest
 from .wire import Json, Plain, Rejection, failure
 
 
 def create_app(
-    model: Model, name: str, *, keys: Sequence[str] = (), origins: Sequence[str] = (), queue: int = 128
+    model: Model,
+    name: str,
+    *,
+    keys: Sequence[str] = (),
+    origins: Sequence[str] = (),
+    queue: int = 128,
+    defaults: Mapping[str, Any] | None = None,
 ) -> FastAPI:
+    """`defaults` has `think` and `template_args` for the chats that say nothing of them."""
     metrics = Metrics()
-    service = Service(model, name, metrics, queue)
+    service = Service(model, name, metrics, queue, dict(defaults or {}))
     metrics.active.set_function(lambda: service.active)
     app = FastAPIOffline(
         title="tokentree",
@@ -71,6 +83,26 @@ def _call_routes(service: Service) -> APIRouter:
     async def completions(request: CompletionRequest) -> Response:
         return Completions(service, request)
 
+    @router.post("/v1/responses", summary="Answer as OpenAI's Responses API does, storing nothing")
+    async def responses(request: ResponsesRequest) -> Response:
+        return Responses(service, request)
+
+    @router.post("/v1/messages", summary="Answer as Anthropic's Messages API does")
+    async def messages(request: MessagesRequest) -> Response:
+        return Messages(service, request)
+
+    @router.post("/v1/messages/count_tokens", summary="Count the prompt of a Messages request")
+    async def count_tokens(request: MessagesRequest) -> Response:
+        return CountTokens(service, request)
+
+    @router.post("/v1/edit", summary="Edit a text as an instruction says")
+    async def edit(request: EditRequest) -> Response:
+        return Edit(service, request)
+
+    @router.post("/v1/extract", summary="Extract a record from a text, with quotes and confidence")
+    async def extract(request: ExtractRequest) -> Response:
+        return Extract(service, request)
+
     @router.post("/v1/choose", summary="Pick among options, with probabilities")
     async def choose(request: ChooseRequest) -> Response:
         return Choose(service, request)
@@ -82,6 +114,14 @@ def _call_routes(service: Service) -> APIRouter:
     @router.post("/infill", summary="Complete at an editor's cursor, as llama-server does")
     async def infill(request: InfillRequest) -> Response:
         return Infill(service, request)
+
+    @router.post("/tokenize", summary="The token ids of a text or a chat, as vLLM and llama-server give them")
+    async def tokenize(request: TokenizeRequest) -> Response:
+        return Tokenize(service, request)
+
+    @router.post("/detokenize", summary="The text of token ids")
+    async def detokenize(request: DetokenizeRequest) -> Response:
+        return Detokenize(service, request)
 
     return router
 
@@ -100,6 +140,7 @@ def _model_routes(service: Service) -> APIRouter:
             "max_model_len": service.model.context,
             # Anthropic's clients read these.
             "type": "model",
+            "lifecycle": "active",
             "display_name": service.name,
             "created_at": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(started)),
         }

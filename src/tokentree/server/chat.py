@@ -1,67 +1,55 @@
 """OpenAI's `/v1/chat/completions`, with vLLM's and llama-server's additions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from pydantic import Field
 
-from .. import Chunk, Completion, Model, Prompt, TokenLogprob
+from .. import Chunk, Completion, Model, PartialCall, Prompt, TokenLogprob
 from .completions import Completions, OpenAIBody
+from .conversation import ConversationBody, chat_of
 from .exchange import Service
 from .fields import Objects, present
 from .logprobs import entries
 from .wire import Json, Rejection
 
 
-class ChatRequest(OpenAIBody):
+class ChatRequest(OpenAIBody, ConversationBody):
     messages: Objects = Field(min_length=1)
     logprobs: bool | None = None
     top_logprobs: int | None = None
-    chat_template_kwargs: Json | None = Field(default=None, description="Another name for template_args.")
-    add_generation_prompt: bool | None = None
     continue_final_message: bool | None = Field(default=None, description="The default, for the assistant's.")
     add_special_tokens: Literal[False] | None = None
+    include_reasoning: bool | None = None
+    reasoning_format: Literal["auto", "deepseek", "none"] | None = Field(
+        default=None, description="With none, the reasoning stays in the content, between its tags."
+    )
+
+    def chat(self) -> list[Json]:
+        return chat_of(self.messages)
 
     def asked(self, model: Model) -> Json:
         if self.top_logprobs and not self.logprobs:
             raise Rejection(400, "top_logprobs needs logprobs: true", "top_logprobs")
-        keywords = super().asked(model) | {"logprobs": (self.top_logprobs or 0) if self.logprobs else None}
-        own = keywords.get("template_args", {})
-        if isinstance(own, dict):  # The library refuses anything else.
-            keywords["template_args"] = (self.chat_template_kwargs or {}) | own | self._turn() or None
-        return present(keywords)
+        keywords = super().asked(model)
+        keywords["logprobs"] = (self.top_logprobs or 0) if self.logprobs else None
+        if self.reasoning_format == "none" and (keywords.get("think") or keywords.get("tools")):
+            reason = "tools and a request to think keep the reasoning apart; leave out reasoning_format"
+            raise Rejection(400, reason, "reasoning_format")
+        return present(keywords | self._last_turn(keywords.get("template_args", {})))
 
-    def _turn(self) -> Json:
-        """The template's argument, where the request ends otherwise than by the library's rule."""
+    def _last_turn(self, arguments: Json) -> Json:
+        """The library continues a last assistant message, unless the template is told to begin another."""
         adds, continues = self.add_generation_prompt, self.continue_final_message
         unfinished = self.messages[-1].get("role") == "assistant"
         if continues and (adds or not unfinished):
             reason = "needs the assistant's message last, and no add_generation_prompt"
             raise Rejection(400, f"continue_final_message {reason}", "continue_final_message")
-        if not unfinished:
-            return {"add_generation_prompt": False} if adds is False else {}
-        if continues is False and adds is False:
-            reason = "set continue_final_message or add_generation_prompt"
-            raise Rejection(400, f"the last message would be closed and no other begun; {reason}", "messages")
-        return {"add_generation_prompt": True} if adds or continues is False else {}
-
-
-def chat_of(messages: list[Json]) -> list[Json]:
-    """Text messages as a chat template expects them."""
-    for message in messages:
-        if message.get("role") == "function" or message.get("function_call"):
-            raise Rejection(400, "function_call is not supported; use tool_calls and the role 'tool'", "messages")
-        content = message.get("content")
-        for part in content if isinstance(content, list) else ():
-            if isinstance(part, dict) and part.get("type", "text") != "text":
-                raise Rejection(400, f"{part['type']!r:.40} content is not supported; send only text", "messages")
-    return [_plain(present(message)) for message in messages]
-
-
-def _plain(message: Json) -> Json:
-    if message.get("role") == "developer":
-        return message | {"role": "system"}
-    return {"content": ""} | message if message.get("role") == "assistant" else message
+        if continues:
+            return {"add_generation_prompt": None}
+        if unfinished and (adds is True or (adds is None and continues is False)):
+            return {"template_args": arguments | {"add_generation_prompt": True}}
+        return {}
 
 
 class Chat(Completions):
@@ -71,18 +59,56 @@ class Chat(Completions):
 
     def __init__(self, service: Service, request: ChatRequest) -> None:
         super().__init__(service, request)
+        self._hides_reasoning = request.include_reasoning is False
         self._begun: set[int] = set()
+        self._begun_calls: set[tuple[int, int]] = set()
 
     def read_prompts(self) -> list[Prompt]:
-        return [chat_of(self.request.messages)]
+        return [self.request.chat()]
+
+    def read_keywords(self) -> Json:
+        keywords = self.service.with_defaults(super().read_keywords())
+        return keywords if self.request.reasoning_format == "none" else {"think": "auto"} | keywords
 
     def content(self, sample: Completion) -> Json:
-        return {"message": {"role": "assistant", "content": sample.text, "refusal": None}}
+        message: Json = sample.message | {"refusal": None}
+        message.pop("reasoning_content", None)
+        if sample.reasoning and not self._hides_reasoning:
+            message |= _reasoning(sample.reasoning)
+        if cut := sample.cut_call:
+            message["tool_calls"] = [*message.get("tool_calls", ()), _call(cut, cut.text)]
+        return {"message": message}
+
+    def events(self, chunk: Chunk) -> Iterable[Json]:
+        hidden = chunk.kind == "reasoning" and self._hides_reasoning
+        return super().events(chunk) if not hidden or chunk.logprobs else ()
 
     def delta(self, chunk: Chunk) -> Json:
         delta: Json = {} if chunk.index in self._begun else {"role": "assistant"}
         self._begun.add(chunk.index)
-        return {"delta": delta | {"content": chunk.text}}
+        if chunk.call:
+            delta["tool_calls"] = [self._call_delta(chunk, chunk.call)]
+        elif chunk.kind == "text":
+            delta["content"] = chunk.text
+        elif not self._hides_reasoning:
+            delta |= _reasoning(chunk.text)
+        return {"delta": delta}
 
     def logprobs(self, index: int, tokens: Sequence[TokenLogprob]) -> Json:
         return {"content": entries(tokens), "refusal": None}
+
+    def _call_delta(self, chunk: Chunk, call: PartialCall) -> Json:
+        """Clients join the strings of a call's deltas, so its name and id go only in the first."""
+        if (chunk.index, call.index) in self._begun_calls:
+            return {"index": call.index, "function": {"arguments": chunk.text}}
+        self._begun_calls.add((chunk.index, call.index))
+        return {"index": call.index} | _call(call, chunk.text)
+
+
+def _call(call: PartialCall, arguments: str) -> Json:
+    return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": arguments}}
+
+
+def _reasoning(text: str) -> Json:
+    """Under llama-server's name and vLLM's."""
+    return {"reasoning_content": text, "reasoning": text}

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from .. import Choice, Prompt
 from ..extend import ChoiceOptions
-from .chat import chat_of
+from .conversation import chat_of
 from .exchange import Emit, Exchange, Service
 from .fields import ChooseBody, Ids, Objects, Texts
 from .limits import MAX_OPTIONS, check_options
@@ -32,7 +32,8 @@ class Choose(Exchange[Choice]):
             raise Rejection(400, "give either prompt or messages", "prompt")
         check_options(request.options, "options")
         self._prompt = chat_of(request.messages or []) if request.prompt is None else request.prompt
-        self._settings = self.salted(request.given(ChoiceOptions))
+        settings = self.salted(request.given(ChoiceOptions))
+        self._settings = self.service.with_defaults(settings) if request.messages else settings
 
     async def run(self, emit: Emit) -> Choice:
         choice = await self.service.model.aio.choose(self._prompt, self._request.options, **self._settings)

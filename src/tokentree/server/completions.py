@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 from .. import Chunk, Completion, Model, Prompt, Stats, TokenLogprob
 from .exchange import Service
 from .fields import Prompts
-from .generating import GenerateBody, Generating, Samples, joined, prompts_of
+from .generating import GenerateBody, Generating, Samples, joined, prompts_of, raw
 from .logprobs import Columns, trace_step
 from .wire import Json, Rejection
 
@@ -38,6 +38,7 @@ class ResponseFormat(BaseModel):
     type: Literal["text", "json_object", "json_schema"]
     json_schema: NamedSchema | None = None
     body: Json | None = Field(default=None, alias="schema", description="With json_object, as in llama-server.")
+    name: str | None = None
 
     def wanted(self) -> Json | bool | None:
         if self.type == "text":
@@ -74,6 +75,9 @@ class CompletionRequest(OpenAIBody):
 
     fills_context: ClassVar[bool] = False
 
+    def asked(self, model: Model) -> Json:
+        return raw(super().asked(model))
+
 
 class Completions(Generating):
     farewell = b"data: [DONE]\n\n"
@@ -105,7 +109,7 @@ class Completions(Generating):
 
     def whole(self, result: Samples) -> Json:
         choices = [
-            self._choice(index, self.content(sample), sample.logprobs or ()) | _ending(sample)
+            self._choice(index, self.content(sample), sample.logprobs or ()) | ending(sample)
             for index, sample in result.items()
         ]
         return self._head | {"object": self.kind, "choices": choices} | self._totals(result)
@@ -116,7 +120,7 @@ class Completions(Generating):
     def last_events(self, result: Samples) -> Iterable[Json]:
         for index, sample in result.items():
             rest = (sample.logprobs or [])[self._listed[index] :]  # Tokens without text, such as the end.
-            yield self._event([self._choice(index, self.delta(Chunk("", "model", index)), rest) | _ending(sample)])
+            yield self._event([self._choice(index, self.delta(Chunk("", "model", index)), rest) | ending(sample)])
         if self.request.stream_options and self.request.stream_options.include_usage:
             yield self._event([]) | self._totals(result)
 
@@ -140,16 +144,19 @@ def usage(stats: Stats) -> Json:
         "total_tokens": stats.prompt_tokens + stats.completion_tokens,
         "prompt_tokens_details": {"cached_tokens": stats.cached_tokens},
         "completion_tokens_details": {
+            "reasoning_tokens": stats.reasoning_tokens,
             "accepted_prediction_tokens": stats.accepted_prediction_tokens,
             "rejected_prediction_tokens": stats.rejected_prediction_tokens,
         },
     }
 
 
-def _ending(sample: Completion) -> Json:
-    ending: Json = {"finish_reason": sample.finish_reason}
+def ending(sample: Completion) -> Json:
+    fields: Json = {"finish_reason": sample.finish_reason}
+    if sample.stop is not None:
+        fields["stop_reason"] = sample.stop
     if sample.score is not None:
-        ending["score"] = max(sample.score, -1e30)
+        fields["score"] = max(sample.score, -1e30)
     if sample.trace is not None:
-        ending["trace"] = [trace_step(step) for step in sample.trace]
-    return ending
+        fields["trace"] = [trace_step(step) for step in sample.trace]
+    return fields

@@ -30,7 +30,15 @@ class Service:
     name: str
     metrics: Metrics
     queue: int
+    defaults: Json
+    """`think` and `template_args`, for the chats that say nothing of them."""
     active: int = 0
+
+    def with_defaults(self, keywords: Json) -> Json:
+        merged = self.defaults | keywords
+        if "template_args" in self.defaults and isinstance(merged["template_args"], dict):
+            merged["template_args"] = self.defaults["template_args"] | merged["template_args"]
+        return merged
 
     @contextmanager
     def place(self) -> Iterator[None]:

@@ -16,7 +16,7 @@ Prompts = str | Ids | Texts | Annotated[list[Ids], Field(fail_fast=True)]
 _HARMLESS = {
     *("user", "metadata", "store", "service_tier", "safety_identifier", "request_id", "verbosity"),
     *("prompt_cache_key", "prompt_cache_retention", "cache_control", "client_metadata"),
-    *("parallel_tool_calls", "keep_alive", "cache_prompt", "id_slot", "n_keep", "n_discard", "n_cache_reuse"),
+    *("keep_alive", "cache_prompt", "id_slot", "n_keep", "n_discard", "n_cache_reuse"),
     *("t_max_prompt_ms", "timings_per_token", "return_progress", "sse_ping_interval", "verbose"),
     # These tune samplers that are refused when they are on.
     *("mirostat_tau", "mirostat_eta", "dynatemp_exponent", "xtc_threshold", "dry_base", "dry_allowed_length"),
@@ -24,7 +24,6 @@ _HARMLESS = {
 }
 # The only values that ask for nothing. For any other unknown field those are the empty ones: false, 0 or [].
 _OFF: dict[str, tuple[object, ...]] = {
-    "tool_choice": ("none", "auto"),
     "function_call": ("none", "auto"),
     "modalities": (["text"],),
     "best_of": (1,),
@@ -35,12 +34,11 @@ _OFF: dict[str, tuple[object, ...]] = {
     "reasoning_effort": ("none",),
     "reasoning_budget": (-1,),
     "thinking_budget_tokens": (-1,),
-    "skip_special_tokens": (True,),
     "spaces_between_special_tokens": (True, False),
-    "add_generation_prompt": (True,),
     "add_special_tokens": (),
     "detokenize": (True,),
     "include_reasoning": (True,),
+    "reasoning_format": ("none",),
     "parse_tool_calls": (True,),
     "enable_thinking": (),
     "thinking": (),

@@ -109,6 +109,14 @@ def joined(keywords: Json, more: Json) -> Json:
     return keywords | more
 
 
+def raw(keywords: Json) -> Json:
+    """For the routes whose answer is one text, with no place for reasoning or calls."""
+    for name in "think", "tools":
+        if keywords.get(name):
+            raise Rejection(400, f"{name} needs chat messages; use /v1/chat/completions", name)
+    return keywords
+
+
 def prompts_of(prompt: Prompts) -> list[Prompt]:
     is_several = isinstance(prompt, list) and prompt and not isinstance(prompt[0], int)
     several: list[Any] = list(prompt) if is_several else [prompt]
@@ -129,9 +137,13 @@ class Generating(Exchange[Samples]):
     @abstractmethod
     def read_prompts(self) -> list[Prompt]: ...
 
+    def read_keywords(self) -> Json:
+        keywords: Json = self.request.keywords(self.service.model)
+        return keywords
+
     def prepare(self) -> None:
         model = self.service.model
-        self.keywords = self.salted(self.request.keywords(model))
+        self.keywords = self.salted(self.read_keywords())
         self.prompts = self.read_prompts()
         self.options = within_limits(self.keywords, len(self.prompts))
         if (room := output_room(self.options, len(self.prompts), model.context)) is not None:
@@ -143,15 +155,6 @@ class Generating(Exchange[Samples]):
     def hear(self, chunk: Chunk, emit: Emit) -> bool | None:
         """On the thread that decodes. Returning `True` ends the sample."""
         return emit(chunk)
-
-    def stop_string(self, sample: Completion) -> str | None:
-        """The entry of `stop` that ended the sample, where its tokens show that."""
-        tokenizer = self.service.model.tokenizer
-        written = tokenizer.vocabulary.spell(sample.tokens).decode(errors="replace") if tokenizer else ""
-        ending = sample.text[-8:]
-        return next(
-            (stop for stop in self.options.stop if ending + stop in written or written.endswith(stop)), None
-        )
 
     async def run(self, emit: Emit) -> Samples:
         def heard(first: int, chunk: Chunk) -> bool | None:

@@ -28,7 +28,9 @@ MAX_LIST = 1000
 MAX_OPTIONS = 20_000
 MAX_OPTIONS_SIZE = 2 << 20
 MAX_TEXT = 4 << 20
-"""The text to edit, to extract from or to tokenise."""
+"""The text to edit or to extract from."""
+MAX_TOKENIZED = 1 << 20
+"""Less, because a tokenizer cannot be interrupted."""
 
 
 def count_values(body: bytearray) -> int:
@@ -43,9 +45,9 @@ def size(text: str) -> int:
     return len(text.encode(errors="surrogatepass"))
 
 
-def check_text(text: str, name: str) -> None:
-    if size(text) > MAX_TEXT:
-        raise Rejection(400, f"{name} is over this server's limit of {MAX_TEXT >> 20} MB", name)
+def check_text(text: str, name: str, limit: int = MAX_TEXT) -> None:
+    if size(text) > limit:
+        raise Rejection(400, f"{name} is over this server's limit of {limit >> 20} MB", name)
 
 
 def check_options(options: Iterable[object], name: str) -> None:

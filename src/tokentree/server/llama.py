@@ -14,7 +14,7 @@ from .. import Chunk, Completion, Model, Prompt, Stats, TokenLogprob
 from ..extend import at_cursor
 from .exchange import Emit, Service
 from .fields import Prompts, Texts, present
-from .generating import GenerateBody, Generating, Samples, prompts_of
+from .generating import GenerateBody, Generating, Samples, prompts_of, raw
 from .logprobs import entry
 from .wire import Json, Rejection
 
@@ -32,7 +32,7 @@ class LlamaRequest(GenerateBody):
     sampling: ClassVar[Json] = {"temperature": 0.8, "top_k": 40, "top_p": 0.95, "min_p": 0.05}
 
     def asked(self, model: Model) -> Json:
-        keywords = super().asked(model) | present({"logprobs": self.n_probs or None})
+        keywords = raw(super().asked(model)) | present({"logprobs": self.n_probs or None})
         if isinstance(temperature := keywords.get("temperature"), int | float):
             keywords["temperature"] = max(temperature, 0)
         if self.beams and (self.n_indent or self.t_max_predict_ms):
@@ -120,7 +120,7 @@ class Llama(Generating):
     def _final(self, index: int, sample: Completion) -> Json:
         cutoff, stats, options = self._cutoffs[index], sample.stats, self.options
         limited = cutoff.reached or sample.finish_reason == "length"
-        word = "" if limited else self.stop_string(sample) or ""
+        word = "" if limited else sample.stop or ""
         shown = *LlamaRequest.sampling, "seed", "stop", "presence_penalty", "frequency_penalty"
         settings = {name: getattr(options, name) for name in shown}
         settings |= {"n_predict": options.max_tokens, "repeat_penalty": options.repetition_penalty}

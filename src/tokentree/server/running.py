@@ -19,8 +19,9 @@ _GRACE_SECONDS = 600
 class _Server(uvicorn.Server):
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         if self.should_exit and sig == signal.SIGINT:
-            # A forward pass cannot be interrupted, and the server has nothing to save.
-            os._exit(128 + signal.SIGINT)
+            # The signal's default ends the process even inside a forward pass, and there is nothing to save.
+            signal.signal(sig, signal.SIG_DFL)
+            signal.raise_signal(sig)
         if self.server_state.tasks:  # `print` is not safe in a signal handler.
             os.write(2, b"Finishing the running requests. Ctrl-C stops at once.\n")
         super().handle_exit(sig, frame)

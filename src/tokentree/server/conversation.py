@@ -1,0 +1,98 @@
+"""What the chat, Responses and Messages routes share: thinking, and messages as the library takes them."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from .. import Model
+from .fields import present
+from .generating import GenerateBody
+from .wire import Json, Rejection
+
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+
+_BUDGETS = {"minimal": 128, "low": 512, "medium": 2048}
+_SWITCHES = "enable_thinking", "thinking"
+
+
+class ConversationBody(GenerateBody):
+    chat_template_kwargs: Json | None = Field(default=None, description="Another name for template_args.")
+    reasoning_effort: Effort | None = None
+    enable_thinking: bool | None = None
+    thinking_budget_tokens: int | None = Field(default=None, ge=-1, description="As in llama-server.")
+    thinking_token_budget: int | None = Field(default=None, ge=-1, description="As in vLLM.")
+
+    def effort(self) -> Effort | None:
+        return self.reasoning_effort
+
+    def budget(self) -> int | None:
+        budgets = self.thinking_budget_tokens, self.thinking_token_budget
+        return next((budget for budget in budgets if budget not in (None, -1)), None)
+
+    def asked(self, model: Model) -> Json:
+        keywords = super().asked(model)
+        arguments = keywords.get("template_args", {})
+        if not isinstance(arguments, dict):
+            raise Rejection(400, "template_args must be an object", "template_args")
+        arguments = (self.chat_template_kwargs or {}) | arguments
+        template = (model.tokenizer and model.tokenizer.template) or ""
+        effort = self.effort()
+        if effort and effort != "none" and "reasoning_effort" in template:
+            arguments = {"reasoning_effort": effort} | arguments
+        return present(
+            {"think": self._think(template, arguments)} | keywords | {"template_args": arguments or None}
+        )
+
+    def _think(self, template: str, arguments: Json) -> bool | int | None:
+        """Where the template has no levels of effort, the lower ones are budgets."""
+        effort, budget = self.effort(), self.budget()
+        if effort == "none" or self.enable_thinking is False:
+            return False
+        if budget is not None:
+            return budget
+        if effort:
+            return True if "reasoning_effort" in template else _BUDGETS.get(effort, True)
+        switches = [arguments.get(name) for name in _SWITCHES if name in template]
+        return next((on for on in [self.enable_thinking, *switches] if isinstance(on, bool)), None)
+
+
+def chat_of(messages: list[Json]) -> list[Json]:
+    """OpenAI's text messages as a chat template expects them."""
+    for message in messages:
+        if message.get("role") == "function" or message.get("function_call"):
+            raise Rejection(400, "function_call is not supported; use tool_calls and the role 'tool'", "messages")
+        content = message.get("content")
+        for part in content if isinstance(content, list) else ():
+            if isinstance(part, dict) and part.get("type", "text") != "text":
+                raise not_text(part["type"], "messages")
+    return [_plain(present(message)) for message in messages]
+
+
+def _plain(message: Json) -> Json:
+    if message.get("role") == "developer":
+        return message | {"role": "system"}
+    return {"content": ""} | message if message.get("role") == "assistant" else message
+
+
+def text_of(content: object, field: str) -> str:
+    """A string, or a list of text parts in the shape of the Responses or Messages route."""
+    if content is None or isinstance(content, str):
+        return content or ""
+    texts = []
+    for part in parts_of(content, field):
+        if part.get("type") not in ("text", "input_text", "output_text", "reasoning_text", "summary_text"):
+            raise not_text(part.get("type"), field)
+        if not isinstance(part.get("text"), str):
+            raise Rejection(400, f"a text part in {field} has no text", field)
+        texts.append(part["text"])
+    return "\n".join(texts)
+
+
+def parts_of(content: object, field: str) -> list[Json]:
+    if not isinstance(content, list) or not all(isinstance(part, dict) for part in content):
+        raise Rejection(400, f"content in {field} must be a string or a list of objects", field)
+    return content
+
+
+def not_text(kind: object, field: str) -> Rejection:
+    return Rejection(400, f"{kind!r:.40} content is not supported; send only text and tool calls", field)

@@ -1,0 +1,172 @@
+"""Anthropic's `/v1/messages`."""
+
+import json
+import secrets
+from collections.abc import Iterable, Iterator
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field
+
+from .. import Chunk, Completion, Model
+from .blocks import Block, InBlocks, blocks_of
+from .completions import ResponseFormat
+from .conversation import ConversationBody, text_of
+from .exchange import Service
+from .fields import Objects, Texts, present
+from .generating import Samples, joined
+from .wire import Json, Rejection
+
+_STOP_REASONS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use"}
+
+
+class Turn(BaseModel):
+    role: Literal["user", "assistant", "system"]
+    content: str | Objects
+
+    def messages(self) -> list[Json]:
+        """In OpenAI's shape, where each tool result is a message of its own."""
+        if isinstance(self.content, str):
+            return [{"role": self.role, "content": self.content}]
+        texts, thoughts, calls, results = [], [], [], []
+        for block in self.content:
+            match block.get("type"), self.role:
+                case "tool_result", "user":
+                    results.append(_result(block))
+                case "tool_use", "assistant":
+                    function = {"name": block.get("name"), "arguments": block.get("input")}
+                    calls.append({"id": block.get("id"), "type": "function", "function": function})
+                case "thinking" | "redacted_thinking", "assistant":
+                    thoughts.append(text_of(block.get("thinking"), "messages"))
+                case _:
+                    texts.append(block)
+        if results and not texts:
+            return results
+        more = {"reasoning_content": "\n".join(thoughts) or None, "tool_calls": calls or None}
+        return [*results, {"role": self.role, "content": text_of(texts, "messages")} | present(more)]
+
+
+def _result(block: Json) -> Json:
+    text = text_of(block.get("content"), "messages")
+    content = f"Error: {text}" if block.get("is_error") else text
+    return {"role": "tool", "tool_call_id": block.get("tool_use_id"), "content": content}
+
+
+class Thinking(BaseModel):
+    type: Literal["enabled", "disabled", "adaptive"]
+    budget_tokens: int | None = Field(default=None, ge=0)
+
+    def think(self) -> bool | int | str:
+        if self.type == "enabled":
+            return True if self.budget_tokens is None else self.budget_tokens
+        return "auto" if self.type == "adaptive" else False
+
+
+class ToolChoice(BaseModel):
+    type: Literal["auto", "any", "tool", "none"]
+    name: str | None = None
+    disable_parallel_tool_use: bool | None = None
+
+    def keywords(self) -> Json:
+        choice = {"any": "required", "tool": {"name": self.name}}.get(self.type, self.type)
+        return {"tool_choice": choice, "parallel_tool_calls": False if self.disable_parallel_tool_use else None}
+
+
+class OutputConfig(BaseModel):
+    format: ResponseFormat | None = None
+    effort: str | None = Field(default=None, description="Ignored. Give thinking a budget.")
+
+
+class MessagesRequest(ConversationBody):
+    messages: Annotated[list[Turn], Field(min_length=1, fail_fast=True)]
+    system: str | Objects | None = None
+    stop_sequences: Texts | None = None
+    thinking: Thinking | None = None
+    tools: Objects | None = None
+    tool_choice: ToolChoice | None = None
+    output_config: OutputConfig | None = None
+    context_management: Json | None = Field(default=None, description="Ignored: nothing is ever cleared.")
+
+    def chat(self) -> list[Json]:
+        system = text_of(self.system, "system")
+        messages = [message for turn in self.messages for message in turn.messages()]
+        return [{"role": "system", "content": system}, *messages] if system else messages
+
+    def asked(self, model: Model) -> Json:
+        keywords = super().asked(model)
+        if "logprobs" in keywords:
+            raise Rejection(400, "this route has no place for logprobs; use /v1/chat/completions", "logprobs")
+        if self.tools:  # Anthropic's name for a function is "custom".
+            keywords["tools"] = [
+                tool | {"type": "function"} if tool.get("type") in ("custom", None) else tool for tool in self.tools
+            ]
+        if self.tool_choice:
+            keywords |= present(self.tool_choice.keywords())
+        shape = self.output_config and self.output_config.format
+        renamed = {
+            "stop": self.stop_sequences,
+            "think": self.thinking.think() if self.thinking else None,
+            "schema": shape.wanted() if shape else None,
+        }
+        return joined(keywords, renamed)
+
+
+class Messages(InBlocks):
+    def __init__(self, service: Service, request: MessagesRequest) -> None:
+        super().__init__(service, request)
+        self._head = {
+            "id": f"msg_{secrets.token_hex(12)}",
+            "type": "message",
+            "role": "assistant",
+            "model": service.name,
+        }
+
+    def whole(self, result: Samples) -> Json:
+        content = [_content(block) for block in blocks_of(result[0])]
+        return self._head | {"content": content, "usage": self._usage()} | _ending(result[0])
+
+    def opening(self) -> Iterator[Json]:
+        empty: Json = {"content": [], "stop_reason": None, "stop_sequence": None}
+        usage = {"input_tokens": 0, "output_tokens": 0}  # The last delta has the counts.
+        yield {"type": "message_start", "message": self._head | empty | {"usage": usage}}
+
+    def block_start(self, index: int, block: Block) -> Iterator[Json]:
+        yield {"type": "content_block_start", "index": index, "content_block": _content(block)}
+
+    def block_delta(self, index: int, block: Block, chunk: Chunk) -> Json:
+        if block.call:
+            delta = {"type": "input_json_delta", "partial_json": chunk.text}
+        elif block.kind == "reasoning":
+            delta = {"type": "thinking_delta", "thinking": chunk.text}
+        else:
+            delta = {"type": "text_delta", "text": chunk.text}
+        return {"type": "content_block_delta", "index": index, "delta": delta}
+
+    def block_end(self, index: int, block: Block) -> Iterator[Json]:
+        yield {"type": "content_block_stop", "index": index}
+
+    def closing(self, sample: Completion) -> Iterable[Json]:
+        return {"type": "message_delta", "delta": _ending(sample), "usage": self._usage()}, {"type": "message_stop"}
+
+    def _usage(self) -> Json:
+        """Anthropic's `input_tokens` leaves out the cached ones."""
+        return {
+            "input_tokens": self.stats.prompt_tokens - self.stats.cached_tokens,
+            "cache_read_input_tokens": self.stats.cached_tokens,
+            "cache_creation_input_tokens": 0,
+            "output_tokens": self.stats.completion_tokens,
+        }
+
+
+def _content(block: Block) -> Json:
+    if block.call:
+        arguments = json.loads(block.text) if block.text and not block.cut else {}
+        return {"type": "tool_use", "id": block.call.id, "name": block.call.name, "input": arguments}
+    if block.kind == "reasoning":
+        return {"type": "thinking", "thinking": block.text, "signature": ""}
+    return {"type": "text", "text": block.text}
+
+
+def _ending(sample: Completion) -> Json:
+    if sample.finish_reason == "stop" and sample.stop is not None:
+        return {"stop_reason": "stop_sequence", "stop_sequence": sample.stop}
+    return {"stop_reason": _STOP_REASONS[sample.finish_reason], "stop_sequence": None}

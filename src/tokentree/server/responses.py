@@ -1,0 +1,225 @@
+"""OpenAI's `/v1/responses`, without stored state."""
+
+import secrets
+import time
+from collections.abc import Iterator
+from itertools import count
+
+from pydantic import BaseModel, Field
+
+from .. import Chunk, Completion, Model
+from .blocks import Block, InBlocks, blocks_of
+from .completions import ResponseFormat
+from .conversation import ConversationBody, Effort, text_of
+from .exchange import Service
+from .fields import Objects, Texts, present
+from .generating import Samples, joined
+from .logprobs import entries
+from .wire import Json, Rejection
+
+_PREFIXES = {"text": "msg", "reasoning": "rs", "tool_call": "fc"}
+_EVENT_NAMES = {"text": "output_text", "reasoning": "reasoning_text", "tool_call": "function_call_arguments"}
+
+
+class Reasoning(BaseModel):
+    effort: Effort | None = None
+    summary: str | None = Field(default=None, description="Ignored: the reasoning itself is given.")
+
+
+class TextConfig(BaseModel):
+    format: ResponseFormat | None = None
+
+
+class ResponsesRequest(ConversationBody):
+    input: str | Objects
+    instructions: str | None = None
+    max_output_tokens: int | None = None
+    reasoning: Reasoning | None = None
+    text: TextConfig | None = None
+    include: Texts | None = None
+    top_logprobs: int | None = None
+    stream_options: Json | None = None
+    previous_response_id: str | None = Field(default=None, description="Refused, as nothing is stored.")
+    conversation: str | Json | None = Field(default=None, description="Refused, as nothing is stored.")
+
+    def effort(self) -> Effort | None:
+        return (self.reasoning and self.reasoning.effort) or super().effort()
+
+    def asked(self, model: Model) -> Json:
+        if self.previous_response_id or self.conversation:
+            name = "previous_response_id" if self.previous_response_id else "conversation"
+            raise Rejection(400, f"this server stores nothing; send the earlier items in input, not {name}", name)
+        scored = self.top_logprobs or "message.output_text.logprobs" in (self.include or ())
+        shape = self.text and self.text.format
+        renamed = {
+            "max_tokens": self.max_output_tokens,
+            "logprobs": (self.top_logprobs or 0) if scored else None,
+            "schema": shape.wanted() if shape else None,
+        }
+        keywords = joined(super().asked(model), renamed)
+        if self.chat()[-1]["role"] == "assistant":  # On this route an earlier answer is never continued.
+            keywords["template_args"] = keywords.get("template_args", {}) | {"add_generation_prompt": True}
+        return keywords
+
+    def chat(self) -> list[Json]:
+        items = [{"role": "user", "content": self.input}] if isinstance(self.input, str) else self.input
+        if self.instructions:
+            items = [{"role": "system", "content": self.instructions}, *items]
+        if not items:
+            raise Rejection(400, "input is empty; give a string or some items", "input")
+        chat: list[Json] = []
+        for message in map(_message, items):
+            if not (chat and _merge(chat[-1], message)):
+                chat.append(message)
+        return [{"content": ""} | message for message in chat]
+
+
+def _message(item: Json) -> Json:
+    """One item as a chat message, or as a part of the assistant's."""
+    match item.get("type") or "message":
+        case "message":
+            role = "system" if item.get("role") == "developer" else item.get("role")
+            return {"role": role, "content": text_of(item.get("content"), "input")}
+        case "reasoning":
+            text = text_of(item.get("content") or item.get("summary"), "input")
+            return {"role": "assistant", "reasoning_content": text}
+        case "function_call":
+            function = {"name": item.get("name"), "arguments": item.get("arguments")}
+            call = {"id": item.get("call_id"), "type": "function", "function": function}
+            return {"role": "assistant", "tool_calls": [call]}
+        case "function_call_output":
+            output = text_of(item.get("output"), "input")
+            return {"role": "tool", "tool_call_id": item.get("call_id"), "content": output}
+    raise Rejection(400, f"{item['type']!r:.40} items are not supported; send text and function calls", "input")
+
+
+def _merge(last: Json, message: Json) -> bool:
+    """Joins the items of one reply, and system messages, as many templates take only one. Says if it did."""
+    if last["role"] != message["role"] or last["role"] not in ("system", "assistant"):
+        return False
+    if last["role"] == "system":
+        last["content"] += f"\n\n{message['content']}"
+    elif "tool_calls" in message:
+        last.setdefault("tool_calls", []).extend(message["tool_calls"])
+    elif "content" in message and "content" not in last:
+        last["content"] = message["content"]
+    else:
+        return False
+    return True
+
+
+class Responses(InBlocks):
+    def __init__(self, service: Service, request: ResponsesRequest) -> None:
+        super().__init__(service, request)
+        self._id = f"resp_{secrets.token_hex(12)}"
+        self._created = int(time.time())
+        self._numbers = count()
+
+    def whole(self, result: Samples) -> Json:
+        return self._finished(result[0], blocks_of(result[0]))
+
+    def opening(self) -> Iterator[Json]:
+        for name in "created", "in_progress":
+            yield self._event(name, response=self._response("in_progress"))
+
+    def block_start(self, index: int, block: Block) -> Iterator[Json]:
+        item = _item(block) | {"status": "in_progress"}
+        yield self._event(
+            "output_item.added", output_index=index, item=item if block.call else item | {"content": []}
+        )
+        if not block.call:
+            yield self._event("content_part.added", **_place(index, block), part=_part(block))
+
+    def block_delta(self, index: int, block: Block, chunk: Chunk) -> Json:
+        more = {"logprobs": entries(chunk.logprobs)} if block.kind == "text" else {}
+        return self._event(f"{_EVENT_NAMES[block.kind]}.delta", **_place(index, block), delta=chunk.text, **more)
+
+    def block_end(self, index: int, block: Block) -> Iterator[Json]:
+        name, place = f"{_EVENT_NAMES[block.kind]}.done", _place(index, block)
+        if block.call:
+            yield self._event(name, **place, name=block.call.name, arguments=block.text)
+        else:
+            more = {"logprobs": entries(block.logprobs)} if block.kind == "text" else {}
+            yield self._event(name, **place, text=block.text, **more)
+            yield self._event("content_part.done", **place, part=_part(block))
+        yield self._event("output_item.done", output_index=index, item=_item(block))
+
+    def closing(self, sample: Completion) -> Iterator[Json]:
+        response = self._finished(sample, self.blocks)
+        yield self._event(response["status"], response=response)
+
+    def error_events(self, error: Json) -> Iterator[Json]:
+        """Some clients watch for the first, and some for the second."""
+        details = error["error"]
+        yield error | details | {"type": "error", "sequence_number": next(self._numbers)}
+        failed = {"error": {"code": "server_error", "message": details["message"]}}
+        yield self._event("failed", response=self._response("failed") | failed)
+
+    def _event(self, name: str, /, **fields: object) -> Json:
+        return {"type": f"response.{name}", "sequence_number": next(self._numbers), **fields}
+
+    def _response(self, status: str) -> Json:
+        request, options = self.request, self.options
+        shape = request.text.format if request.text else None
+        return {
+            "id": self._id,
+            "object": "response",
+            "created_at": self._created,
+            "model": self.service.name,
+            "status": status,
+            "output": [],
+            "error": None,
+            "incomplete_details": None,
+            "instructions": request.instructions,
+            "max_output_tokens": request.max_output_tokens,
+            "temperature": options.temperature,
+            "top_p": options.top_p,
+            "text": {"format": shape.model_dump(by_alias=True, exclude_none=True) if shape else {"type": "text"}},
+            "tools": [{"type": "function", "strict": True} | tool.spec["function"] for tool in options.tools],
+            "tool_choice": options.tool_choice,
+            "parallel_tool_calls": options.parallel_tool_calls,
+            "store": False,
+        }
+
+    def _finished(self, sample: Completion, blocks: list[Block]) -> Json:
+        cut, stats = sample.finish_reason == "length", self.stats
+        usage = {
+            "input_tokens": stats.prompt_tokens,
+            "input_tokens_details": {"cached_tokens": stats.cached_tokens, "cache_write_tokens": 0},
+            "output_tokens": stats.completion_tokens,
+            "output_tokens_details": {"reasoning_tokens": stats.reasoning_tokens},
+            "total_tokens": stats.prompt_tokens + stats.completion_tokens,
+        }
+        return self._response("incomplete" if cut else "completed") | {
+            "output": [_item(block) for block in blocks],
+            "incomplete_details": {"reason": "max_output_tokens"} if cut else None,
+            "usage": usage,
+        }
+
+
+def _item_id(block: Block) -> str:
+    return f"{_PREFIXES[block.kind]}_{block.id}"
+
+
+def _place(index: int, block: Block) -> Json:
+    return present({"item_id": _item_id(block), "output_index": index, "content_index": None if block.call else 0})
+
+
+def _item(block: Block) -> Json:
+    item = {"id": _item_id(block), "status": "incomplete" if block.cut else "completed"}
+    if block.call:
+        return item | {
+            "type": "function_call",
+            "call_id": block.call.id,
+            "name": block.call.name,
+            "arguments": block.text,
+        }
+    if block.kind == "reasoning":
+        return item | {"type": "reasoning", "summary": [], "content": [_part(block)]}
+    return item | {"type": "message", "role": "assistant", "content": [_part(block)]}
+
+
+def _part(block: Block) -> Json:
+    if block.kind == "reasoning":
+        return {"type": "reasoning_text", "text": block.text}
+    return {"type": "output_text", "text": block.text, "annotations": [], "logprobs": entries(block.logprobs)}
