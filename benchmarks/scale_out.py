@@ -26,7 +26,7 @@ def compare(url: str, work: Callable[[tokentree.Model], object], rounds: int) ->
     client = model._runner._client
     work(model)
     post = client.post
-    client.post = lambda route, body, call=None: sent.append((route, body)) or post(route, body, call)
+    client.post = lambda route, body, task=None: sent.append((route, body)) or post(route, body, task)
     work(model)
     del client.post
 

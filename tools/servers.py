@@ -1,12 +1,14 @@
 """Real servers on loopback, for tests and benchmarks."""
 
+import os
+import signal
 import socket
 import subprocess
 import sys
 import tempfile
 import time
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -17,26 +19,35 @@ from tokentree.backends.threads import usable_cores
 class Running(NamedTuple):
     url: str
     process: subprocess.Popen[bytes]
+    log: Path
 
 
 @contextmanager
-def running(*command: str | Path) -> Iterator[Running]:
-    """Start a server that takes --host and --port, and wait until it is healthy."""
+def running(*command: str | Path, settings: Mapping[str, str] | None = None) -> Iterator[Running]:
+    """Start a server that takes --host and --port, and wait until it is healthy. `settings` are variables."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    with tempfile.TemporaryFile() as log:
-        process = subprocess.Popen([*command, "--host", "127.0.0.1", "--port", str(port)], stdout=log, stderr=log)
+    with tempfile.NamedTemporaryFile("ab") as log:
+        process = subprocess.Popen(
+            [*command, "--host", "127.0.0.1", "--port", str(port)],
+            stdout=log,
+            stderr=log,
+            env=os.environ | dict(settings or {}),
+            process_group=0,
+        )
         try:
             while not _healthy(url := f"http://127.0.0.1:{port}"):
                 if process.poll() is not None:
-                    log.seek(0)
-                    raise RuntimeError(
-                        f"{command[0]} did not start:\n{log.read()[-2000:].decode(errors='replace')}"
-                    )
+                    said = Path(log.name).read_text(errors="replace")
+                    raise RuntimeError(f"{command[0]} did not start:\n{said[-20_000:]}")
                 time.sleep(0.1)
-            yield Running(url, process)
+            yield Running(url, process, Path(log.name))
         finally:
             process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(30)
+            with suppress(ProcessLookupError):  # Its own group holds only the processes that it started.
+                os.killpg(process.pid, signal.SIGKILL)
             process.wait()
 
 

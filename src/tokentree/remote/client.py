@@ -1,21 +1,32 @@
-"""JSON over the official `openai` client, which does the retries. Errors become ours, without the key."""
+"""JSON over the official `openai` client, which does the retries. Errors become ours, without the key.
 
+Requests run on one event loop in the background, because only there can one be dropped at any moment:
+while it waits for a slot, for a retry or for a silent server. Callers are plain threads.
+"""
+
+import asyncio
 import os
 import re
+import threading
 from collections.abc import Generator, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from contextvars import ContextVar
-from threading import BoundedSemaphore, get_ident
-from typing import Any
+from functools import cache
+from queue import Empty, SimpleQueue
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import openai
 
-from ..errors import InputError, RemoteError
-from .pool import Call
+from ..errors import Error, InputError, RemoteError
+from ..scheduling.deadline import check_deadline
+from .driver import RemoteTask
 
 Json = dict[str, Any]
-_paying: ContextVar[Call | None] = ContextVar("paying", default=None)
+
+POLL_SECONDS = 0.05
+"""How often a waiting thread asks whether its result is still wanted."""
+_END = object()
 _CURES = {
     401: "check the API key",
     403: "check the API key",
@@ -28,14 +39,30 @@ class Unreachable(RemoteError):
     """No answer came."""
 
 
-def _count(_: object) -> None:
-    if call := _paying.get():
-        call.count(requests=1)
+class _Request(NamedTuple):
+    method: str
+    route: str
+    body: Mapping[str, Any]
+    task: RemoteTask | None
+    """Who pays for it. Requests that run no model have none, and need no slot."""
+    stream: bool = False
+
+
+_current: ContextVar[tuple[RemoteTask | None, asyncio.Timeout]] = ContextVar("request")
+
+
+@cache
+def _event_loop(process: int) -> asyncio.AbstractEventLoop:
+    """One for each process, since a fork leaves the thread behind."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="tokentree-http", daemon=True).start()
+    return loop
 
 
 class Client:
     def __init__(self, url: str | None, key: str | None, concurrency: int, timeout: float, retries: int) -> None:
-        url = os.environ.get("OPENAI_BASE_URL") or "https://api.openai.com/v1" if url is None else url
+        if url is None:
+            url = os.environ.get("OPENAI_BASE_URL") or "https://api.openai.com/v1"
         self._key = str(os.environ.get("OPENAI_API_KEY", "") if key is None else key).strip()
         if not re.fullmatch(r"[!-~]*", self._key):
             raise InputError("the API key has a space or a character that is not ASCII; copy it again")
@@ -49,84 +76,164 @@ class Client:
         if not usable:
             raise InputError("the URL must look like http://localhost:8000/v1")
         path = parts.path.rstrip("/") or "/v1"
+        self.host = parts.hostname
         self.base = f"{parts.scheme}://{parts.netloc}{path}"
         self.root = self.base.removesuffix("/v1")
         """Where an engine's own routes are."""
         self.name = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{path}"
         self.concurrency = concurrency
-        self._slots = BoundedSemaphore(concurrency)
-        self._holders: set[int] = set()
-        self._api = openai.OpenAI(
-            base_url=self.base,
-            api_key=self._key or "none",  # The client insists on one, though local servers need none.
-            timeout=openai.Timeout(timeout, connect=min(timeout, 5.0)),
-            max_retries=retries,
-            default_query=dict(pair.partition("=")[::2] for pair in parts.query.split("&") if pair),
-            http_client=openai.DefaultHttpxClient(event_hooks={"request": [_count]}),
-        )
+        self._timeout = timeout
+        self._retries = retries
+        self._query = dict(pair.partition("=")[::2] for pair in parts.query.split("&") if pair)
+        self._lock = threading.Lock()
+        self._closed = False
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._api: openai.AsyncOpenAI
+        self._slots: asyncio.Semaphore
 
-    def get(self, route: str) -> Json:
-        with self._request(None):
-            return _object(self._api.get(route, cast_to=object))
+    def get(self, route: str, **query: str) -> Json:
+        with closing(self._answers(_Request("GET", route, query, None))) as answers:
+            return next(answers)
 
-    def post(self, route: str, body: Mapping[str, Any], call: Call | None = None) -> Json:
-        with self._request(call):
-            return _object(self._api.post(route, body=body, cast_to=object))
+    def post(self, route: str, body: Mapping[str, Any], task: RemoteTask | None = None) -> Json:
+        with closing(self._answers(_Request("POST", route, body, task))) as answers:
+            return next(answers)
 
-    def events(self, route: str, body: Mapping[str, Any], call: Call) -> Generator[Json]:
-        """Closing the iterator closes the connection, which stops the server's work."""
-        kind, body = openai.Stream[object], {**body, "stream": True}
-        with (
-            self._request(call),
-            self._api.post(route, body=body, cast_to=object, stream=True, stream_cls=kind) as sent,
-        ):
-            for event in sent:
-                call.check()
-                yield _object(event)
+    def answers(self, route: str, body: Mapping[str, Any], task: RemoteTask, *, stream: bool) -> Generator[Json]:
+        """The whole answer, or its events. Closing the iterator closes the connection, so the server stops."""
+        return self._answers(_Request("POST", route, {**body, "stream": True} if stream else body, task, stream))
 
     def close(self) -> None:
-        self._api.close()
+        with self._lock:
+            self._closed = True
+            if self._loop:
+                asyncio.run_coroutine_threadsafe(self._api.close(), self._loop)
 
     def redact(self, text: str) -> str:
         return text.replace(self._key, "[key]") if len(self._key) > 3 else text
 
-    @contextmanager
-    def _request(self, call: Call | None) -> Iterator[None]:
-        me = get_ident()
-        nested = me in self._holders  # Reading a stream can need the tokenize route, which must not wait for it.
-        with nullcontext() if nested else self._slots:
-            if call:
-                call.check()
-            _paying.set(call)
-            self._holders.add(me)
+    def _answers(self, request: _Request) -> Generator[Json]:
+        self._check(request)
+        loop = self._connected()
+        received: SimpleQueue[object] = SimpleQueue()
+        sending = asyncio.run_coroutine_threadsafe(self._send(request, received), loop)
+        try:
+            while (answer := self._receive(request, received)) is not _END:
+                yield self._checked(answer)
+        finally:
+            sending.cancel()
+
+    def _receive(self, request: _Request, received: SimpleQueue[object]) -> object:
+        while True:
             try:
-                yield
-            except RemoteError:
-                raise
-            except Exception as error:  # A broken stream raises the HTTP library's own errors.
-                raise self._explain(error) from None
-            finally:
-                if not nested:
-                    self._holders.discard(me)
+                answer = received.get(timeout=POLL_SECONDS)
+            except Empty:
+                self._check(request)
+            else:
+                self._check(request)
+                return answer
+
+    def _check(self, request: _Request) -> None:
+        if request.task:
+            request.task.check()
+        check_deadline()
+        if self._closed:
+            raise Error("the model is closed; connect again")
+
+    def _connected(self) -> asyncio.AbstractEventLoop:
+        with self._lock:
+            loop = _event_loop(os.getpid())
+            if self._loop is not loop:
+                hooks: dict[str, list[Any]] = {"request": [self._on_request], "response": [self._on_response]}
+                self._api = openai.AsyncOpenAI(
+                    base_url=self.base,
+                    api_key=self._key or "none",  # The client insists on one, though local servers need none.
+                    timeout=openai.Timeout(self._timeout, connect=min(self._timeout, 5.0)),
+                    max_retries=self._retries,
+                    default_query=self._query,
+                    http_client=openai.DefaultAsyncHttpxClient(event_hooks=hooks),
+                )
+                self._slots = asyncio.Semaphore(self.concurrency)
+                self._loop = loop
+            return loop
+
+    async def _send(self, request: _Request, received: SimpleQueue[object]) -> None:
+        """Puts the answers in `received`, and then `_END` or an error."""
+        try:
+            async with self._slots if request.task else nullcontext(), asyncio.timeout(None) as limit:
+                _current.set((request.task, limit))
+                if request.stream:
+                    await self._stream(request, received)
+                elif request.method == "GET":
+                    received.put(
+                        await self._api.get(request.route, cast_to=object, options={"params": request.body})
+                    )
+                else:
+                    received.put(await self._api.post(request.route, body=request.body, cast_to=object))
+            received.put(_END)
+        except Exception as error:  # A broken stream raises the HTTP library's own errors.
+            received.put(self._explain(error))
+
+    async def _stream(self, request: _Request, received: SimpleQueue[object]) -> None:
+        kind = openai.AsyncStream[object]
+        events = await self._api.post(
+            request.route, body=request.body, cast_to=object, stream=True, stream_cls=kind
+        )
+        async with events:
+            if "json" in events.response.headers.get("content-type", ""):  # It has answered with one object.
+                await events.response.aread()
+                received.put(events.response.json())
+                return
+            async for event in events:
+                received.put(event)
+                self._restart_clock()
+
+    async def _on_request(self, _: object) -> None:
+        task, limit = _current.get()
+        limit.reschedule(None)  # Up to the headers, the `openai` client keeps the time and retries.
+        if task:
+            task.count(requests=1)
+
+    async def _on_response(self, response: Any) -> None:
+        if response.is_success:
+            self._restart_clock()
+
+    def _restart_clock(self) -> None:
+        """The HTTP library starts its own at every byte, so keep-alive comments would hold it off for ever."""
+        _current.get()[1].reschedule(asyncio.get_running_loop().time() + self._timeout)
+
+    def _checked(self, answer: object) -> Json:
+        if isinstance(answer, RemoteError):
+            raise answer
+        if not isinstance(answer, dict):
+            raise RemoteError(
+                "the server's answer is not a JSON object; check that the URL is an API, as in .../v1"
+            )
+        if answer.get("error") or answer.get("object") == "error":
+            raise RemoteError(f"{self.name} reported an error: {self._message(answer.get('error') or answer)}")
+        return answer
 
     def _explain(self, error: Exception) -> RemoteError:
         if isinstance(error, openai.APIStatusError):
-            status, body = error.status_code, error.body
-            said = (
-                f"{body.get('message', body)} {body.get('param') or ''}".strip() if isinstance(body, dict) else body
-            )
+            status = error.status_code
             cure = _CURES.get(status, "try again later" if status >= 500 else "change the request")
-            return RemoteError(f"{self.name} answered {status}: {self.redact(str(said)):.500} ({cure})", status)
+            return RemoteError(f"{self.name} answered {status}: {self._message(error.body)} ({cure})", status)
+        if isinstance(error, openai.APITimeoutError | TimeoutError):
+            return Unreachable(f"the request to {self.name} timed out after {self._timeout:g} s (raise timeout)")
+        if type(error) is openai.APIError:
+            return RemoteError(f"{self.name} reported an error: {self._message(error.body)}")
         cause = self.redact(str(error.__cause__ or error) or type(error).__name__)
-        slow = isinstance(error, openai.APITimeoutError)
-        cure = "raise timeout" if slow else "check the URL and that the server is running"
+        cure = "check the URL and that the server is running"
         return Unreachable(f"the request to {self.name} failed: {cause:.300} ({cure})")
 
+    def _message(self, body: object) -> str:
+        if isinstance(body, dict):
+            body = f"{body.get('message', body)} {body.get('param') or ''}".strip()
+        return f"{self.redact(str(body)):.500}"
 
-def _object(value: object) -> Json:
-    if not isinstance(value, dict):
-        raise RemoteError("the server's answer is not a JSON object; check that the URL is an API, as in .../v1")
-    return value
+
+def cut_off() -> RemoteError:
+    return RemoteError("the connection ended before the answer did; try again")
 
 
 @contextmanager

@@ -2,20 +2,22 @@
 
 import math
 import re
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from contextlib import closing
 from functools import lru_cache
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from ...constraints.formats import OutputFormat
+from ...errors import RemoteError
 from ...options import Options
 from ...text.infill import Infill
 from ...text.tokenizer import Tokenizer
 from ...text.vocabulary import Ids, Vocabulary, placeholders
-from ..client import Client, Json
-from ..pool import Call
-from .protocol import LEAST, Odds, Server, Written, cut_off
+from ..client import Client, Json, cut_off
+from ..driver import RemoteTask
+from .protocol import LEAST, EngineClient, Logprobs, Written
 
 _TOP = 256
 _MASK = 1000.0  # A bias that leaves all other tokens no chance, and float32 logits four decimals.
@@ -23,13 +25,25 @@ _LIFT, _LEAD = 60.0, 16.0  # See `_within`.
 _FIELDS = ["content", "tokens", "stop", "stop_type", "timings", "completion_probabilities"]
 
 
-class Llama(Server):
+class LlamaClient(EngineClient):
     name = "llama-server"
     penalises_prompt = True
+    max_stops = 1000
+
+    @staticmethod
+    def serves(card: Json) -> bool:
+        """In router mode a model has a status, and details only while it is loaded."""
+        return bool(card.get("meta") or card.get("status"))
+
+    @classmethod
+    def open(cls, client: Client, card: Json, tokenizer: Tokenizer | None) -> Self:
+        return cls(client, card, tokenizer)
 
     def __init__(self, client: Client, card: Json, tokenizer: Tokenizer | None) -> None:
         self._model = {"model": card["id"]}
-        props = client.get(f"{client.root}/props")
+        props = client.get(f"{client.root}/props", **self._model)  # This makes a router load the model.
+        if not card.get("meta"):
+            card = next(one for one in client.get("/models")["data"] if one["id"] == card["id"])
         self.context = props["default_generation_settings"]["n_ctx"]
         super().__init__(client, tokenizer or _read_tokenizer(client, self._model, props, card["meta"]["n_vocab"]))
         self._route = f"{client.root}/completion"
@@ -37,69 +51,74 @@ class Llama(Server):
         (self._anchor,) = self.tokenizer.vocabulary.prefixes_of(b"a")
 
     def write(
-        self, call: Call, prompt: list[int], options: Options, more: Json, *, stream: bool
+        self, task: RemoteTask, prompt: list[int], options: Options, more: Json, *, stream: bool
     ) -> Generator[Written]:
-        body = self._body(prompt, options) | more | {"n_probs": max(options.logprobs or 0, 1) * options.scored}
+        body = self._body(prompt, options) | more
+        body["n_probs"] = max(options.logprobs or 0, 1) if options.scored else 0
         if not stream:
-            answer = self._post(call, body | {"stop": options.stop})
+            answer = self._post(task, body | {"stop": options.stop})
             steps = _steps(answer)
             for token in answer["tokens"]:
                 yield Written(token, _odds(steps.pop(0)) if steps and steps[0]["id"] == token else {}, None)
             yield Written(-1, {}, _finish(answer))
             return
-        call.count(prompt_tokens=len(prompt))
-        events = self.client.events(self._route, body, call)
-        try:
+        task.count(prompt_tokens=len(prompt))
+        with closing(self.client.answers(self._route, body, task, stream=True)) as events:
             for event in events:
                 if event.get("stop"):
                     yield Written(-1, {}, _finish(event))
                     return
-                for token in event.get("tokens", ()):
-                    # The ids of a character's first bytes are left out, but its text is there.
-                    data, piece = event["content"].encode(), self.tokenizer.vocabulary.pieces[token]
-                    lost = (
-                        self.tokenizer.continuation(data.removesuffix(piece), lossy=True)
-                        if piece and data.endswith(piece)
-                        else []
-                    )
-                    call.count(completion_tokens=len(lost) + 1)
-                    yield from (Written(one, {}, None) for one in lost)
-                    yield Written(token, next(map(_odds, _steps(event)), {}), None)
-            raise cut_off()
-        finally:
-            events.close()
+                for written in self._written(event):
+                    task.count(completion_tokens=1)
+                    yield written
+        raise cut_off()
 
-    def draw(self, call: Call, prompt: list[int], options: Options, allowed: Ids) -> int:
-        body, width = self._body(prompt, options), len(self.tokenizer.vocabulary) - 1
+    def _written(self, event: Json) -> Iterator[Written]:
+        """An event leaves out the ids of a character's first bytes, but has its text."""
+        data = event.get("content", "").encode()
+        for token in event.get("tokens", ()):
+            piece = self.tokenizer.vocabulary.pieces[token]
+            if piece and data.endswith(piece):
+                lost = self.tokenizer.continuation(data.removesuffix(piece), lossy=True)
+                yield from (Written(one, {}, None) for one in lost)
+            yield Written(token, next(map(_odds, _steps(event)), {}), None)
+
+    def draw(self, task: RemoteTask, prompt: list[int], options: Options, allowed: Ids) -> int:
+        body = self._body(prompt, options)
+        width = len(self.tokenizer.vocabulary) - 1
         if 2 * len(allowed) > width or options.repetition_penalty != 1:  # That penalty would scale a lift.
             body["logit_bias"] += [[token, False] for token in np.setdiff1d(np.arange(width), allowed).tolist()]
         else:
             body["logit_bias"] += [[token, _MASK] for token in allowed.tolist()]
-        return int(self._post(call, body | {"n_predict": 1})["tokens"][0])
+        return int(self._post(task, body | {"n_predict": 1})["tokens"][0])
 
-    def constraint(self, shape: OutputFormat) -> Json | None:
-        if shape.json_schema is not None:
-            return {"json_schema": shape.json_schema}
-        return {"grammar": shape.gbnf} if shape.gbnf else None
+    def constraint(self, form: OutputFormat) -> Json | None:
+        if form.json_schema is not None:
+            return {"json_schema": form.json_schema}
+        return {"grammar": form.gbnf} if form.gbnf else None
 
-    def _top(self, call: Call, prompts: list[list[int]], count: int) -> list[Odds]:
+    def _top(self, task: RemoteTask, prompts: list[list[int]], count: int) -> list[Logprobs]:
         bias = [[self._anchor, _MASK]]
         return [
-            _odds(self._step(call, one, n_probs=_TOP + 2 * count, logit_bias=bias, temperature=0))
+            _odds(self._step(task, one, n_probs=_TOP + 2 * count, logit_bias=bias, temperature=0))
             for one in prompts
         ]
 
-    def _named(self, call: Call, prompts: list[list[int]], tokens: list[set[int]], known: list[Odds]) -> None:
+    def _named(
+        self, task: RemoteTask, prompts: list[list[int]], tokens: list[set[int]], known: list[Logprobs]
+    ) -> None:
         for prompt, wanted, odds in zip(prompts, tokens, known, strict=True):
             if wanted and not odds:
-                odds.update(self._top(call, [prompt], 1)[0])
+                odds.update(self._top(task, [prompt], 1)[0])
             if missing := sorted(wanted - odds.keys()):
-                odds.update(dict.fromkeys(missing, LEAST) | self._within(call, prompt, missing, len(missing), odds))
+                odds.update(dict.fromkeys(missing, LEAST) | self._within(task, prompt, missing, len(missing), odds))
 
-    def _among(self, call: Call, prompt: list[int], tokens: Ids, count: int, known: Odds) -> None:
-        known.update(self._within(call, prompt, np.setdiff1d(tokens, list(known)).tolist(), 2 * count, known))
+    def _among(self, task: RemoteTask, prompt: list[int], tokens: Ids, count: int, known: Logprobs) -> None:
+        known.update(self._within(task, prompt, np.setdiff1d(tokens, list(known)).tolist(), 2 * count, known))
 
-    def _within(self, call: Call, prompt: list[int], tokens: list[int], count: int, known: Odds) -> Odds:
+    def _within(
+        self, task: RemoteTask, prompt: list[int], tokens: list[int], count: int, known: Logprobs
+    ) -> Logprobs:
         """The likeliest of `tokens`, however rare.
 
         Biased alike above the rest, they head the probabilities after sampling, in their true ratios.
@@ -108,22 +127,20 @@ class Llama(Server):
         bias = [[token, _LIFT] for token in tokens] + [[self._anchor, _LIFT + _LEAD - known[self._anchor]]]
         fields = {"n_probs": count + 1, "post_sampling_probs": True, "temperature": 1, "samplers": ["temperature"]}
         shares = {
-            one["id"]: one["prob"] for one in self._step(call, prompt, logit_bias=bias, **fields)["top_probs"]
+            one["id"]: one["prob"] for one in self._step(task, prompt, logit_bias=bias, **fields)["top_probs"]
         }
         scale = _LEAD - math.log(shares[self._anchor])
         return {token: math.log(shares[token]) + scale for token in shares.keys() & tokens if shares[token]}
 
-    def _step(self, call: Call, prompt: list[int], **fields: object) -> Json:
-        return _steps(self._post(call, self._body(prompt, Options(max_tokens=1, seed=0)) | fields))[0]
+    def _step(self, task: RemoteTask, prompt: list[int], **fields: object) -> Json:
+        return _steps(self._post(task, self._body(prompt, Options(max_tokens=1, seed=0)) | fields))[0]
 
-    def _post(self, call: Call, body: Json) -> Json:
-        answer = self.client.post(self._route, body, call)
+    def _post(self, task: RemoteTask, body: Json) -> Json:
+        answer = self.client.post(self._route, body, task)
         timings = answer["timings"]
-        call.count(
-            prompt_tokens=len(body["prompt"]),
-            completion_tokens=timings["predicted_n"],
-            cached_tokens=timings.get("cache_n", 0),
-        )
+        task.count(prompt_tokens=len(body["prompt"]), completion_tokens=timings["predicted_n"])
+        if not task.cache_salt:  # It has one cache for all, so this would tell of other callers' prompts.
+            task.count(cached_tokens=timings.get("cache_n", 0))
         return answer
 
     def _body(self, prompt: list[int], options: Options) -> Json:
@@ -136,7 +153,7 @@ class Llama(Server):
             | {
                 "prompt": prompt,
                 "n_predict": options.max_tokens,
-                "seed": options.seed,
+                "seed": -1 if options.seed is None else options.seed,
                 "samplers": ["penalties", "temperature", "top_k", "top_p", "min_p"],
                 "repeat_penalty": options.repetition_penalty,
                 "repeat_last_n": self.context if options.penalises else 0,
@@ -152,7 +169,7 @@ def _steps(answer: Json) -> list[Json]:
     return list(answer.get("completion_probabilities") or ())
 
 
-def _odds(step: Json) -> Odds:
+def _odds(step: Json) -> Logprobs:
     return {
         one["id"]: LEAST if one["logprob"] is None else max(one["logprob"], LEAST)
         for one in (*step["top_logprobs"], step)
@@ -160,7 +177,9 @@ def _odds(step: Json) -> Odds:
 
 
 def _finish(answer: Json) -> str:
-    return "length" if answer["stop_type"] == "limit" else "stop"
+    if (reason := answer["stop_type"]) not in ("limit", "eos", "word"):
+        raise RemoteError(f"llama-server ended the request with {reason!r:.40}; see its log")
+    return "length" if reason == "limit" else "stop"
 
 
 def _read_tokenizer(client: Client, model: Json, props: Json, width: int) -> Tokenizer:

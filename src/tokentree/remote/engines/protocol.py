@@ -4,20 +4,19 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Generator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from ...backends.protocol import Logits, Path
 from ...constraints.formats import OutputFormat
-from ...errors import RemoteError
 from ...options import Options
 from ...text.tokenizer import Tokenizer
 from ...text.vocabulary import Ids
 from ..client import Client, Json
-from ..pool import Call
+from ..driver import RemoteTask
 
-Odds = dict[int, float]
+Logprobs = dict[int, float]
 """Some tokens' log-probabilities."""
 _NAMED = 384  # In a set up to this size, every token's probability is asked for.
 LEAST = -200.0  # Stands for a probability that a server rounds to zero.
@@ -25,18 +24,23 @@ LEAST = -200.0  # Stands for a probability that a server rounds to zero.
 
 class Written(NamedTuple):
     token: int
-    odds: Odds
+    odds: Logprobs
     finish: str | None
     """With a last token, "stop" or "length". It may also come alone, with the token -1."""
 
 
-class Server(ABC):
-    """Has the `Traits` of a back end."""
+class EngineClient(ABC):
+    """Speaks to one kind of engine. It has the `Traits` of a back end."""
 
     name: str
     context: int
     penalises_prompt: bool
     """Whether its presence and frequency penalties count the prompt's tokens."""
+    max_stops: int
+    takes_bias = True
+    """Whether it takes `logit_bias` and `min_p`."""
+    predicts = False
+    """Whether a request can bring a prediction, and switch lookup."""
     max_batch_size = 1
     trees = partial = True
     branches = True
@@ -46,32 +50,44 @@ class Server(ABC):
         self.client = client
         self.tokenizer = replace(tokenizer, vocabulary=tokenizer.vocabulary.with_remainder())
 
+    @staticmethod
     @abstractmethod
-    def write(
-        self, call: Call, prompt: list[int], options: Options, more: Json, *, stream: bool
-    ) -> Generator[Written]:
-        """Let the server sample by `options`. Streaming, it leaves stop strings to the reader."""
+    def serves(card: Json) -> bool:
+        """Whether the card from `/models` is the engine's own, and not a gateway's copy."""
+
+    @classmethod
+    @abstractmethod
+    def open(cls, client: Client, card: Json, tokenizer: Tokenizer | None) -> Self:
+        """Ask the server what it can do. `tokenizer` is the caller's, if they gave one."""
 
     @abstractmethod
-    def draw(self, call: Call, prompt: list[int], options: Options, allowed: Ids) -> int:
+    def write(
+        self, task: RemoteTask, prompt: list[int], options: Options, more: Json, *, stream: bool
+    ) -> Generator[Written]:
+        """Let the server sample by `options`. The reader must watch for stop strings too."""
+
+    @abstractmethod
+    def draw(self, task: RemoteTask, prompt: list[int], options: Options, allowed: Ids) -> int:
         """Let the server sample one of `allowed`."""
 
     @abstractmethod
-    def constraint(self, shape: OutputFormat) -> Json | None:
-        """The fields that make the server enforce `shape`, if it can."""
+    def constraint(self, form: OutputFormat) -> Json | None:
+        """The fields that make the server enforce `form`, if it can."""
 
     @abstractmethod
-    def _top(self, call: Call, prompts: list[list[int]], count: int) -> list[Odds]: ...
+    def _top(self, task: RemoteTask, prompts: list[list[int]], count: int) -> list[Logprobs]: ...
 
     @abstractmethod
-    def _named(self, call: Call, prompts: list[list[int]], tokens: list[set[int]], known: list[Odds]) -> None:
+    def _named(
+        self, task: RemoteTask, prompts: list[list[int]], tokens: list[set[int]], known: list[Logprobs]
+    ) -> None:
         """Add the probabilities of each prompt's `tokens` to what is known."""
 
     @abstractmethod
-    def _among(self, call: Call, prompt: list[int], tokens: Ids, count: int, known: Odds) -> None:
+    def _among(self, task: RemoteTask, prompt: list[int], tokens: Ids, count: int, known: Logprobs) -> None:
         """Add the likeliest of a large set to what is known."""
 
-    def rows(self, call: Call, paths: Sequence[Path], count: int = 1) -> list[Logits]:
+    def rows(self, task: RemoteTask, paths: Sequence[Path], count: int = 1) -> list[Logits]:
         """Partial rows with all of each small set in a path's focus, and the `count` likeliest of a large one."""
         named: dict[Path, set[int]] = defaultdict(set)
         large: dict[Path, list[Ids]] = defaultdict(list)
@@ -84,26 +100,22 @@ class Server(ABC):
                     named[path].update(tokens.tolist())
             path.focus = None
         prompts = [path.tokens() for path in paths]
-        known: list[Odds] = [{} for _ in paths]
+        known: list[Logprobs] = [{} for _ in paths]
         open_ended = [at for at, path in enumerate(paths) if path in large or count > 1]
-        for at, odds in zip(open_ended, self._top(call, [prompts[at] for at in open_ended], count), strict=True):
+        for at, odds in zip(open_ended, self._top(task, [prompts[at] for at in open_ended], count), strict=True):
             known[at] = odds
         self._named(
-            call, prompts, [named[path] - odds.keys() for path, odds in zip(paths, known, strict=True)], known
+            task, prompts, [named[path] - odds.keys() for path, odds in zip(paths, known, strict=True)], known
         )
         for path, prompt, odds in zip(paths, prompts, known, strict=True):
             for tokens in large.get(path, ()):
                 if np.isin(tokens, list(odds)).sum() < count:
-                    self._among(call, prompt, tokens, count, odds)
+                    self._among(task, prompt, tokens, count, odds)
         return [self.row(odds) for odds in known]
 
-    def row(self, odds: Odds) -> Logits:
+    def row(self, odds: Logprobs) -> Logits:
         row = np.full(len(self.tokenizer.vocabulary), -np.inf, np.float32)
         known = {token: max(value, LEAST) for token, value in odds.items() if 0 <= token < len(row) - 1}
         row[list(known)] = list(known.values())
         row[-1] = np.log(max(1 - np.exp(list(known.values())).sum(), 1e-7))
         return row
-
-
-def cut_off() -> RemoteError:
-    return RemoteError("the connection ended before the answer did; try again")

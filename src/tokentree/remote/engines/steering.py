@@ -18,41 +18,49 @@ from ...decoding.plan import Plan
 from ...decoding.search.protocol import Fan
 from ...decoding.search.sampling import Sampling
 from ...decoding.watchers import Output
-from ...errors import RemoteError
+from ...errors import InputError, RemoteError
 from ...options import Options
 from ...results import Completion, Emit, Stats
 from ..client import Json
-from ..pool import Call, side_by_side
-from .protocol import Odds, Server
+from ..driver import RemoteTask, side_by_side
+from .protocol import EngineClient, Logprobs
 
 
 class Steering:
     """`native` holds the fields by which the server enforces the constraint itself, if it is to."""
 
-    def __init__(self, server: Server, plan: Plan, native: Json | None, emit: Emit | None, call: Call) -> None:
+    def __init__(
+        self, server: EngineClient, plan: Plan, native: Json | None, emit: Emit | None, task: RemoteTask
+    ) -> None:
         self._server = server
         self._plan = plan
         self._rules = plan.rules if native is None else plan.rules.without(plan.format_constraint)
         self._options = options = plan.rules.options
         self._native = native
         self._emit = emit
-        self._call = call
+        self._task = task
         self._seed = secrets.randbits(64) if options.seed is None else options.seed % (1 << 64)
-        self._checked = native is None and bool(plan.rules.constraints or options.banned_tokens)
+        forbids = options.banned_tokens or (options.logit_bias and not server.takes_bias)
+        self._checked = native is None and bool(plan.rules.constraints or forbids)
+        """Whether the server may write a token that breaks a rule."""
+        self._watches_stops = self._checked or len(options.stop) > server.max_stops
+        """Whether the server is left in the dark about the stop strings."""
 
     def run(self) -> Completion:
-        opening, rows = self._plan.opening, {}
+        opening = self._plan.opening
+        rows: dict[Path, Logits] = {}
         roots = [self._rules.root(path, owed) for path, owed in opening.roots]
         if len(roots) > 1 and not roots[0].finish:
             for root in roots:
                 root.path.focus = partial(self._rules.focus, root)
-            found = self._server.rows(self._call, opening.forks, self._options.logprobs or 1)
-            opening.weigh(roots, rows := dict(zip(opening.forks, found, strict=True)))
+            found = self._server.rows(self._task, opening.forks, self._options.logprobs or 1)
+            rows = dict(zip(opening.forks, found, strict=True))
+            opening.weigh(roots, rows)
         sample = partial(self._sample, roots, rows)
         lasts = side_by_side(sample, self._options.n, self._server.client.concurrency)
         means = "steered" if self._checked else "native"
         results = [self._plan.completion(last, Stats(), means=means, error_bound=opening.unseen) for last in lasts]
-        results = [replace(one, stats=self._call.stats) for one in results]
+        results = [replace(one, stats=self._task.stats) for one in results]
         for one in results:
             if self._native and self._plan.format and one.finish_reason == "stop":
                 self._plan.format.verify(one.text, self._plan.format_constraint)
@@ -90,11 +98,12 @@ class Steering:
 
     def _free(self, last: Hypothesis, index: int, output: Output) -> Hypothesis:
         """Follow the server until the output ends or a token breaks a rule."""
-        options, stream = self._from(last, index, masked=False), bool(self._emit) or self._checked
-        steps = self._server.write(self._call, last.path.tokens(), options, self._native or {}, stream=stream)
+        options = self._from(last, index, masked=False)
+        stream = bool(self._emit) or self._watches_stops
+        steps = self._server.write(self._task, last.path.tokens(), options, self._native or {}, stream=stream)
         with closing(steps):
             for token, odds, finish in steps:
-                self._call.first_token()
+                self._task.first_token()
                 if finish:
                     ended = finish == "stop" and last.complete
                     return replace(last, finish="stop" if ended else "length", size=last.length)
@@ -112,19 +121,19 @@ class Steering:
             raise self._rules.dead_end(last)
         token = int(allowed[0])
         if len(allowed) > 1:
-            token = self._server.draw(self._call, last.path.tokens(), self._from(last, index, masked=True), allowed)
+            token = self._server.draw(self._task, last.path.tokens(), self._from(last, index, masked=True), allowed)
         if token not in allowed:
             raise RemoteError(f"{self._server.name} ignored a token mask; use heal='off' and no bans or constraint")
         return self._take(last, token, {})
 
-    def _take(self, last: Hypothesis, token: int, odds: Odds) -> Hypothesis:
+    def _take(self, last: Hypothesis, token: int, odds: Logprobs) -> Hypothesis:
         row = None
         if self._options.scored and token in odds:
             row = self._server.row(odds)
         elif self._options.scored:
             asking = Path(last.path.parent, last.path.token)  # Samples share their first paths.
             asking.focus = partial(list, [np.array([token])])
-            (row,) = self._server.rows(self._call, [asking], (self._options.logprobs or 0) + 1)
+            (row,) = self._server.rows(self._task, [asking], (self._options.logprobs or 0) + 1)
         child = Fan(last, row, self._rules, self._rules.extend).take(token)
         if last.parent:
             last.retire()
@@ -132,13 +141,29 @@ class Steering:
 
     def _from(self, last: Hypothesis, index: int, *, masked: bool) -> Options:
         """The options for a request whose prompt takes in the output so far."""
-        options, bias = self._options, dict(self._options.logit_bias)
-        if not self._server.penalises_prompt and (options.presence_penalty or options.frequency_penalty):
-            for token, times in Counter(last.tokens()).items():
-                bias[token] = bias.get(token, 0) - options.presence_penalty - options.frequency_penalty * times
-        seed = np.random.default_rng([self._seed, index, last.path.length, masked]).integers(1 << 30)
+        options = self._options
+        seed = None
+        if options.seed is not None:
+            seed = int(np.random.default_rng([self._seed, index, last.path.length, masked]).integers(1 << 30))
         room = min(options.max_tokens - last.count, self._server.context - last.path.length)
-        return options.model_copy(update={"max_tokens": room, "seed": int(seed), "logit_bias": bias})
+        stop = () if self._watches_stops else options.stop
+        changes = {"max_tokens": room, "seed": seed, "logit_bias": self._bias(last), "stop": stop}
+        return options.model_copy(update=changes)
+
+    def _bias(self, last: Hypothesis) -> dict[int, float]:
+        """The caller's biases, and the penalties for the output that a request takes for its prompt."""
+        options, server = self._options, self._server
+        bias = dict(options.logit_bias)
+        if server.penalises_prompt or not last.count or not (options.presence_penalty or options.frequency_penalty):
+            return bias
+        if not server.takes_bias:
+            raise InputError(
+                f"while {server.name} speculates, presence and frequency penalties cannot go with healing, bans or "
+                "a steered constraint; use repetition_penalty, or heal='off'"
+            )
+        for token, times in Counter(last.tokens()).items():
+            bias[token] = bias.get(token, 0) - options.presence_penalty - options.frequency_penalty * times
+        return bias
 
 
 def _spread(row: Logits) -> Logits:

@@ -3,163 +3,249 @@
 import json
 import warnings
 from collections.abc import Generator
+from contextlib import closing
+from typing import Self
 
 import numpy as np
 
 from ...constraints.formats import OutputFormat
-from ...errors import InputError, RemoteError
+from ...errors import InputError, LoadError, RemoteError
 from ...options import Options
 from ...text.chat import encode_chat
 from ...text.tokenizer import Tokenizer
 from ...text.vocabulary import Ids
-from ..client import Client, Json
-from ..pool import Call
-from .protocol import Odds, Server, Written, cut_off
+from ..client import Client, Json, cut_off
+from ..driver import RemoteTask
+from ..findings import Finding
+from ..tokenizers import open_tokenizer
+from .protocol import EngineClient, Logprobs, Written
 
 _TOP = 20  # Its default --max-logprobs.
 _NAMED = 128
 _MASK = 1024  # The most allowed ids, and the most biases.
 _PROMPTS = 64
+_TRIES = 8
 _GREEDY = Options(max_tokens=1)
+_SAME = "max_tokens", "seed", "temperature", "top_k", "presence_penalty", "frequency_penalty", "repetition_penalty"
 
 
-class Vllm(Server):
+class NoTokenizer(LoadError):
+    """The served model's tokenizer is not to be had under its name."""
+
+
+class VllmClient(EngineClient):
     name = "vLLM"
     penalises_prompt = False
+    max_stops = 4
+
+    @staticmethod
+    def serves(card: Json) -> bool:
+        return bool(card.get("max_model_len"))
+
+    @classmethod
+    def open(cls, client: Client, card: Json, tokenizer: Tokenizer | None) -> Self:
+        try:
+            tokenizer = tokenizer or open_tokenizer(card.get("root") or card["id"])
+        except LoadError as error:
+            raise NoTokenizer(str(error)) from error
+        return cls(client, card, tokenizer)
 
     def __init__(self, client: Client, card: Json, tokenizer: Tokenizer) -> None:
         super().__init__(client, tokenizer)
         self.context = card["max_model_len"]
+        plug_in = card.get("tokentree") or {}
+        self.predicts = bool(plug_in)
+        self._max_allowed = plug_in.get("max_allowed_token_ids", _MASK)
         self._model = card["id"]
+        self._enforces = Finding(self._probe_grammars)
         self._compare_chat_template()
-        try:  # An older release passes over the field.
-            self._named(Call(None), [[0]], [{0, 1}], [{}])
-        except _Unnamed:
-            self.branches = False
+        self.branches = self._probe_fields()
 
     def write(
-        self, call: Call, prompt: list[int], options: Options, more: Json, *, stream: bool
+        self, task: RemoteTask, prompt: list[int], options: Options, more: Json, *, stream: bool
     ) -> Generator[Written]:
-        body = self._body([prompt], options) | more
+        body = self._body(task, [prompt], options) | more | {"stop": options.stop}
         if options.scored:
             body["logprobs"] = options.logprobs or 0
-        if stream:
-            call.count(prompt_tokens=len(prompt))
-            answers = self.client.events("/completions", body, call)
-        else:
-            answers = (self._post(call, body | {"stop": options.stop}) for _ in range(1))
-        try:
-            for choice in (choice for answer in answers for choice in answer["choices"]):
+        if self.predicts:
+            body["vllm_xargs"] = {"prediction": options.prediction or "", "lookup": int(bool(options.lookup))}
+        choices = self._streamed(task, body) if stream else (one for one in self._post(task, body)["choices"])
+        with closing(choices):
+            for choice in choices:
                 tokens, finish = choice["token_ids"] or [], choice.get("finish_reason")
-                call.count(completion_tokens=len(tokens) * stream)
-                for token, odds in zip(tokens, _odds(choice) or [{}] * len(tokens), strict=True):
-                    yield Written(token, odds, None)
                 if finish not in (None, "stop", "length"):
                     raise RemoteError(f"vLLM ended the request with {finish!r}; see its log")
+                for token, logprobs in zip(tokens, _logprobs(choice) or [{}] * len(tokens), strict=True):
+                    yield Written(token, logprobs, None)
                 if finish:
                     yield Written(-1, {}, finish)
                     return
-            raise cut_off()
-        finally:
-            answers.close()
+        raise cut_off()
 
-    def draw(self, call: Call, prompt: list[int], options: Options, allowed: Ids) -> int:
-        return self._draw(call, prompt, options, allowed)[0]
+    def draw(self, task: RemoteTask, prompt: list[int], options: Options, allowed: Ids) -> int:
+        token, _ = self._draw(task, prompt, options, allowed)
+        return token
 
-    def constraint(self, shape: OutputFormat) -> Json | None:
-        schema = None if shape.json_schema is None else json.dumps(shape.json_schema)
+    def constraint(self, form: OutputFormat) -> Json | None:
+        schema = None if form.json_schema is None else json.dumps(form.json_schema)
         # Its reading of Lark is narrower than ours, so only GBNF is sent as a grammar.
-        notations = {"json": schema, "choice": shape.choices, "regex": shape.regex, "grammar": shape.gbnf}
+        notations = {"json": schema, "choice": form.choices, "regex": form.regex, "grammar": form.gbnf}
         kind = next((kind for kind, value in notations.items() if value is not None), None)
-        return {"structured_outputs": {kind: notations[kind]}} if kind else None
+        return {"structured_outputs": {kind: notations[kind]}} if kind and self._enforces() else None
 
-    def _draw(self, call: Call, prompt: list[int], options: Options, allowed: Ids) -> tuple[int, float]:
-        def ask(turn: int, **mask: object) -> tuple[int, Odds]:
-            body = self._body([prompt], options) | {"max_tokens": 1, "logprobs": _TOP, **mask}
-            (choice,) = self._post(call, body | {"seed": (options.seed or 0) + turn})["choices"]
-            return choice["token_ids"][0], _odds(choice)[0]
+    def _streamed(self, task: RemoteTask, body: Json) -> Generator[Json]:
+        """The choices of a stream. The last waits for the usage behind it, since the reader stops there."""
+        body["stream_options"] = {"include_usage": True}
+        task.count(prompt_tokens=len(body["prompt"][0]))
+        with closing(self.client.answers("/completions", body, task, stream=True)) as events:
+            for event in events:
+                for choice in event["choices"]:
+                    task.count(completion_tokens=len(choice["token_ids"] or ()))
+                    if choice.get("finish_reason"):
+                        for rest in events:
+                            self._count_savings(task, body, rest)
+                    yield choice
 
-        if len(allowed) > _MASK:  # Too many to name, so ban what it prefers to them, and the commonest others.
-            permitted = set(allowed.tolist())
-            common = [token for token in range(len(self.tokenizer.vocabulary) - 1) if token not in permitted]
-            bans: list[int] = []
-            own = _bias(options)
-            for turn in range(8):
-                banned = dict.fromkeys([*bans, *common[:_MASK]][: max(_MASK - len(own), 0)], -100.0)
-                token, odds = ask(turn, logit_bias=own | banned)
-                if token in permitted:
-                    return token, odds[token]
-                bans += [one for one in odds if one not in permitted and one not in bans]
+    def _draw(self, task: RemoteTask, prompt: list[int], options: Options, allowed: Ids) -> tuple[int, float]:
+        """A token and its log-probability."""
+        if len(allowed) > self._max_allowed and (found := self._draw_unnamed(task, prompt, options, allowed)):
+            return found
         while True:  # With several groups, their winners meet in a final.
-            groups = np.array_split(allowed, -(-len(allowed) // _MASK))
-            winners = [ask(8 + turn, allowed_token_ids=group.tolist()) for turn, group in enumerate(groups)]
+            groups = np.array_split(allowed, -(-len(allowed) // self._max_allowed))
+            winners = [
+                self._step(task, prompt, options, turn, allowed_token_ids=group.tolist())
+                for turn, group in enumerate(groups, _TRIES)
+            ]
             if len(winners) == 1:
-                return winners[0][0], winners[0][1][winners[0][0]]
+                token, logprobs = winners[0]
+                return token, logprobs[token]
             allowed = np.array([token for token, _ in winners])
 
-    def _top(self, call: Call, prompts: list[list[int]], count: int) -> list[Odds]:
+    def _draw_unnamed(
+        self, task: RemoteTask, prompt: list[int], options: Options, allowed: Ids
+    ) -> tuple[int, float] | None:
+        """For a set too large to name: ban what the model prefers to it, or else draw until a token is in it."""
+        permitted = set(allowed.tolist())
+        others = np.setdiff1d(np.arange(len(self.tokenizer.vocabulary) - 1), allowed)[:_MASK].tolist()
+        own = self._bias(options)
+        preferred: list[int] = []
+        for turn in range(_TRIES):
+            bans = dict.fromkeys([*preferred, *others][: max(_MASK - len(own), 0)], -100.0)
+            fields = {"logit_bias": own | bans} if self.takes_bias else {}
+            token, logprobs = self._step(task, prompt, options, turn, **fields)
+            if token in permitted:
+                return token, logprobs[token]
+            if not options.temperature and not self.takes_bias:  # Asking again would give the same token.
+                listed = [] if options.penalises else [pair for pair in logprobs.items() if pair[0] in permitted]
+                return max(listed, key=lambda pair: pair[1], default=None)
+            preferred += [one for one in logprobs if one not in permitted and one not in preferred]
+        return None
+
+    def _step(
+        self, task: RemoteTask, prompt: list[int], options: Options, turn: int, **fields: object
+    ) -> tuple[int, Logprobs]:
+        body = self._body(task, [prompt], options) | {"max_tokens": 1, "logprobs": _TOP, **fields}
+        if options.seed is not None:
+            body["seed"] = options.seed + turn
+        (choice,) = self._post(task, body)["choices"]
+        return choice["token_ids"][0], _logprobs(choice)[0]
+
+    def _top(self, task: RemoteTask, prompts: list[list[int]], count: int) -> list[Logprobs]:
         batches = (prompts[at : at + _PROMPTS] for at in range(0, len(prompts), _PROMPTS))
-        return [odds for batch in batches for odds in self._score(call, batch, logprobs=_TOP)]
+        return [logprobs for batch in batches for logprobs in self._score(task, batch, logprobs=_TOP)]
 
-    def _named(self, call: Call, prompts: list[list[int]], tokens: list[set[int]], known: list[Odds]) -> None:
-        """The prompts of one request share their list of tokens, so pack them while it has room."""
-        batches: list[tuple[list[int], set[int]]] = []
-        for at, wanted in enumerate(map(sorted, tokens)):
-            for part in (set(wanted[start : start + _NAMED]) for start in range(0, len(wanted), _NAMED)):
-                fitting = (one for one in batches if len(one[0]) < _PROMPTS and len(one[1] | part) <= _NAMED)
-                if not (batch := next(fitting, None)):
-                    batches.append(batch := ([], set()))
-                batch[0].append(at)
-                batch[1].update(part)
-        for members, ids in batches:
-            answers = self._score(
-                call, [prompts[at] for at in members], logprobs=len(ids), logprob_token_ids=sorted(ids)
-            )
-            for at, odds in zip(members, answers, strict=True):
-                if not ids <= odds.keys():
-                    raise _Unnamed("this vLLM does not give the probabilities of named tokens; use 0.32 or later")
-                known[at].update(odds)
+    def _named(
+        self, task: RemoteTask, prompts: list[list[int]], tokens: list[set[int]], known: list[Logprobs]
+    ) -> None:
+        for members, ids in _packed(tokens):
+            batch = [prompts[at] for at in members]
+            answers = self._score(task, batch, logprobs=len(ids), logprob_token_ids=sorted(ids))
+            for at, logprobs in zip(members, answers, strict=True):
+                known[at].update(logprobs)
+                # In a step that verifies any request's draft, vLLM's own speculation passes over the list.
+                for token in sorted((ids & tokens[at]) - known[at].keys()):
+                    known[at].update([self._draw(task, prompts[at], _GREEDY, np.array([token]))])
 
-    def _among(self, call: Call, prompt: list[int], tokens: Ids, count: int, known: Odds) -> None:
+    def _among(self, task: RemoteTask, prompt: list[int], tokens: Ids, count: int, known: Logprobs) -> None:
         """It cannot list the likeliest of a set. This gets the best, and the commonest: those with low ids."""
         if count > 1:
-            self._named(call, [prompt], [set(np.sort(tokens)[:_NAMED].tolist())], [known])
+            self._named(task, [prompt], [set(np.sort(tokens)[:_NAMED].tolist())], [known])
         if not np.isin(tokens, list(known)[:_TOP]).any():
-            known.update([self._draw(call, prompt, _GREEDY, tokens)])
+            known.update([self._draw(task, prompt, _GREEDY, tokens)])
 
-    def _score(self, call: Call, prompts: list[list[int]], **fields: object) -> list[Odds]:
-        choices = self._post(call, self._body(prompts, _GREEDY) | fields)["choices"]
-        return [_odds(choice)[0] for choice in sorted(choices, key=lambda choice: choice["index"])]
+    def _score(self, task: RemoteTask, prompts: list[list[int]], **fields: object) -> list[Logprobs]:
+        choices = self._post(task, self._body(task, prompts, _GREEDY) | fields)["choices"]
+        return [_logprobs(choice)[0] for choice in sorted(choices, key=lambda choice: choice["index"])]
 
-    def _post(self, call: Call, body: Json) -> Json:
-        answer = self.client.post("/completions", body, call)
+    def _post(self, task: RemoteTask, body: Json) -> Json:
+        answer = self.client.post("/completions", body, task)
         usage = answer["usage"]
-        cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
-        call.count(
-            prompt_tokens=usage["prompt_tokens"], completion_tokens=usage["completion_tokens"], cached_tokens=cached
-        )
+        task.count(prompt_tokens=usage["prompt_tokens"], completion_tokens=usage["completion_tokens"])
+        self._count_savings(task, body, answer)
         return answer
 
-    def _body(self, prompts: list[list[int]], options: Options) -> Json:
-        """Every sampling field is sent, since the model's generation config would fill the gaps."""
-        same = (
-            "max_tokens",
-            "seed",
-            "temperature",
-            "top_k",
-            "min_p",
-            "presence_penalty",
-            "frequency_penalty",
-            "repetition_penalty",
+    @staticmethod
+    def _count_savings(task: RemoteTask, body: Json, answer: Json) -> None:
+        cached = ((answer.get("usage") or {}).get("prompt_tokens_details") or {}).get("cached_tokens")
+        drafts = (answer.get("metrics") or {}).get("speculative_decoding") or {}
+        task.count(
+            cached_tokens=cached or 0,
+            drafted_tokens=drafts.get("num_draft_tokens", 0),
+            accepted_tokens=drafts.get("num_accepted_draft_tokens", 0),
         )
-        return {name: getattr(options, name) for name in same} | {
+        if body.get("vllm_xargs", {}).get("prediction"):  # The plug-in lists the prediction's share.
+            accepted = sum(drafts.get("per_step_accepted") or ())
+            rejected = sum(drafts.get("per_step_drafted") or ()) - accepted
+            task.count(accepted_prediction_tokens=accepted, rejected_prediction_tokens=rejected)
+
+    def _body(self, task: RemoteTask, prompts: list[list[int]], options: Options) -> Json:
+        """Every sampling field is sent, since the model's generation config would fill the gaps."""
+        body = {name: getattr(options, name) for name in _SAME} | {
             "model": self._model,
             "prompt": prompts,
             "top_p": max(options.top_p, 1e-9),
-            "logit_bias": _bias(options) or None,
+            "min_p": options.min_p if options.temperature else 0.0,
+            "logit_bias": self._bias(options) or None,
             "return_token_ids": True,
             "return_tokens_as_token_ids": True,
         }
+        return body | {"cache_salt": task.hashed_salt} if task.cache_salt else body
+
+    def _bias(self, options: Options) -> dict[int, float]:
+        """Where the server takes none, steering enforces the bans."""
+        if not self.takes_bias:
+            return {}
+        bias = {token: max(value, -100.0) for token, value in options.logit_bias.items()}
+        return bias | {tokens[0]: -100.0 for tokens in options.banned_tokens if len(tokens) == 1}
+
+    def _probe_fields(self) -> bool:
+        """Find out whether it takes a bias, and return whether it gives the probabilities of named tokens."""
+        named = {"logprobs": 2, "logprob_token_ids": [0, 1]}
+        try:
+            (logprobs,) = self._score(RemoteTask(), [[0]], logit_bias={0: 1.0}, **named)
+        except RemoteError as error:
+            if error.status != 400 or "logit_bias" not in str(error):
+                raise
+            self.takes_bias = False
+            self._score(RemoteTask(), [[0]], **named)
+            return True  # Under speculation, the answer would depend on other callers' drafts.
+        return {0, 1} <= logprobs.keys()  # An older release passes over the field.
+
+    def _probe_grammars(self) -> tuple[bool, bool]:
+        """With a reasoning parser, it holds a grammar back until the text has closed a block of reasoning."""
+        task, word = RemoteTask(), b"qzxj"
+        fields = {"max_tokens": 2, "structured_outputs": {"choice": [word.decode()]}}
+        try:
+            (choice,) = self._post(task, self._body(task, [self.tokenizer.encode("1, 2,")], _GREEDY) | fields)[
+                "choices"
+            ]
+        except RemoteError as error:
+            if error.status not in (400, 500):
+                raise
+            return False, False
+        written = self.tokenizer.vocabulary.spell(choice["token_ids"]).strip()
+        enforces = bool(written) and word.startswith(written)
+        return enforces, enforces
 
     def _compare_chat_template(self) -> None:
         messages = [{"role": "user", "content": "Hi"}]
@@ -172,15 +258,21 @@ class Vllm(Server):
             warnings.warn("vLLM has another chat template than the tokenizer, whose own is used", stacklevel=2)
 
 
-class _Unnamed(RemoteError):
-    pass
+def _packed(tokens: list[set[int]]) -> list[tuple[list[int], set[int]]]:
+    """Requests, as their prompts' numbers and the one list of tokens that those share."""
+    batches: list[tuple[list[int], set[int]]] = []
+    for at, wanted in enumerate(map(sorted, tokens)):
+        for start in range(0, len(wanted), _NAMED):
+            part = set(wanted[start : start + _NAMED])
+            fitting = (one for one in batches if len(one[0]) < _PROMPTS and len(one[1] | part) <= _NAMED)
+            if not (batch := next(fitting, None)):
+                batch = [], set()
+                batches.append(batch)
+            batch[0].append(at)
+            batch[1].update(part)
+    return batches
 
 
-def _bias(options: Options) -> dict[int, float]:
-    bias = {token: max(value, -100.0) for token, value in options.logit_bias.items()}
-    return bias | {tokens[0]: -100.0 for tokens in options.banned_tokens if len(tokens) == 1}
-
-
-def _odds(choice: Json) -> list[Odds]:
+def _logprobs(choice: Json) -> list[Logprobs]:
     steps = (choice.get("logprobs") or {}).get("top_logprobs") or []
     return [{int(name.removeprefix("token_id:")): value for name, value in step.items()} for step in steps]

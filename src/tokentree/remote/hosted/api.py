@@ -2,107 +2,143 @@
 
 import re
 from collections.abc import Collection, Generator
+from contextlib import closing
+from typing import Any, ClassVar
 
 from ...errors import RemoteError
-from ..client import Client, Json
-from ..engines.protocol import cut_off
-from ..pool import Call
+from ...results import FinishReason
+from ..client import Client, Json, cut_off
+from ..driver import RemoteTask
+from ..findings import Backoff, Refusals
 
-# The fields by which each kind of server goes on with the assistant's last message.
-_CONTINUING: dict[str, Json] = {
-    "vllm": {"continue_final_message": True, "add_generation_prompt": False},
-    "llamacpp": {},
-    "tokentree": {},
-}
 _LIMITS = {"max_tokens", "max_completion_tokens"}
 _OPTIONAL = (
     *_LIMITS,
-    "logit_bias",
-    "top_logprobs",
-    "logprobs",
-    "temperature",
-    "prediction",
-    "response_format",
-    "stream_options",
+    *("logit_bias", "top_logprobs", "logprobs", "temperature", "prediction", "response_format"),
+    *("stream_options", "reasoning_effort", "stop"),
 )
+_FINISHES: dict[str, FinishReason] = {
+    **dict.fromkeys(("stop", "eos", "eos_token", "end_turn", "stop_sequence", "tool_calls", "tool_use"), "stop"),
+    **dict.fromkeys(("length", "max_tokens", "model_length"), "length"),
+}
+_EFFORTS = (1024, "low"), (8192, "medium")  # The largest budget for each.
 
 
 class Refused(RemoteError):
     """The server does not take a field, or does not obey it."""
 
 
-class Hosted:
-    def __init__(self, client: Client, model: str, kind: str) -> None:
+class HostedApi:
+    """What any such API does. Each dialect overrides where it differs."""
+
+    takes_any_name: ClassVar[bool] = False
+    """Whether a server with one model answers to every name."""
+    continuing: Json | None = None
+    """The fields that make it go on with the assistant's last message, if it can."""
+    echoes: ClassVar[bool] = False
+    """Whether the reply then starts with that message's text."""
+    answering: ClassVar[Json] = {}
+    """The fields that make a thinking model answer at once, where they never do harm."""
+    takes_salt: ClassVar[bool] = False
+    max_stops: ClassVar[int] = 4
+
+    def __init__(self, client: Client, model: str) -> None:
         self.client = client
         self.model = model
-        self.kind = kind
-        self.continuing = _CONTINUING.get(kind)
-        self.refused: set[str] = set()
+        self.refused = Refusals()
+        self.bias = Backoff()
+        """For a server that takes `logit_bias` and seems to ignore it."""
         self.thinks = False
         """Whether an answer has needed room for reasoning first."""
 
+    @property
+    def completes(self) -> bool:
+        """Whether it may have the route that continues a string."""
+        return "/completions" not in self.refused
+
+    def thinking(self, think: Any) -> Json:
+        """The fields for the option `think`."""
+        if think is None or think == "auto":
+            return {}
+        if isinstance(think, bool):
+            return {"reasoning_effort": "medium" if think else "none"}
+        return {"reasoning_effort": next((name for most, name in _EFFORTS if think <= most), "high")}
+
+    def outgoing(self, body: Json) -> Json:
+        """A request's body as this dialect wants it."""
+        return body
+
+    def answer(self, task: RemoteTask, route: str, body: Json, spare: Collection[str]) -> Json:
+        with closing(self.answers(task, route, body, spare)) as answers:
+            return next(answers)
+
     def answers(
-        self, call: Call, route: str, body: Json, spare: Collection[str], *, stream: bool = False
+        self, task: RemoteTask, route: str, body: Json, spare: Collection[str], *, stream: bool = False
     ) -> Generator[Json]:
         """The answer, or its events. Fields in `spare` are left out if the server refuses them."""
-        body = {"model": self.model, **body} | ({"stream_options": {"include_usage": True}} if stream else {})
-        spare = {*spare, "stream_options", *(["max_completion_tokens"] if "max_tokens" in spare else [])}
-        while True:  # Each turn takes out or renames a field.
-            body = self._adapt(body, spare)
-            answers = (
-                self.client.events(route, body, call)
-                if stream
-                else (self.client.post(route, body, call) for _ in range(1))
-            )
+        body = self.outgoing({"model": self.model, **body})
+        if stream:
+            body["stream_options"] = {"include_usage": True}
+        if task.cache_salt and self.takes_salt:
+            body["cache_salt"] = task.hashed_salt
+        spare = {*spare, "stream_options"}
+        if "max_tokens" in spare:
+            spare.add("max_completion_tokens")
+        while True:
+            body = self._without_refused(body, spare)
+            answers = self.client.answers(route, body, task, stream=stream)
             try:
                 first = next(answers, None)
                 break
             except RemoteError as error:
-                field, limits = _blamed(error, body), body.keys() & _LIMITS
-                if not field and error.status == 400 and limits & spare and re.search("max_|context", str(error)):
-                    del body[limits.pop()]  # Our default is more than this model allows.
-                    continue
-                if not field:
-                    raise
-                if field not in spare and field != "max_tokens":
-                    raise Refused(str(error), error.status) from None
-                # A field that is refused beside a prediction, or the reverse, may be fine in the next request.
-                others = (name for name in body.keys() - {field, "model", "messages"} if name in str(error))
-                if field != "max_tokens" and "prediction" in body and (field != "prediction" or any(others)):
-                    del body[field]
-                else:
-                    self.refused.add(field)
-        if first is None:
-            raise cut_off()
-        try:
-            yield self._bill(call, first)
-            yield from (self._bill(call, answer) for answer in answers)
-        finally:
-            answers.close()
+                self._give_way(error, body, spare)
+        with closing(answers):
+            if first is None:
+                raise cut_off()
+            yield self._bill(task, first)
+            yield from (self._bill(task, answer) for answer in answers)
 
-    def _adapt(self, body: Json, spare: Collection[str]) -> Json:
+    def _give_way(self, error: RemoteError, body: Json, spare: set[str]) -> None:
+        """Arrange for one field to be left out or renamed in the next try, or raise."""
+        field = _blamed(error, body)
+        limits = body.keys() & _LIMITS & spare
+        if not field and error.status == 400 and limits and re.search("max_|context", str(error)):
+            del body[limits.pop()]  # Our default is more than this model allows.
+            return
+        if not field:
+            raise error
+        if field not in spare and field != "max_tokens":
+            raise Refused(str(error), error.status) from None
+        # A field that is refused beside a prediction, or the reverse, may be fine in the next request.
+        others = (name for name in body.keys() - {field, "model", "messages"} if name in str(error))
+        if field != "max_tokens" and "prediction" in body and (field != "prediction" or any(others)):
+            del body[field]
+        else:
+            self.refused.add(field)
+
+    def _without_refused(self, body: Json, spare: Collection[str]) -> Json:
         # The old name comes first because some servers pass over the new one, and then write without end.
         if "max_tokens" in self.refused and "max_tokens" in body:
             body["max_completion_tokens"] = body.pop("max_tokens")
         body = {name: value for name, value in body.items() if name not in self.refused or name not in spare}
         return {name: value for name, value in body.items() if name != "top_logprobs" or "logprobs" in body}
 
-    @staticmethod
-    def _bill(call: Call, answer: Json) -> Json:
+    def _bill(self, task: RemoteTask, answer: Json) -> Json:
         if usage := answer.get("usage"):
             details = usage.get("completion_tokens_details") or {}
-            accepted, rejected = (
-                details.get(f"{fate}_prediction_tokens") or 0 for fate in ("accepted", "rejected")
-            )
-            call.count(
+            accepted = details.get("accepted_prediction_tokens") or 0
+            rejected = details.get("rejected_prediction_tokens") or 0
+            task.count(
                 prompt_tokens=usage.get("prompt_tokens") or 0,
                 completion_tokens=usage.get("completion_tokens") or 0,
-                cached_tokens=(usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0,
+                reasoning_tokens=details.get("reasoning_tokens") or 0,
                 accepted_prediction_tokens=accepted,
                 rejected_prediction_tokens=rejected,
                 accepted_tokens=accepted,
                 drafted_tokens=accepted + rejected,
             )
+            if self.takes_salt or not task.cache_salt:  # Otherwise it would tell of other callers' prompts.
+                task.count(cached_tokens=(usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0)
         return answer
 
 
@@ -114,16 +150,29 @@ def _blamed(error: RemoteError, body: Json) -> str | None:
     named = [
         (found.start(), name) for name in _OPTIONAL if name in body and (found := re.search(rf"\b{name}\b", text))
     ]
-    limits = [one for one in named if one[1] in _LIMITS]
-    if limits and not re.search(r"(?i)unsupported|not supported|unrecogni|unknown|not permitted|not allowed", text):
-        named = [one for one in named if one not in limits]
+    if not re.search(r"(?i)unsupported|not supported|unrecogni|unknown|not permitted|not allowed", text):
+        named = [one for one in named if one[1] not in _LIMITS]
     if "response_format" in body and "json_schema" in text:
         named.append((len(text), "response_format"))
     return min(named)[1] if named else None
 
 
-def refusal(choice: Json) -> None:
-    """Raise if the model or a filter declined."""
-    said = (choice.get("message") or choice.get("delta") or {}).get("refusal")
-    if said or choice.get("finish_reason") == "content_filter":
+def message_of(choice: Json) -> Json:
+    return choice.get("message") or choice.get("delta") or {}
+
+
+def reasoning_of(choice: Json) -> str:
+    message = message_of(choice)
+    return str(message.get("reasoning_content") or message.get("reasoning") or "")
+
+
+def finish_of(choice: Json) -> FinishReason | None:
+    """How the choice ended, if it has. Raises if the model or a filter declined, or the server gave up."""
+    said, reason = message_of(choice).get("refusal"), choice.get("finish_reason")
+    if said or reason == "content_filter":
         raise RemoteError(f"the model refused: {said or 'a content filter stopped it':.300} (change the prompt)")
+    if not reason:
+        return None
+    if str(reason).lower() not in _FINISHES:
+        raise RemoteError(f"the server ended the answer with {reason!r:.60}, so it is not whole; try again")
+    return _FINISHES[reason.lower()]

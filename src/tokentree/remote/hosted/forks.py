@@ -30,9 +30,11 @@ class Fork:
             fork, tokens, pending = root, [], b""
             for token, data in spelled:
                 tokens.append(token)
-                pending, extra = pending + data.removeprefix(extra), b""
+                pending += data.removeprefix(extra)
+                extra = b""
                 if pending and (text := pending.decode(errors="ignore")).encode() == pending:
-                    fork, pending = fork.children.setdefault(text, cls(fork.text + text, tuple(tokens), fork)), b""
+                    fork = fork.children.setdefault(text, cls(fork.text + text, tuple(tokens), fork))
+                    pending = b""
                     fork.count += 1
             fork.option = option
         return root
@@ -41,7 +43,8 @@ class Fork:
         stack = [self]
         while stack:
             fork = stack.pop()
-            yield from [fork.option] if fork.option is not None else ()
+            if fork.option is not None:
+                yield fork.option
             stack += reversed(fork.children.values())
 
     def settled(self) -> "Fork":

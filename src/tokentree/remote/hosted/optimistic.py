@@ -12,10 +12,10 @@ from dataclasses import dataclass, replace
 from ...choice.endings import in_word
 from ...text.chat import is_unfinished
 from ..client import Json
-from ..pool import Call
-from .api import Hosted, Refused, refusal
+from ..driver import RemoteTask
+from .api import HostedApi, Refused, finish_of, reasoning_of
 from .forks import Fork
-from .relay import logprobs_of
+from .replies import logprobs_of
 
 _END = ""  # The move that ends an option which begins another.
 _PART = "\ufffd"  # How a token that ends inside a character reads.
@@ -40,14 +40,22 @@ class Walk:
     """One prompt's way down the trie. `endings` are tokens that may follow an option, with their text."""
 
     def __init__(
-        self, api: Hosted, call: Call, messages: list[Json], root: Fork, endings: Mapping[int, str], limit: int
+        self,
+        api: HostedApi,
+        task: RemoteTask,
+        messages: list[Json],
+        thinking: Json,
+        root: Fork,
+        endings: Mapping[int, str],
+        limit: int,
     ) -> None:
         self.at = root.settled()
         self.estimates: dict[str, float] = {}
         self.continues = api.continuing is not None
         """Whether settled text goes in the prompt. If not, the reply has to repeat it."""
         self._api = api
-        self._call = call
+        self._task = task
+        self._thinking = thinking
         self._messages = messages
         self._endings = endings
         self._limit = limit
@@ -60,7 +68,8 @@ class Walk:
             if len(self._unmasked([self.at], self._base())) > self._limit:
                 self._tournament()
                 continue
-            before, opened = self.at, [self.at] if greedy else self._open()
+            before = self.at
+            opened = [self.at] if greedy else self._open()
             self._follow(self._ask(opened), opened)
             if self.at is before and greedy:
                 raise Stuck
@@ -101,26 +110,38 @@ class Walk:
     def _ask(self, opened: Sequence[Fork]) -> _Reply:
         base, messages = self._base(), self._messages
         if base.text:
-            begun = messages[-1]["content"] if is_unfinished(messages) else ""
-            messages = [
-                *messages[: len(messages) - is_unfinished(messages)],
-                {"role": "assistant", "content": begun + base.text},
-            ]
+            begun = ""
+            if is_unfinished(messages):
+                begun = messages[-1]["content"]
+                messages = messages[:-1]
+            messages = [*messages, {"role": "assistant", "content": begun + base.text}]
+        longest = max(len(child.tokens) for fork in opened for child in fork.children.values())
         body = {
             "messages": messages,
             "logit_bias": dict.fromkeys(sorted(self._unmasked(opened, base)), 100),
-            "max_tokens": max(len(child.tokens) for fork in opened for child in fork.children.values())
-            - len(base.tokens),
+            "max_tokens": longest - len(base.tokens),
             "temperature": 0,
             "logprobs": True,
             "top_logprobs": 20,
-        } | (self._api.continuing or {} if is_unfinished(messages) else {})
-        (choice,) = next(
-            self._api.answers(self._call, "/chat/completions", body, ("temperature", "logprobs", "top_logprobs"))
-        )["choices"]
-        refusal(choice)
-        echoes = self._api.kind == "llamacpp" and is_unfinished(messages)  # It repeats what it was given.
-        reply = _read(choice, messages[-1]["content"] * echoes, opened[0], base)
+            **self._thinking,
+        }
+        echo = ""
+        if is_unfinished(messages):
+            body |= self._api.continuing or {}
+            echo = messages[-1]["content"] if self._api.echoes else ""
+        spare = "temperature", "logprobs", "top_logprobs", "reasoning_effort"
+        (choice,) = self._api.answer(self._task, "/chat/completions", body, spare)["choices"]
+        reply = _read(choice, echo, opened[0], base)
+        only_thought = reasoning_of(choice) and not reply.text
+        reply.obeyed = not only_thought and self._is_unmasked(reply.text, opened, base)
+        if reply.obeyed:
+            self._api.bias.succeeded()
+        else:
+            self._api.bias.failed()
+        return reply
+
+    def _is_unmasked(self, written: str, opened: Sequence[Fork], base: Fork) -> bool:
+        """Whether the tokens that were unmasked could have spelled a reply."""
         steps = {text for fork in opened for text in fork.children} | {
             *self._endings.values(),
             self.at.text[len(base.text) :],
@@ -130,11 +151,7 @@ class Walk:
             steps.add(fork.text[len(fork.parent.text) :])
             fork = fork.parent
         split = any(len(child.tokens) > len(fork.tokens) + 1 for fork in opened for child in fork.children.values())
-        thinks = any(choice["message"].get(name) for name in ("reasoning", "reasoning_content"))
-        reply.obeyed = (split or _made_of(reply.text, steps)) and bool(reply.text or not thinks)
-        if not reply.obeyed:
-            self._api.refused.add("logit_bias")
-        return reply
+        return split or _made_of(written, steps)
 
     def _follow(self, reply: _Reply, opened: Sequence[Fork]) -> None:
         base = self._base()
@@ -215,7 +232,7 @@ class Walk:
                 return
             if (winner := self._written(reply, offset, part)) is None:
                 raise Stuck
-            group = [winner] * (winner != _END)
+            group = [] if winner == _END else [winner]
         self._move(fork, group[0] if group else _END, {})
 
 
@@ -224,19 +241,20 @@ def _read(choice: Json, begun: str, at: Fork, base: Fork) -> _Reply:
     steps = logprobs_of(choice)
     spelled = b"".join(step.bytes for step in steps).decode(errors="replace")
     # A server may trim the text, and SentencePiece may start the tokens with a space that the text lacks.
-    dummy = (
+    has_dummy = (
         not base.text
         and spelled[:1] == " "
         and not at.text.startswith(" ")
         and not any(one[0] == " " for one in base.children)
     )
-    reply = _Reply(text, {}, {}, choice.get("finish_reason") == "stop", True)
+    dummy = " " if has_dummy else ""
+    reply = _Reply(text, {}, {}, finish_of(choice) == "stop", True)
     if text.strip() not in spelled:
         return reply
     data = b""
     for step in steps:
-        offset = len(data.decode(errors="replace").removeprefix(" " * dummy))
-        strip = " " * (dummy and not data)
+        offset = len(data.decode(errors="replace").removeprefix(dummy))
+        strip = "" if data else dummy
         reply.written[offset] = step.text.removeprefix(strip)
         reply.odds[offset] = {
             one.text.removeprefix(strip): one.logprob for one in reversed((step, *step.top)) if one.logprob > -9000
@@ -250,7 +268,7 @@ def _read(choice: Json, begun: str, at: Fork, base: Fork) -> _Reply:
             reply.written[offset] = ""  # The end token, under its name.
         else:
             data += step.bytes
-    reply.text = data.decode(errors="replace").removeprefix(" " * dummy) if steps else text
+    reply.text = data.decode(errors="replace").removeprefix(dummy) if steps else text
     return reply
 
 

@@ -1,47 +1,34 @@
 """`generate` on a hosted API, which takes text and does its own sampling."""
 
 import json
+import re
 import warnings
 from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import replace
 
 from ...constraints.formats import output_format
-from ...constraints.schema import check_value, closed
-from ...decoding.healing import roll_back
-from ...errors import InputError, RemoteError
+from ...errors import ConstraintError, IncompleteError, InputError, RemoteError
 from ...options import Options, Prompt, utf8
-from ...results import Chunk, Completion, Emit, TokenLogprob
+from ...results import Chunk, Completion, Emit
 from ...text.chat import flatten, is_unfinished
+from ...text.history import read_calls
 from ...text.tokenizer import Tokenizer
-from ..client import Json
-from ..engines.protocol import cut_off
-from ..pool import Call
-from .api import Hosted, Refused, refusal
+from ...text.tools import read_choice
+from ..client import Json, cut_off
+from ..driver import RemoteTask
+from .api import HostedApi, Refused
+from .healing import heal
+from .replies import Reply
 
-_SAME = "stop", "seed", "n", "top_p", "presence_penalty", "frequency_penalty", "suffix"
-_HANDLED = {
+REASONING_ROOM = 4096
+"""Tokens that a model may think in before it answers, where no budget was given."""
+_SAME = "seed", "n", "top_p", "presence_penalty", "frequency_penalty", "suffix"
+HANDLED = {
     *_SAME,
-    "max_tokens",
-    "temperature",
-    "logit_bias",
-    "logprobs",
-    "prediction",
-    "json_schema",
-    "heal",
-    "means",
-    "lookup",
-    "cache_salt",
+    *("stop", "max_tokens", "temperature", "logit_bias", "logprobs", "prediction", "json_schema"),
+    *("heal", "means", "lookup", "cache_salt", "think", "tools", "tool_choice", "parallel_tool_calls"),
 }
-
-
-@dataclass
-class _Sample:
-    text: str = ""
-    logprobs: list[TokenLogprob] = field(default_factory=list)
-    finish: str | None = None
-    score: float | None = None
 
 
 def messages_of(prompt: Prompt) -> list[Json] | None:
@@ -51,214 +38,228 @@ def messages_of(prompt: Prompt) -> list[Json] | None:
         return None
     if not isinstance(prompt, list | tuple) or not prompt or not isinstance(prompt[0], Mapping):
         raise InputError("a hosted API takes a string or a list of chat messages as the prompt")
-    messages = [flatten(message, number) for number, message in enumerate(prompt)]
+    messages = [read_calls(flatten(message, number), number) for number, message in enumerate(prompt)]
     for message in messages:
         utf8(message["content"], "a message")
+        for call in message.get("tool_calls", ()):
+            call["function"]["arguments"] = json.dumps(call["function"]["arguments"], ensure_ascii=False)
     return messages
 
 
 class Relay:
-    def __init__(self, api: Hosted, prompt: Prompt, options: Options, lack: str) -> None:
-        """`lack` says why the server offers no more than this."""
+    """One call. `lack` says why the server offers no more than it does."""
+
+    def __init__(self, api: HostedApi, prompt: Prompt, options: Options, lack: str) -> None:
         self._api = api
         self._options = options
         self._messages = messages_of(prompt)
         self._prompt = str(prompt)
-        self._mode = "off"
-        self._shape = output_format(options)
-        asked = self._unsupported()
+        self._heal_mode = "off"
+        self._format = output_format(options)
+        self._schema = self._format.json_schema if self._format else None
+        self._tools, self._call_required = read_choice(options.tool_choice, options.tools)
+        self._thinking = api.thinking(options.think)
         if self._messages and options.suffix is not None:
             raise InputError("suffix needs a string prompt: the text before the cursor")
-        if asked:
-            raise InputError(f"this server cannot take {asked[0]}: {lack}")
-        if self._shape and self._shape.name == "schema":
-            closed(self._shape.source)
+        if not self._messages and (options.tools or options.thinks):
+            raise InputError("think and tools need chat messages as the prompt")
+        if not self._messages and not api.completes:
+            self._switch_to_chat()
+        if unsupported := self._unsupported():
+            raise InputError(f"this server cannot take {unsupported[0]}: {lack}")
+
+    @property
+    def may_heal(self) -> bool:
+        return not self._messages and self._options.heal != "off"
+
+    def run(self, task: RemoteTask, emit: Emit | None, tokenizer: Tokenizer | None, bias_limit: int) -> Completion:
+        try:
+            return self._run(task, emit, tokenizer, bias_limit)
+        except RemoteError as error:
+            if self._messages or not _lacks_route(error):
+                raise
+        self._switch_to_chat()
+        result = self._run(task, emit, None, bias_limit)
+        self._api.refused.add("/completions")
+        return result
+
+    def _run(self, task: RemoteTask, emit: Emit | None, tokenizer: Tokenizer | None, bias_limit: int) -> Completion:
+        options = self._options
+        first = self._heal(task, tokenizer, bias_limit)
+        replies = [Reply(index, first, options.stop[self._api.max_stops :]) for index in range(options.n)]
+        if first and emit:
+            emit(Chunk(first, "healed"))
+        if room := options.max_tokens - (1 if first else 0):
+            try:
+                self._write(task, self._body(first, room, strict=True), replies, emit)
+            except Refused as error:
+                if self._schema is None or "schema" not in str(error):
+                    raise
+                self._write(task, self._body(first, room, strict=False), replies, emit)
+        results = [self._result(task, reply) for reply in replies if reply.finish or not options.beams]
+        return replace(results[0], alternatives=results)
 
     def _unsupported(self) -> list[str]:
         options, messages = self._options, self._messages
-        if self._api.kind == "tokentree":
-            lacking = [
-                name
-                for name in ("logits_processors", "draft_model", "drafters", "constraints", "trace")
-                if getattr(options, name)
-            ]
-            return lacking + [f"means={options.means!r}"] * (options.means not in ("auto", "native"))
-        special = {
+        continues = self._api.continuing is not None and not self._api.echoes
+        combinations = {
             "lookup": options.lookup is True,
-            "stop beside a schema": options.stop and self._shape,
+            "stop beside a schema": options.stop and self._format,
             f"means={options.means!r}": options.means not in ("auto", "native"),
             f"heal={options.heal!r}": options.heal not in ("auto", "off", "last", "dynamic-once"),
-            "an unfinished assistant message": messages and is_unfinished(messages) and self._api.kind != "vllm",
+            "an unfinished assistant message": messages and is_unfinished(messages) and not continues,
             "prediction with a string prompt": options.prediction and not messages,
         }
-        return [name for name in options.changed() if name not in _HANDLED] + [
-            name for name in special if special[name]
-        ]
+        unknown = [name for name in options.changed() if name not in HANDLED]
+        return unknown + [name for name, applies in combinations.items() if applies]
 
-    def run(self, call: Call, emit: Emit | None, tokenizer: Tokenizer | None, bias_limit: int) -> Completion:
+    def _switch_to_chat(self) -> None:
+        if self._options.suffix is not None or self._options.heal not in ("auto", "off"):
+            raise InputError(
+                "suffix and healing need the completions route, which this model lacks; leave them out"
+            )
+        warnings.warn("this model cannot continue a string, so the prompt is sent as a user message", stacklevel=2)
+        self._messages = [{"role": "user", "content": self._prompt}]
+
+    def _heal(self, task: RemoteTask, tokenizer: Tokenizer | None, bias_limit: int) -> str:
+        """The text that healing adds."""
         options = self._options
-        self._mode, first = self._heal(call, tokenizer, bias_limit)
-        samples = [_Sample(first) for _ in range(options.n)]
-        if first and emit:
-            emit(Chunk(first, "healed"))
-        if room := options.max_tokens - bool(first):
-            try:
-                self._write(call, self._body(first, room, strict=True), samples, emit)
-            except Refused as error:
-                if not self._shape or "schema" not in str(error):
-                    raise
-                self._write(call, self._body(first, room, strict=False), samples, emit)
-        results = [self._result(call, sample) for sample in samples if sample.finish or not options.beams]
-        return replace(results[0], alternatives=results)
-
-    def _heal(self, call: Call, tokenizer: Tokenizer | None, bias_limit: int) -> tuple[str, str]:
-        """One step under a mask, from before the prompt's last bytes. Returns the mode and the new text."""
-        options, api = self._options, self._api
         is_open = is_unfinished(self._messages) if self._messages else bool(self._prompt)
-        if options.heal == "off" or not is_open or not options.max_tokens or api.kind == "tokentree":
-            return "off", ""
+        if options.heal == "off" or not is_open or not options.max_tokens:
+            return ""
         mode = "dynamic-once" if options.heal == "auto" else options.heal
-        # The second request would not know what the first has written.
-        apart = (
-            options.n > 1
-            or options.stop
-            or options.suffix
-            or options.logit_bias
-            or options.logprobs is not None
-            or self._shape
+        # With any of these, the second request would need to know what the first has written.
+        joined = (
+            options.n > 1 or options.stop or options.suffix or options.logit_bias or options.scored or self._format
         )
-        if tokenizer and not self._messages and not apart and "logit_bias" not in api.refused:
-            vocabulary, data = tokenizer.vocabulary, self._prompt.encode()
-            owed = roll_back(vocabulary, tokenizer.continuation(data[-1000:], lossy=True), mode)[1]
-            fitting = sorted(vocabulary.starting_with(owed).tolist())
-            head, tail = data.removesuffix(owed).decode(errors="ignore"), owed.decode(errors="ignore")
-            if len(fitting) == 1:  # Only the prompt's own token fits.
-                return mode, ""
-            mask = {"logit_bias": dict.fromkeys(fitting[:bias_limit], 100)}
-            tries = [{}, mask] if len(fitting) > bias_limit else [mask]  # Many fit, so one may come unasked.
-            for more in tries if head and head + tail == self._prompt else ():
-                body = self._body("", 1, strict=True) | {"prompt": head, **more}
-                text = next(api.answers(call, "/completions", body, ["logit_bias"]))["choices"][0]["text"]
-                if text.startswith(tail) and "\ufffd" not in text:
-                    return mode, text[len(tail) :]
+        if tokenizer and not self._messages and not joined and "logit_bias" not in self._api.refused:
+            text = heal(self._api, task, self._body("", 1, strict=True), tokenizer, mode, bias_limit)
+            if text is not None:
+                self._heal_mode = mode
+                return text
         if options.heal != "auto":
             raise InputError(
                 "healing on this server needs logit_bias, a tokenizer and a string prompt of several tokens, "
                 "without n, stop, suffix, logprobs or schema"
             )
-        return "off", ""
+        return ""
 
     def _body(self, first: str, room: int, *, strict: bool) -> Json:
         options, changed = self._options, self._options.changed()
-        body: Json = {name: getattr(options, name) for name in _SAME if name in changed}
-        body |= {"max_tokens": room, "temperature": options.temperature}
+        body: Json = {name: changed[name] for name in _SAME if name in changed}
+        body |= {"max_tokens": room + self._room_to_think(), "temperature": options.temperature}
+        if options.stop:
+            body["stop"] = options.stop[: self._api.max_stops]
         if options.logit_bias:
             body["logit_bias"] = {token: max(-100, min(value, 100)) for token, value in options.logit_bias.items()}
         if options.prediction:
             body["prediction"] = {"type": "content", "content": options.prediction}
-        if self._shape and self._shape.name == "schema":
-            described = {"name": "output", "schema": closed(self._shape.source), "strict": strict}
+        if self._schema is not None:
+            described = {"name": "output", "schema": self._schema, "strict": strict}
             body["response_format"] = {"type": "json_schema", "json_schema": described}
-        if self._api.kind == "tokentree":
-            body |= {name: changed[name] for name in changed.keys() - _HANDLED} | {
-                "heal": options.heal,
-                "lookup": options.lookup,
-            }
-            body["logit_bias"] = {token: max(value, -1e30) for token, value in options.logit_bias.items()}
-            body |= {"choices": json.loads(self._shape.source)} if self._shape and options.choices else {}
-        if not self._messages:
-            return (
-                body
-                | {"prompt": self._prompt + first}
-                | ({"logprobs": options.logprobs} if options.logprobs is not None else {})
-            )
-        body |= {"logprobs": True, "top_logprobs": options.logprobs} if options.logprobs is not None else {}
-        return (
-            body
-            | {"messages": self._messages}
-            | (self._api.continuing or {} if is_unfinished(self._messages) else {})
-        )
+        if self._messages:
+            return body | self._chat_fields(self._messages)
+        if options.logprobs is not None:
+            body["logprobs"] = options.logprobs
+        return body | {"prompt": self._prompt + first}
 
-    def _write(self, call: Call, body: Json, samples: list[_Sample], emit: Emit | None) -> None:
+    def _room_to_think(self) -> int:
+        """A default limit is for the answer alone, and a server counts the reasoning against it too."""
+        think = self._options.think
+        if not self._options.thinks or "max_tokens" in self._options.model_fields_set:
+            return 0
+        return REASONING_ROOM if think is True else int(think)
+
+    def _chat_fields(self, messages: list[Json]) -> Json:
+        options = self._options
+        fields: Json = {"messages": messages, **self._thinking}
+        if options.logprobs is not None:
+            fields |= {"logprobs": True, "top_logprobs": options.logprobs}
+        if is_unfinished(messages):
+            fields |= self._api.continuing or {}
+        if options.tools:
+            fields["tools"] = [tool.spec for tool in options.tools]
+            fields["tool_choice"] = options.tool_choice
+            if options.tool_choice not in ("auto", "none", "required"):
+                fields["tool_choice"] = {"type": "function", "function": {"name": self._tools[0].name}}
+            if not options.parallel_tool_calls:
+                fields["parallel_tool_calls"] = False
+        return fields
+
+    def _write(self, task: RemoteTask, body: Json, replies: list[Reply], emit: Emit | None) -> None:
+        options = self._options
         route = "/chat/completions" if self._messages else "/completions"
-        spare = {"max_tokens", "temperature", "prediction"} - self._options.model_fields_set
+        spare = {"max_tokens", "temperature", "prediction"} - options.model_fields_set
+        if options.think is False:  # A model that refuses the field does not think anyway.
+            spare.add("reasoning_effort")
         reported = False
-        with closing(self._api.answers(call, route, body, spare, stream=bool(emit))) as answers:
+        with closing(self._api.answers(task, route, body, spare, stream=bool(emit))) as answers:
             for answer in answers:
-                self._mode = answer.get("heal", self._mode)
-                reported |= "accepted_prediction_tokens" in (
-                    (answer.get("usage") or {}).get("completion_tokens_details") or {}
-                )
+                self._heal_mode = answer.get("heal", self._heal_mode)
+                details = (answer.get("usage") or {}).get("completion_tokens_details") or {}
+                reported |= "accepted_prediction_tokens" in details
                 for choice in answer.get("choices") or ():
-                    refusal(choice)
-                    call.first_token()
-                    sample = samples[choice.get("index") or 0]
-                    text = (
-                        choice.get("text")
-                        or (choice.get("message") or choice.get("delta") or {}).get("content")
-                        or ""
-                    )
-                    details = logprobs_of(choice)
-                    sample.text += text
-                    sample.score = choice.get("score")
-                    sample.logprobs += details
-                    sample.finish = choice.get("finish_reason") or sample.finish
-                    if (
-                        text
-                        and emit
-                        and emit(
-                            Chunk(text, choice.get("source", "model"), choice.get("index") or 0, tuple(details))
-                        )
-                        and len(samples) == 1
-                    ):
-                        sample.finish = "length"
+                    task.first_token()
+                    reply = replies[choice.get("index") or 0]
+                    enough = [emit(chunk) for chunk in reply.read(choice) if emit]
+                    if any(enough) and len(replies) == 1:
+                        reply.finish = reply.finish or "length"
                         return
-        if not all(
-            sample.finish for sample in samples[: 1 if self._options.beams else None]
-        ):  # Beams may find fewer.
-            raise RemoteError("the server ignored n; leave it out") if samples[0].finish else cut_off()
-        if "prediction" not in spare and self._options.prediction and not reported:
+                if all(reply.stop is not None for reply in replies):
+                    return
+        if not replies[0].finish:
+            raise cut_off()
+        if not options.beams and not all(reply.finish for reply in replies):  # Beams may find fewer.
+            raise RemoteError("the server ignored n; leave it out")
+        if options.prediction and "prediction" not in spare and not reported:
             warnings.warn("the server said nothing of the prediction, so it may have ignored it", stacklevel=2)
 
-    def _result(self, call: Call, sample: _Sample) -> Completion:
-        stopped, scored = sample.finish not in ("length", None), self._options.logprobs is not None
-        if self._shape and self._shape.name == "schema" and stopped:
-            check_value(self._shape.source, sample.text)
-        if scored and sample.text and not sample.logprobs:
-            raise RemoteError("the server ignored logprobs; leave it out")
-        return Completion(
-            sample.text,
+    def _result(self, task: RemoteTask, reply: Reply) -> Completion:
+        scored = self._options.logprobs is not None
+        calls, cut_call = reply.calls(self._tools)
+        finish = reply.finish or "length"
+        if finish == "stop" and calls:
+            finish = "tool_calls"
+        result = Completion(
+            reply.text,
             [],
-            "stop" if stopped else "length",
-            call.stats,
-            self._mode,
-            score=sample.score,
-            logprob=sum(one.logprob for one in sample.logprobs) if scored else None,
-            logprobs=sample.logprobs if scored else None,
+            finish,
+            task.stats,
+            self._heal_mode,
+            score=reply.last.get("score"),
+            logprob=sum(one.logprob for one in reply.logprobs) if scored else None,
+            logprobs=reply.logprobs if scored else None,
             means="native",
-            _read=self._shape.read if self._shape else None,
+            _read=self._format.read if self._format else None,
+            reasoning=reply.reasoning,
+            tool_calls=calls,
+            cut_call=cut_call,
+            stop=reply.stop,
         )
+        self._verify(result)
+        return result
+
+    def _verify(self, result: Completion) -> None:
+        """Raise where the server has passed over something that was asked of it."""
+        options = self._options
+        if self._format and result.finish_reason == "stop":
+            self._format.verify(result.text, None)
+        if self._call_required and result.finish_reason == "stop":
+            raise ConstraintError("the server ignored tool_choice and called no tool; try again, or another model")
+        if len(result.tool_calls) > 1 and not options.parallel_tool_calls:
+            raise ConstraintError("the server ignored parallel_tool_calls=False and made several calls")
+        if result.logprobs == [] and result.text:
+            raise RemoteError("the server ignored logprobs; leave it out")
+        is_empty = not (result.text or result.tool_calls or result.cut_call)
+        if is_empty and result.finish_reason == "length" and (result.reasoning or result.stats.reasoning_tokens):
+            cure = "raise max_tokens, or set think to False or to a budget"
+            if not options.thinks:
+                raise IncompleteError(f"the model used all {options.max_tokens} tokens for reasoning; {cure}")
+            warnings.warn(f"the model used all its tokens for reasoning; {cure}", stacklevel=2)
 
 
-def logprobs_of(choice: Json) -> list[TokenLogprob]:
-    """From either route's shape. The API gives no ids, so each is -1."""
-
-    def token(entry: Mapping[str, Any]) -> TokenLogprob:
-        data = entry["token"].encode(errors="replace") if entry.get("bytes") is None else bytes(entry["bytes"])
-        logprob = -9999.0 if entry["logprob"] is None else entry["logprob"]
-        return TokenLogprob(-1, data, logprob, tuple(map(token, entry.get("top_logprobs") or ())))
-
-    found = choice.get("logprobs") or {}
-    tops = [
-        [{"token": text, "logprob": value} for text, value in (top or {}).items()]
-        for top in found.get("top_logprobs") or ()
-    ]
-    columns = (
-        found.get("tokens") or (),
-        found.get("token_logprobs") or (),
-        [*tops, *[[]] * len(found.get("tokens") or ())],
-    )
-    old = [
-        dict(zip(("token", "logprob", "top_logprobs"), step, strict=True)) for step in zip(*columns, strict=False)
-    ]
-    return list(map(token, found.get("content") or old))
+def _lacks_route(error: RemoteError) -> bool:
+    """Whether a refusal says that the model cannot continue a string."""
+    if error.status in (404, 405, 410):
+        return True
+    return error.status == 400 and bool(re.search(r"(?i)chat model|chat/completions|shut down", str(error)))

@@ -1,0 +1,48 @@
+"""Where the chat APIs of known servers differ from the common ground."""
+
+from typing import Any, ClassVar
+
+from ...errors import InputError
+from ..client import Json
+from .api import HostedApi
+
+
+class OpenAiApi(HostedApi):
+    """OpenAI's own, as its client describes it."""
+
+    @property
+    def completes(self) -> bool:
+        """No models are left on that route."""
+        return False
+
+    def outgoing(self, body: Json) -> Json:
+        if "max_tokens" in body:  # Reasoning models refuse the old name.
+            body["max_completion_tokens"] = body.pop("max_tokens")
+        messages = body.get("messages", ())
+        body["messages"] = [{key: one[key] for key in one if not key.startswith("reasoning")} for one in messages]
+        return body
+
+
+class _EngineChatApi(HostedApi):
+    """The chat route of an engine, whose template has the switch for thinking."""
+
+    answering: ClassVar[Json] = {"chat_template_kwargs": {"enable_thinking": False}}
+
+    def thinking(self, think: Any) -> Json:
+        if think is None or think == "auto":
+            return {}
+        if not isinstance(think, bool):
+            raise InputError("this server's chat route takes no budget for thinking; use think=True")
+        return {"chat_template_kwargs": {"enable_thinking": think}}
+
+
+class VllmChatApi(_EngineChatApi):
+    continuing: Json | None = {"continue_final_message": True, "add_generation_prompt": False}  # noqa: RUF012
+    takes_salt = True
+
+
+class LlamaChatApi(_EngineChatApi):
+    takes_any_name = True
+    continuing: Json | None = {}  # noqa: RUF012
+    echoes = True
+    max_stops = 1000

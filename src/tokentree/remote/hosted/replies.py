@@ -1,0 +1,120 @@
+"""Reads one sample out of a hosted API's answers: its text, its reasoning and its tool calls."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from ...errors import ConstraintError
+from ...results import Chunk, FinishReason, PartialCall, TokenLogprob, ToolCall
+from ...text.schemas import is_valid
+from ...text.tools import Tool
+from ..client import Json
+from .api import finish_of, message_of, reasoning_of
+
+
+class Reply:
+    """`stops` are the stop strings that the server was not given, and so are applied here."""
+
+    def __init__(self, index: int, text: str, stops: Sequence[str]) -> None:
+        self.text = text
+        self.reasoning = ""
+        self.logprobs: list[TokenLogprob] = []
+        self.finish: FinishReason | None = None
+        self.stop: str | None = None
+        self.last: Json = {}
+        """The latest choice, for the fields that only some servers add."""
+        self._index = index
+        self._stops = stops
+        self._held = ""
+        self._calls: dict[int, PartialCall] = {}
+
+    def read(self, choice: Json) -> Iterator[Chunk]:
+        """Take in a whole choice or a streamed part of one, and yield what is new."""
+        if self.stop is not None:
+            return
+        self.last = choice
+        self.finish = finish_of(choice) or self.finish
+        message, source = message_of(choice), choice.get("source", "model")
+        details = logprobs_of(choice)
+        self.logprobs += details
+        if reasoning := reasoning_of(choice):
+            self.reasoning += reasoning
+            yield Chunk(reasoning, source, self._index, kind="reasoning")
+        if text := self._settle(choice.get("text") or message.get("content") or ""):
+            self.text += text
+            yield Chunk(text, source, self._index, tuple(details))
+        for position, part in enumerate(message.get("tool_calls") or ()):
+            yield self._read_call(part, position, source)
+
+    def calls(self, tools: Sequence[Tool]) -> tuple[list[ToolCall], PartialCall | None]:
+        """The finished calls, checked against `tools`, and the one that was cut short."""
+        parts = list(self._calls.values())
+        cut = parts.pop() if parts and self.finish == "length" and _arguments(parts[-1].text) is None else None
+        return [_checked(part, tools) for part in parts], cut
+
+    def _read_call(self, part: Json, position: int, source: Any) -> Chunk:
+        function = part.get("function") or {}
+        key = part.get("index", position)
+        fresh = PartialCall(function.get("name") or "", part.get("id") or f"call_{key}", len(self._calls))
+        call = self._calls.get(key, fresh)
+        more = function.get("arguments") or ""
+        more = more if isinstance(more, str) else json.dumps(more)
+        self._calls[key] = replace(call, text=call.text + more)
+        return Chunk(more, source, self._index, kind="tool_call", call=replace(call, text=""))
+
+    def _settle(self, more: str) -> str:
+        """The new text that is neither a stop string nor possibly the start of one."""
+        text, self._held = self._held + more, ""
+        if found := [(text.index(stop), stop) for stop in self._stops if stop in text]:
+            at, self.stop = min(found)
+            self.finish = "stop"
+            return text[:at]
+        if self._stops and not self.finish:
+            tails = (text[at:] for at in range(max(len(text) - max(map(len, self._stops)), 0), len(text)))
+            self._held = next((tail for tail in tails if any(stop.startswith(tail) for stop in self._stops)), "")
+        return text[: len(text) - len(self._held)]
+
+
+def _arguments(text: str) -> Json | None:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def _checked(call: PartialCall, tools: Sequence[Tool]) -> ToolCall:
+    tool = next((tool for tool in tools if tool.name == call.name), None)
+    if not tool:
+        raise ConstraintError(
+            f"the server called {call.name!r:.60}, which is not a tool that it may call; try again"
+        )
+    arguments = _arguments(call.text or "{}")
+    if arguments is None or not is_valid(arguments, tool.parameters, tool.parameters):
+        raise ConstraintError(
+            f"the server's arguments for {call.name} break its schema: {call.text:.200}; try again"
+        )
+    return ToolCall(call.name, arguments, call.id)
+
+
+def logprobs_of(choice: Json) -> list[TokenLogprob]:
+    """From either route's shape. The API gives no ids, so each is -1."""
+    found = choice.get("logprobs") or {}
+    if entries := found.get("content"):
+        return list(map(_token, entries))
+    tops = found.get("top_logprobs") or []
+    steps = []
+    for at, (text, value) in enumerate(
+        zip(found.get("tokens") or (), found.get("token_logprobs") or (), strict=False)
+    ):
+        top = tops[at] if at < len(tops) and tops[at] else {}
+        others = [{"token": other, "logprob": logprob} for other, logprob in top.items()]
+        steps.append(_token({"token": text, "logprob": value, "top_logprobs": others}))
+    return steps
+
+
+def _token(entry: Mapping[str, Any]) -> TokenLogprob:
+    data = entry["token"].encode(errors="replace") if entry.get("bytes") is None else bytes(entry["bytes"])
+    logprob = -9999.0 if entry["logprob"] is None else entry["logprob"]
+    return TokenLogprob(-1, data, logprob, tuple(map(_token, entry.get("top_logprobs") or ())))

@@ -1,0 +1,90 @@
+"""Another `tokentree serve`, which takes the library's own options beside OpenAI's."""
+
+from dataclasses import replace
+from typing import Any
+
+from ...choice.chooser import ChoiceMaker
+from ...options import ChoiceOptions, Options, Prompt
+from ...results import Choice, Completion, Emit, Field
+from ...scheduling.tasks import Task
+from ...text.tokenizer import Tokenizer
+from ..client import Json
+from ..driver import RemoteTask
+from .api import HostedApi
+from .relay import HANDLED, Relay, messages_of
+from .replies import Reply
+from .runner import HostedRunner, remote_task
+
+_LOCAL_ONLY = "logits_processors", "draft_model", "drafters", "constraints", "trace"
+
+
+class TokentreeApi(HostedApi):
+    takes_any_name = True
+    continuing: Json | None = {}  # noqa: RUF012
+    takes_salt = True
+    max_stops = 1000
+
+    def thinking(self, think: Any) -> Json:
+        return {} if think is None else {"think": think}
+
+
+class TokentreeRelay(Relay):
+    def _unsupported(self) -> list[str]:
+        options = self._options
+        unsupported = [name for name in _LOCAL_ONLY if getattr(options, name)]
+        if options.means not in ("auto", "native"):
+            unsupported.append(f"means={options.means!r}")
+        return unsupported
+
+    def _heal(self, task: RemoteTask, tokenizer: Tokenizer | None, bias_limit: int) -> str:
+        """The server heals."""
+        return ""
+
+    def _body(self, first: str, room: int, *, strict: bool) -> Json:
+        options = self._options
+        body = super()._body(first, room, strict=strict)
+        body |= {name: value for name, value in options.changed().items() if name not in HANDLED}
+        body |= {"heal": options.heal, "lookup": options.lookup}
+        body["logit_bias"] = {token: max(value, -1e30) for token, value in options.logit_bias.items()}
+        if self._format and self._format.choices is not None:
+            body["choices"] = self._format.choices
+        return body
+
+    def _result(self, task: RemoteTask, reply: Reply) -> Completion:
+        fields = {
+            name: Field(one["value"], tuple(one["span"]) if one["span"] else None, one["confidence"], one["source"])
+            for name, one in (reply.last.get("fields") or {}).items()
+        }
+        return replace(super()._result(task, reply), fields=fields, stop=reply.last.get("stop_reason"))
+
+    def _verify(self, result: Completion) -> None:
+        """The server has enforced all of it, with this same code."""
+
+
+class TokentreeRunner(HostedRunner):
+    def generation(self, prompt: Prompt, options: Options, emit: Emit | None) -> Task[Completion]:
+        relay = TokentreeRelay(self.api, prompt, options, self.lack)
+        return remote_task(lambda task: relay.run(task, emit, None, 0), options.cache_salt)
+
+    def chooser(self, members: dict[str, Any]) -> ChoiceMaker:
+        by_chat = super().chooser(members)
+
+        def make(prompt: Prompt, settings: ChoiceOptions) -> Task[Choice]:
+            if settings.means not in ("auto", "logprobs"):
+                return by_chat(prompt, settings)
+            messages = messages_of(prompt)
+            body = settings.changed() | {"means": "auto", "options": list(members)}
+            body |= {"messages": messages} if messages else {"prompt": prompt}
+            return remote_task(lambda task: self._choose(task, body, members), settings.cache_salt)
+
+        return make
+
+    def _choose(self, task: RemoteTask, body: Json, members: dict[str, Any]) -> Choice:
+        salt = {"cache_salt": task.hashed_salt} if task.cache_salt else {}
+        answer = self.api.client.post("/choose", body | salt, task)
+        counted = "prompt_tokens", "cached_tokens", "completion_tokens", "reasoning_tokens"
+        task.count(**{name: answer["stats"].get(name, 0) for name in counted})
+        shares = {members[text]: share for text, share in answer["probabilities"].items()}
+        more = {name: answer[name] for name in ("mass", "unscored", "heal", "error_bound", "estimated")}
+        more["reasoning"] = answer.get("reasoning", "")
+        return Choice(members[answer["value"]], shares, task.stats, means="logprobs", **more)
