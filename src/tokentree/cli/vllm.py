@@ -15,9 +15,9 @@ def vllm(
     arguments: Annotated[list[str], Argument(metavar="MODEL [FLAGS]", help="As for `vllm serve`.")],
 ) -> None:
     """Run stock `vllm serve` with the plug-in for predicted outputs."""
-    from ..vllm.launch import installed_version, launch
+    from ..vllm.launch import installed, launch
 
-    command, warning = launch(arguments, installed_version())
+    command, warning = launch(arguments, installed())
     if warning:
         display.note(f"warning: {warning}")
     os.execv(command[0], command)

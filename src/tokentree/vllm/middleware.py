@@ -8,7 +8,7 @@ from typing import Any
 from .. import __version__
 from ..errors import InputError
 from ..options import MAX_PREDICTION, utf8
-from .launch import REGISTERS, installed_version, series
+from .launch import REGISTERS, Installed, installed
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
@@ -21,10 +21,10 @@ _MAX_BODY = 64 << 20  # This runs before the API key is checked, so a longer bod
 class Predictions:
     """An ASGI middleware."""
 
-    def __init__(self, app: App, vllm_version: str | None = None) -> None:
+    def __init__(self, app: App, vllm: Installed | None = None) -> None:
         self._app = app
         self._announcement: dict[str, object] = {"version": __version__, "max_prediction_bytes": MAX_PREDICTION}
-        if series(vllm_version or installed_version()) < REGISTERS:  # Their sampler takes a mask of any size.
+        if (vllm or installed()).series < REGISTERS:  # Their sampler takes a mask of any size.
             self._announcement["max_allowed_token_ids"] = 1 << 30
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:

@@ -62,7 +62,7 @@ class EngineRunner:
     def _native(self, plan: Plan) -> Json | None:
         """The fields by which the server enforces the request's format itself, if it can and may."""
         options = plan.rules.options
-        needs_steering = bool(options.constraints or options.banned or options.banned_tokens)
+        needs_steering = bool(options.constraints or options.banned or options.banned_tokens or plan.script)
         native = None
         if plan.format and not needs_steering and options.means != "steered":
             unhealed = len(plan.opening.roots) == 1 and not plan.opening.roots[0][1]
@@ -71,7 +71,7 @@ class EngineRunner:
         if options.means == "native" and (needs_steering or (plan.format and not native)):
             raise InputError(
                 f"{self._server.name} cannot enforce this itself; "
-                "leave out means, or healing, bans, stop and logprobs"
+                "leave out means, or healing, bans, stop, logprobs, think and tools"
             )
         return native
 

@@ -59,7 +59,12 @@ class Steering:
         sample = partial(self._sample, roots, rows)
         lasts = side_by_side(sample, self._options.n, self._server.client.concurrency)
         means = "steered" if self._checked else "native"
-        results = [self._plan.completion(last, Stats(), means=means, error_bound=opening.unseen) for last in lasts]
+        own = Stats()  # The task's statistics count what the server bills, and not what was kept.
+        results = [
+            self._plan.completion(last, own, index, means=means, error_bound=opening.unseen)
+            for index, last in enumerate(lasts)
+        ]
+        self._task.count(reasoning_tokens=own.reasoning_tokens)
         results = [replace(one, stats=self._task.stats) for one in results]
         for one in results:
             if self._native and self._plan.format and one.finish_reason == "stop":
@@ -67,7 +72,7 @@ class Steering:
         return replace(results[0], alternatives=results)
 
     def _sample(self, roots: list[Hypothesis], rows: dict[Path, Logits], index: int) -> Hypothesis:
-        output = Output(index, self._emit or (lambda _: None))
+        output = self._plan.output(index, self._emit or (lambda _: None))
         last = self._heal(roots, rows, index) if rows else replace(roots[0])
         refused = wary = False
         while not last.finish and not output.enough:
@@ -104,9 +109,10 @@ class Steering:
         with closing(steps):
             for token, odds, finish in steps:
                 self._task.first_token()
-                if finish:
-                    ended = finish == "stop" and last.complete
-                    return replace(last, finish="stop" if ended else "length", size=last.length)
+                if finish == "stop" and last.complete:
+                    return self._rules.end(last, "stop")
+                if finish and not self._checked:
+                    return self._rules.end(last, "length")
                 if not 0 <= token < len(self._rules.vocabulary) or not self._rules.permits(last, token):
                     break
                 last = self._take(last, token, odds)
@@ -145,9 +151,12 @@ class Steering:
         seed = None
         if options.seed is not None:
             seed = int(np.random.default_rng([self._seed, index, last.path.length, masked]).integers(1 << 30))
-        room = min(options.max_tokens - last.count, self._server.context - last.path.length)
+        left = max(self._rules.tokens_left(last), self._plan.most_tokens - last.count)
+        room = min(left, self._server.context - last.path.length)
         stop = () if self._watches_stops else options.stop
         changes = {"max_tokens": room, "seed": seed, "logit_bias": self._bias(last), "stop": stop}
+        if self._plan.script:  # Bans are for the answer alone.
+            changes["banned_tokens"] = ()
         return options.model_copy(update=changes)
 
     def _bias(self, last: Hypothesis) -> dict[int, float]:
