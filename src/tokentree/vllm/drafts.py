@@ -23,6 +23,7 @@ from ..text.tokenizer import Tokenizer
 logger = logging.getLogger("vllm.tokentree")
 
 _HISTORIES = 8
+_PLAIN_EVERY = 32
 _MAX_STEP_DRAFTS = 1024  # Each drafted token takes a row of logits, which vLLM has set no memory aside for.
 # Indexing holds Python's lock, which the engine needs too, so it is kept to what a request could use.
 _LOOKUP_TOKENS = 1 << 15
@@ -59,6 +60,11 @@ class _Request:
     draft: list[Drafted] = field(default_factory=list)
 
 
+def _level(load: int) -> int:
+    """Loads in steps of about 40%. Each has its own curve of costs, since a busy engine's is not a quiet one's."""
+    return round(2 * math.log2(load))
+
+
 class Drafts:
     """Used from one thread. Texts are indexed on another, while the engine reads the prompt."""
 
@@ -71,6 +77,8 @@ class Drafts:
         self._odds = Odds()
         self._histories: LRUCache[object, History] = LRUCache(_HISTORIES)
         self._budgets: dict[int, Budget] = defaultdict(Budget)
+        self._until_plain: dict[int, int] = defaultdict(int)
+        """At each level of load, the steps left until one goes without drafts, to time what they are up against."""
         self._requests: dict[str, _Request] = {}
 
     def __len__(self) -> int:
@@ -92,11 +100,16 @@ class Drafts:
 
     def observe(self, load: int, drafted: int, seconds: float) -> None:
         """A step that read no prompt took this long, for `load` requests with `drafted` guesses among them."""
-        self._budget(load).observe(1 + round(drafted / load), seconds / load)
+        level, size = _level(load), 1 + round(drafted / load)
+        self._budgets[level].observe(size, seconds / load)
+        self._until_plain[level] = _PLAIN_EVERY if size == 1 else self._until_plain[level] - 1
 
     def costs(self, load: int) -> list[float]:
         """The cost of a step in which each of `load` requests drafts 0, 1, 2... tokens."""
-        return self._budget(load).lone_costs()[: 1 + min(self._longest, _MAX_STEP_DRAFTS // load)]
+        level = _level(load)
+        if self._until_plain[level] <= 0:
+            return [1.0]
+        return self._budgets[level].lone_costs()[: 1 + min(self._longest, _MAX_STEP_DRAFTS // load)]
 
     def draft(self, name: str, output: Sequence[int], costs: Sequence[float]) -> list[int]:
         """The tokens to verify after `output`. A fault leaves the request without drafts from then on."""
@@ -113,10 +126,6 @@ class Drafts:
         """How many of the first `count` tokens of the request's last draft came from its prediction."""
         request = self._requests.get(name)
         return sum(source == "prediction" for _, source in request.draft[:count]) if request else 0
-
-    def _budget(self, load: int) -> Budget:
-        """One for each load, in steps of about 40%, since a busy engine's curve is not a quiet one's."""
-        return self._budgets[round(2 * math.log2(load))]
 
     def _index(self, texts: Texts, history: History | None) -> tuple[Aligner, Cursor]:
         size = max(_PREDICTION_BYTES_PER_TOKEN * texts.max_tokens, _LEAST_PREDICTION_BYTES)
