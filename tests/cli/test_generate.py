@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from tests.decoding.test_sections import QWEN, scripted
 from tests.toy import BYTES, Toy, reciter, tokenizer
 from tools import assets
 
@@ -104,3 +105,14 @@ def test_the_beam_tree(run):
     assert "(pruned)" in tree
     assert ("".join(kept), text) == (best.text, f"{best.score:.3f}) ---\n{best.text}\n")
     assert run(toy, *flags, "--color").out.count("\x1b[2m") == tree.count("(pruned)")
+
+
+def test_reasoning_goes_to_stderr_or_into_the_json(run):
+    toy = scripted(QWEN, "Hm\x1b</think>\n\nSeven.")
+    flags = "generate", "Q", "--chat", "--think", 20
+    done = run(toy, *flags)
+    assert (done.out, done.err.splitlines()[0]) == ("Seven.", "Hm\\x1b")
+    assert run(toy, *flags, "-q").err == ""
+    assert "Hm" in run(toy, *flags, "-n", 2).err
+    result = json.loads(run(toy, *flags, "--json").out)
+    assert (result["reasoning"], result["text"]) == ("Hm\x1b", "Seven.")

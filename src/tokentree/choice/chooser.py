@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from ..scheduling.steps import Steps
 from ..scheduling.tasks import Task
 from ..text.chat import Turn
 from ..text.prompts import check_size, encode_request, too_long
-from .thinking import Thinking
+from .thinking import Thinking, Write
 from .trie import Floats, Node, Tally, Trie
 
 ChoiceMaker = Callable[[Prompt, ChoiceOptions], Task[Choice]]
@@ -70,71 +70,83 @@ def _best_first(tally: Tally, root: Visit, rows: int) -> Steps[None]:
                 visits.append(visit)
 
 
+class _Opened(NamedTuple):
+    """The tokens that stay as they are, the trie that hangs from them, and the healing mode."""
+
+    tokens: list[int]
+    trie: Trie
+    heal: str
+
+
 class Chooser:
     """One set of options, for any number of prompts."""
 
     def __init__(self, engine: Engine, options: Any) -> None:
         self._engine = engine
+        self._rows = logit_rows(len(engine.tokenizer.vocabulary))
         self._members = labels(options, "options")
         check_size(engine.tokenizer, max(map(len, self._members)), engine.context)
         tokenizer, texts = engine.tokenizer, list(self._members)
         self._trie = lru_cache(maxsize=16)(lambda *ending: Trie(tokenizer, texts, *ending))
         self._blanks: dict[tuple[Any, ...], Floats] = {}
 
-    def task(self, prompt: Prompt, settings: ChoiceOptions) -> Task[Choice]:
+    def task(self, prompt: Prompt, settings: ChoiceOptions, write: Write | None = None) -> Task[Choice]:
+        """`write` has a server write any reasoning, in place of the decode loop."""
         opened = self._open(prompt, settings)
-        tokens, trie, _ = opened
-        thinking = Thinking(self._engine, prompt, settings, trie.depth) if settings.thinks else None
+        thinking = Thinking(self._engine, prompt, settings, opened.trie.depth, write) if settings.thinks else None
         blank = None
         if settings.calibrate is not False:
             blank = self._open(_emptied(prompt) if settings.calibrate is True else settings.calibrate, settings)
-        rows = logit_rows(len(self._engine.tokenizer.vocabulary))
-        growth = min(sum(trie.lengths), rows)
+        growth = min(sum(opened.trie.lengths), self._rows)
+        batch_size = max(1, growth // 8)
+        tokens = thinking.plan.tokens if thinking else opened.tokens
+        growth += thinking.plan.most_tokens if thinking else 0
         task: Task[Choice] = Task(tokens, growth, deterministic=settings.deterministic)
-        if thinking:
-            task = Task(thinking.plan.tokens, growth + thinking.plan.most_tokens, deterministic=task.deterministic)
-        else:
-            task.progress.batch_size = max(1, growth // 8)
-        stats, progress = task.stats, task.progress
+        progress = task.progress
+        progress.batch_size = 1 if thinking else batch_size
 
-        def tally(tokens: list[int], trie: Trie) -> Steps[Tally]:
-            found, root = (
-                Tally(self._engine.tokenizer, trie),
-                (trie.root, Path.empty(settings.cache_salt).extend(tokens)),
-            )
-            yield from _best_first(found, root, rows) if settings.prune else _score(found, _depth_first(root), rows)
-            return found
-
-        def run() -> Steps[Choice]:
-            (tokens, trie, heal), reasoning = opened, ""
+        def run(opened: _Opened) -> Steps[Choice]:
+            reasoning = ""
             if thinking:
                 reasoning, before_answer, open_ended = yield from thinking.steps(progress)
-                tokens, trie, heal = self._hang(before_answer, open_ended, settings)
-                progress.batch_size = max(1, growth // 8)
-            found = yield from tally(tokens, trie)
+                opened = self._hang(before_answer, open_ended, settings)
+                progress.batch_size = batch_size
+            found = yield from self._tally(opened, settings)
             scores = _scores(found, settings)
             if blank:
-                key = tuple(blank[0]), blank[1].window, settings.normalize, settings.ignore_case
-                bias = None if settings.deterministic else self._blanks.get(key)
-                if bias is None:
-                    bias = np.maximum(_scores((yield from tally(*blank[:2])), settings), -1e4)
-                    self._blanks = {key: bias}
-                scores = scores - bias[[0, 2, 1]]
-            return replace(self._choice(found, scores, stats, heal), reasoning=reasoning)
+                scores = scores - (yield from self._bias(blank, settings))[[0, 2, 1]]
+            return replace(self._choice(found, scores, progress.stats, opened.heal), reasoning=reasoning)
 
-        task.steps = run()
+        task.steps = run(opened)
         return task
 
-    def _open(self, prompt: Prompt, settings: ChoiceOptions) -> tuple[list[int], Trie, str]:
-        """As `_hang`, for a direct answer to `prompt`."""
+    def _tally(self, opened: _Opened, settings: ChoiceOptions) -> Steps[Tally]:
+        found = Tally(self._engine.tokenizer, opened.trie)
+        root = opened.trie.root, Path.empty(settings.cache_salt).extend(opened.tokens)
+        if settings.prune:
+            yield from _best_first(found, root, self._rows)
+        else:
+            yield from _score(found, _depth_first(root), self._rows)
+        return found
+
+    def _bias(self, blank: _Opened, settings: ChoiceOptions) -> Steps[Floats]:
+        """The scores for the blank prompt. The last ones are kept for the next call."""
+        key = tuple(blank.tokens), blank.trie.window, settings.normalize, settings.ignore_case
+        bias = None if settings.deterministic else self._blanks.get(key)
+        if bias is None:
+            bias = np.maximum(_scores((yield from self._tally(blank, settings)), settings), -1e4)
+            self._blanks = {key: bias}
+        return bias
+
+    def _open(self, prompt: Prompt, settings: ChoiceOptions) -> _Opened:
+        """For a direct answer to `prompt`, with any reasoning closed."""
         tokenizer, turn = self._engine.tokenizer, Turn(think=False, answer=True)
         encoded = encode_request(tokenizer, prompt, self._engine.context, settings.template_args, None, turn)
         if settings.think is False:
             check_reply_follows(tokenizer, Options(think=False), encoded)
         return self._hang(encoded.tokens, encoded.open_ended, settings)
 
-    def _hang(self, tokens: list[int], open_ended: bool, settings: ChoiceOptions) -> tuple[list[int], Trie, str]:
-        """The tokens that stay as they are, the trie that hangs from them, and the healing mode."""
+    def _hang(self, tokens: list[int], open_ended: bool, settings: ChoiceOptions) -> _Opened:
         tokenizer, context = self._engine.tokenizer, self._engine.context
         vocabulary = tokenizer.vocabulary
         heals = open_ended and settings.heal != "off" and bool(vocabulary.pieces[tokens[-1]])
@@ -148,7 +160,7 @@ class Chooser:
         head = tokens[:kept] or [tokenizer.start]
         if len(head) + trie.depth > context:
             raise too_long(f"{len(head) + trie.depth:,}", context)
-        return head, trie, "exact" if heals else "off"
+        return _Opened(head, trie, "exact" if heals else "off")
 
     def _choice(self, tally: Tally, bounded: Floats, stats: Stats, heal: str) -> Choice:
         scores = bounded[0]

@@ -2,13 +2,16 @@
 
 import json
 import sys
+from collections import deque
+from collections.abc import Iterable
 from dataclasses import asdict
+from itertools import groupby
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from .. import Completion, TokenLogprob, TraceStep
+from .. import Chunk, Completion, TokenLogprob, TraceStep
 from . import display
 from .files import read_prompt, read_text
 from .flags import BeamFlags, ChatFlags, DecodingFlags, FormatFlags, ModelFlags, ThinkFlags, with_groups
@@ -55,9 +58,10 @@ def generate(
     question = talk.prompt(read_prompt(prompt))
     as_json |= logprobs is not None
     stream = loading.load().stream(question, **options)
-    for chunk in display.chunks(stream):
-        if n == 1 and not as_json and not tree:
-            display.write(chunk.text, display.COLOURS.get(chunk.source) if color else None)
+    if n == 1 and not as_json and not tree:
+        _print_chunks(display.chunks(stream), color=color, quiet=quiet)
+    else:
+        deque(display.chunks(stream), maxlen=0)  # Reading the chunks shows the bar for a long prompt.
     result = stream.result
     if as_json:
         whole: dict[str, Any] = {"heal": result.heal, "means": result.means, "stats": asdict(result.stats)}
@@ -68,12 +72,31 @@ def generate(
             if one.trace and (number == 1 or not search.beams):
                 _print_tree(one.trace, dims=color or sys.stdout.isatty())
             score = "" if one.score is None else f" (score {one.score:.3f})"
+            if one.reasoning and options.get("think") is not None and not quiet:
+                display.note(_printable(f"--- reasoning {number} ---\n{one.reasoning}"))
             display.write(f"--- {number}{score} ---\n{one.text}\n")
     elif not result.text.endswith("\n") and (sys.stdout.isatty() or not quiet):
         display.note("")
     if not quiet:
         cut = " (cut short; raise --max-tokens for more)" if result.finish_reason == "length" else ""
         display.note(display.summary(result.stats) + cut)
+
+
+def _print_chunks(chunks: Iterable[Chunk], *, color: bool, quiet: bool) -> None:
+    """The text goes to standard output, and reasoning to standard error, so that a pipe gets the answer alone."""
+    for kind, run in groupby(chunks, lambda chunk: chunk.kind):
+        if kind == "text":
+            for chunk in run:
+                display.write(chunk.text, display.COLOURS.get(chunk.source) if color else None)
+        elif not quiet:
+            for chunk in run:
+                print(_printable(chunk.text), end="", file=sys.stderr, flush=True)
+            display.note("\n")
+
+
+def _printable(text: str) -> str:
+    """With control characters shown, so that a terminal does not obey them."""
+    return "".join(one if one.isprintable() or one in "\n\t" else ascii(one)[1:-1] for one in text)
 
 
 def _print_tree(trace: list[TraceStep], *, dims: bool) -> None:
@@ -85,6 +108,8 @@ def _print_tree(trace: list[TraceStep], *, dims: bool) -> None:
 
 def _plain(result: Completion) -> dict[str, Any]:
     fields = {name: getattr(result, name) for name in ("text", "tokens", "finish_reason", "logprob", "score")}
+    if result.reasoning:
+        fields["reasoning"] = result.reasoning
     if result.finish_reason == "stop" and result.value is not None:
         fields["value"] = result.value
     if result.trace is not None:
