@@ -1,65 +1,186 @@
 """`tokentree edit`."""
 
-import difflib
 import re
 import sys
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Exit, Option
 
-from ..errors import InputError
+from .. import EditError, Error, InputError, RemoteError
 from . import display
-from .files import TextFile, read_text
-from .flags import DecodingFlags, ModelFlags, with_groups
+from .files import MAX_FILE, TextFile, check_writable, read_bytes, read_text, replace_file
+from .flags import DecodingFlags, ModelFlags, ThinkFlags, with_groups
+from .undo import recall
+
+if TYPE_CHECKING:
+    from .. import EditResult, Model
 
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+_STDIN = Path("-")
 
 
 @with_groups
 def edit(
     loading: ModelFlags,
     decoding: DecodingFlags,
-    file: Annotated[Path, Argument(help="The file to edit.")],
-    instruction: Annotated[str, Argument(help="What to change.", show_default=False)] = "",
+    thinking: ThinkFlags,
+    arguments: Annotated[
+        list[str],
+        Argument(metavar="FILE... [INSTRUCTION]", help="The files, or - for standard input, and what to change."),
+    ],
+    instruction: Annotated[
+        str | None, Option("--instruction", "-i", help="What to change, when there are several files.")
+    ] = None,
+    lines: Annotated[str | None, Option(metavar="FIRST-LAST", help="Change only these lines.")] = None,
+    inside: Annotated[
+        str | None, Option("--in", metavar="NAME", help="Change only this definition or section.")
+    ] = None,
+    whole: Annotated[bool, Option("--whole", help="Rewrite the whole file, rather than parts of it.")] = False,
     write: Annotated[bool, Option("--write", "-w", help="Replace the file, besides printing the diff.")] = False,
+    force: Annotated[bool, Option("--force", help="Accept a result that the guards would refuse.")] = False,
+    undo: Annotated[bool, Option("--undo", help="Take back the last write to each file.")] = False,
     snippet: Annotated[Path | None, Option(help="A file with an abbreviated edit to merge in.")] = None,
+    filename: Annotated[str | None, Option(help="A name for standard input, which tells its language.")] = None,
     encoding: Annotated[str | None, Option(help="If not UTF-8, UTF-16, UTF-32 or Windows-1252.")] = None,
-    quiet: Annotated[bool, Option("--quiet", "-q", help="Print no statistics.")] = False,
+    quiet: Annotated[bool, Option("--quiet", "-q", help="Print no progress or statistics.")] = False,
 ) -> None:
-    """Rewrite a file and print the diff."""
-    if not instruction.strip() and not snippet:
+    """Change files and print the diff. Standard input is printed back, changed."""
+    if undo:
+        if instruction or snippet or lines or inside or whole:
+            raise BadParameter("--undo takes only files")
+        _undo([Path(argument) for argument in arguments], force=force)
+        return
+    paths, instruction = _split(arguments, instruction, has_snippet=bool(snippet))
+    if _STDIN in paths and (write or len(paths) > 1):
+        raise BadParameter("standard input goes to standard output, so it takes neither --write nor other files")
+    if filename and paths != [_STDIN]:
+        raise BadParameter("--filename names standard input; give - as the file")
+    options = decoding.options(**thinking.options()) | {
+        "scope": _scope(lines, inside, whole=whole),
+        "check": not force,
+    }
+    options["snippet"] = read_text(snippet) if snippet else None
+    sources = [_read(path, encoding, write=write) for path in paths]
+    if paths == [_STDIN]:
+        _filter(loading, sources[0], instruction, options | {"filename": filename}, quiet=quiet)
+        return
+    model, failed = loading.load(), False
+    for source in sources:
+        try:
+            result = _edit(model, source, instruction, options | {"filename": str(source.path)}, quiet=quiet)
+            _print_diff(result.diff)
+            if write and result.changes:
+                replace_file(source.path, source.data, source.encode(result.text))
+        except Error as error:
+            if len(sources) == 1 or isinstance(error, RemoteError):
+                raise
+            display.note(f"error: {source.path}: {error}")
+            failed = True
+    if failed:
+        raise Exit(1)
+
+
+def _split(arguments: list[str], instruction: str | None, *, has_snippet: bool) -> tuple[list[Path], str]:
+    """The files and the instruction. A file's name is never taken for the instruction."""
+    if instruction is None and len(arguments) > 1 and not (has_snippet and _is_path(arguments[-1])):
+        *arguments, instruction = arguments
+        if _is_path(instruction) or len(arguments) > 1:
+            raise BadParameter("for several files, give the instruction as --instruction TEXT")
+    if not (instruction or "").strip() and not has_snippet:
         raise InputError("say what to change: give an instruction or --snippet")
-    source, options = TextFile.read(file, encoding), decoding.options()
+    paths = {Path(argument).resolve(): Path(argument) for argument in arguments}
+    return list(paths.values()), instruction or ""
+
+
+def _is_path(argument: str) -> bool:
+    try:
+        return bool(re.fullmatch(r"[\w./\\~*-]+\.[A-Za-z]\w{0,4}", argument, re.ASCII)) or Path(argument).is_file()
+    except (OSError, ValueError):  # An instruction can be longer than any name.
+        return False
+
+
+def _scope(lines: str | None, inside: str | None, *, whole: bool) -> str | tuple[int, int]:
+    if (lines is not None) + (inside is not None) + whole > 1:
+        raise BadParameter("give only one of --lines, --in and --whole")
+    if lines is None:
+        return "whole" if whole else "auto" if inside is None else inside
+    found = re.fullmatch(r"([0-9]{1,12})(?:[-:,]([0-9]{1,12}))?", lines.strip())
+    if not found or not 1 <= int(found[1]) <= int(found[2] or found[1]):
+        raise BadParameter(f"--lines takes a line or a range such as 40-90, counted from 1, not {lines!r}")
+    return int(found[1]), int(found[2] or found[1])
+
+
+def _read(path: Path, encoding: str | None, *, write: bool) -> TextFile:
+    if path == _STDIN:
+        data = sys.stdin.buffer.read(MAX_FILE + 1)
+        if len(data) > MAX_FILE:
+            raise InputError(f"standard input is larger than {MAX_FILE >> 20} MB, which is the most that is read")
+        source = TextFile.decode(Path("standard input"), data, encoding)
+    else:
+        source = TextFile.read(path, encoding)
+    if write:
+        check_writable(path)
     if source.encoding == "cp1252" and not encoding:
-        display.note(f"{file} is not UTF-8; reading it as Windows-1252 (--encoding names another)")
-    abbreviated = read_text(snippet) if snippet else None
-    request, stream = loading.load()._start_edit(source.text, instruction, abbreviated, options)
-    with display.progress_bar() as bar:
-        reading, writing = bar.add_task("Reading"), bar.add_task("Writing", total=len(source.text))
-        stream.on_prefill(lambda done, total: bar.update(reading, completed=done, total=total))
-        for chunk in stream:
-            bar.update(reading, completed=1, total=1)
-            bar.advance(writing, len(chunk.text))
-    result = request.finish(stream.result)
-    print_diff(str(file), source.text, result.text)
-    changed = result.text != source.text
-    if not quiet:
-        display.note(display.summary(result.stats) + ("" if changed else "; the model changed nothing"))
-    if write and changed:
-        if source.text.strip() and not result.text.strip("\ufeff \r\n"):
-            raise InputError(f"the model returned an empty file, so {file} was not written")
-        source.replace(result.text)
+        display.note(f"{source.path} is not UTF-8; reading it as Windows-1252 (--encoding names another)")
+    return source
 
 
-def print_diff(name: str, old: str, new: str) -> None:
-    for line in _diff(name, old, new):
+def _edit(
+    model: "Model", source: TextFile, instruction: str, options: dict[str, Any], *, quiet: bool
+) -> "EditResult":
+    from rich.markup import escape
+
+    with display.progress_bar(shown=not quiet) as bar:
+        task, last = bar.add_task(escape(str(source.path)), total=1), ""
+
+        def show(step: str, done: float) -> None:
+            nonlocal last
+            line = re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", f"{source.path}: {step}")
+            bar.update(task, description=escape(line), completed=done)
+            if line != last and not quiet and not sys.stderr.isatty():
+                display.note(line)
+            last = line
+
+        try:
+            result = model.edit(source.text, instruction, on_progress=show, **options)
+        except EditError as error:
+            hint = "; --force accepts it" if error.text != source.text else ""
+            raise EditError(f"{error}{hint}", error.text) from None
+    if not quiet and (result.stats.forward_passes or result.stats.requests):
+        display.note(display.summary(result.stats))
+    if not result.changes:
+        where = f" in {', '.join(result.parts[:5])}" if result.parts else ""
+        display.note(
+            f"{source.path}: no change; the model changed nothing{where}" if where else f"{source.path}: no change"
+        )
+    return result
+
+
+def _filter(
+    loading: ModelFlags, source: TextFile, instruction: str, options: dict[str, Any], *, quiet: bool
+) -> None:
+    """If the edit fails, the input is printed as it was, so that an editor's buffer is not emptied."""
+    data = source.data
+    try:
+        data = source.encode(_edit(loading.load(), source, instruction, options, quiet=quiet).text)
+    finally:
+        if sys.stdout.isatty():
+            display.write(data.decode(source.encoding))
+        else:
+            sys.stdout.buffer.write(data)
+            sys.stdout.buffer.flush()
+
+
+def _print_diff(diff: str) -> None:
+    for line in re.findall(r"[^\n]*\n", diff):
         display.write(line, _COLOURS.get(line[0]) if sys.stdout.isatty() else None)
 
 
-def _diff(name: str, old: str, new: str) -> Iterator[str]:
-    """In the form that `patch` takes, where only a line feed ends a line."""
-    before, after = (re.findall(r"[^\n]*\n|[^\n]+", text) for text in (old, new))
-    for line in difflib.unified_diff(before, after, name, name):
-        yield line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
+def _undo(paths: list[Path], *, force: bool) -> None:
+    """An undo is a write like any other, so a second one brings the edit back."""
+    current = {path: read_bytes(path) for path in {path.resolve(): path for path in paths}.values()}
+    earlier = {path: recall(path, data, force=force) for path, data in current.items()}
+    for path, data in earlier.items():
+        replace_file(path, current[path], data)
+        display.note(f"{path}: restored")

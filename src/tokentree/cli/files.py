@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import InputError
+from .undo import remembering
 
 MAX_FILE = 64 << 20
 _MARKS = (
@@ -41,13 +42,10 @@ class TextFile:
 
     @classmethod
     def read(cls, path: Path, encoding: str | None = None) -> "TextFile":
-        try:
-            with path.open("rb") as file:
-                data = file.read(MAX_FILE + 1)
-        except OSError as error:
-            raise InputError(f"cannot read {path}: {error.strerror}") from None
-        if len(data) > MAX_FILE:
-            raise InputError(f"{path} is larger than {MAX_FILE >> 20} MB, which no context holds")
+        return cls.decode(path, read_bytes(path), encoding)
+
+    @classmethod
+    def decode(cls, path: Path, data: bytes, encoding: str | None = None) -> "TextFile":
         known = marked_encoding(data[:4096]) or encoding
         for candidate in [known] if known else ["utf-8", "cp1252"]:
             try:
@@ -60,33 +58,71 @@ class TextFile:
                 return cls(path, data, candidate, text)
         raise InputError(f"{path} is not text in {known or 'UTF-8, UTF-16 or Windows-1252'}; save it as UTF-8")
 
-    def replace(self, text: str) -> None:
-        """Swap in the new text all at once, with the same encoding, mode and owner."""
+    def encode(self, text: str) -> bytes:
         try:
-            data = text.encode(self.encoding)
+            return text.encode(self.encoding)
         except UnicodeEncodeError as error:
             raise InputError(
                 f"{self.path} was not written: its encoding, {self.encoding}, has no {text[error.start]!r}"
             ) from None
-        target = self.path.resolve()  # Write through a link, and keep the link.
-        status = target.stat()
-        if not target.is_file() or not status.st_mode & 0o222:
-            raise InputError(f"{self.path} was not written: it is read-only, or not a regular file")
-        handle, name = tempfile.mkstemp(dir=target.parent, prefix=".tokentree-")
-        try:
-            with os.fdopen(handle, "wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(handle)
-            if sys.platform != "win32" and os.geteuid() in (0, status.st_uid):
-                group = status.st_gid if os.geteuid() == 0 or status.st_gid in os.getgroups() else -1
-                os.chown(name, status.st_uid, group)
-            shutil.copymode(target, name)
-            if target.read_bytes() != self.data:
-                raise InputError(f"{self.path} changed while the model worked, so it was not written; run again")
-            os.replace(name, target)
-        finally:
-            Path(name).unlink(missing_ok=True)
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    if len(data) > MAX_FILE:
+        raise InputError(f"{path} is larger than {MAX_FILE >> 20} MB, which is the most that is read")
+    return data
+
+
+def check_writable(path: Path) -> None:
+    if not path.is_file() or not path.stat().st_mode & 0o222:
+        raise InputError(f"{path} was not written: it is read-only, or not a regular file")
+
+
+def replace_file(path: Path, old: bytes, new: bytes) -> None:
+    """Swap `new` in for `old`, with the same mode, owner and links, and keep `old` for `--undo`."""
+    check_writable(path)
+    target = path.resolve()  # Write through a symbolic link, and keep the link.
+    status = target.stat()
+    handle, name = tempfile.mkstemp(dir=target.parent, prefix=".tokentree-")
+    try:
+        with os.fdopen(handle, "wb") as file:
+            file.write(new)
+            file.flush()
+            os.fsync(handle)
+        if sys.platform != "win32" and os.geteuid() in (0, status.st_uid):
+            group = status.st_gid if os.geteuid() == 0 or status.st_gid in os.getgroups() else -1
+            os.chown(name, status.st_uid, group)
+        shutil.copymode(target, name)
+        with remembering(path, old, new):
+            if target.read_bytes() != old:
+                raise InputError(f"{path} changed while the model worked, so it was not written; run again")
+            if status.st_nlink == 1:
+                os.replace(name, target)
+            else:  # A rename would leave the file's other names with the old text.
+                os.unlink(name)
+                _overwrite(target, old, new)
+    finally:
+        Path(name).unlink(missing_ok=True)
+
+
+def _overwrite(target: Path, old: bytes, new: bytes) -> None:
+    def write(data: bytes) -> None:
+        with target.open("r+b") as file:
+            file.write(data)
+            file.truncate()
+            file.flush()
+            os.fsync(file.fileno())
+
+    try:
+        write(new)
+    except BaseException:
+        write(old)
+        raise
 
 
 def read_text(path: Path) -> str:

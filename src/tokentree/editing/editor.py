@@ -12,7 +12,7 @@ from ..results import Completion
 from .calls import Calls, LanguageModel, OnProgress
 from .choosing import Chooser
 from .document import Document, Replacement, joined
-from .fitting import Fitted, deletion
+from .fitting import Fitted
 from .guards import faults
 from .imports import needed_imports, with_imports
 from .instruction import Instruction
@@ -20,7 +20,7 @@ from .locating import Locator, Scope, resolve
 from .parts import Part
 from .places import SHORT, Place, fits, whereabouts
 from .results import EditResult
-from .rewriting import Draft, Rewriter
+from .rewriting import Draft, Rewriter, hesitation
 from .snippets import snippet_places
 
 MAX_TEXT = 16 << 20
@@ -107,11 +107,11 @@ class _Editor:
         return Locator(self._calls, document, region, self._limit).places(instruction)
 
     def run(self, places: Sequence[Place]) -> EditResult:
-        accepted = {
-            place: [Draft(Fitted(deletion(self._document, place.part)))]
-            for place in places
-            if place.action == "delete"
-        }
+        accepted = {place: [draft] for place in places if (draft := self._rewriter.certain(place))}
+        _, refused = self._sift(accepted)
+        if refused:
+            place, fault = next(iter(refused.items()))
+            raise self._refusal(place, fault, accepted)
         pending = {place: "" for place in places if place not in accepted}
         for attempt in range(1, _ATTEMPTS + 1):
             if pending:
@@ -144,6 +144,9 @@ class _Editor:
                 again[place] = "did not end properly"
         good, refused = self._sift(answers)
         for place, fault in refused.items():
+            if place.begun:  # The model's own answer was to change nothing.
+                accepted[place] = [Draft(Fitted(self._unchanged(place)))]
+                continue
             narrower = self._narrowed(place) if attempt == 2 else None
             if last or (attempt == 2 and not narrower):
                 raise self._refusal(place, fault, {**accepted, **answers})
@@ -175,14 +178,21 @@ class _Editor:
         one = draft.fitted.replacement
         if list(one.lines) != self._document.lines[one.start : one.end] or draft.fitted.imports:
             return None
-        if place.action == "substitute":
-            return replace(place, action="rewrite")
-        if narrower := self._narrowed(place):
-            return narrower
+        if (
+            not place.begun
+            and self._calls.tokenizer
+            and draft.completion
+            and (begun := hesitation(draft.completion))
+        ):
+            return replace(place, begun=begun)
         second = place.runner_up
         if second and not any(other.part.start < second.end and second.start < other.part.end for other in others):
-            return replace(place, part=second, runner_up=None, optional=True)
+            return replace(place, part=second, runner_up=None, begun="", optional=True)
         return None
+
+    def _unchanged(self, place: Place) -> Replacement:
+        part = place.part
+        return Replacement(part.start, part.end, self._document.lines[part.start : part.end])
 
     def _narrowed(self, place: Place) -> Place | None:
         """The one statement that the model says must change, where one could be enough."""
@@ -195,8 +205,8 @@ class _Editor:
 
     def _refusal(self, place: Place, fault: str, answers: Mapping[Place, list[Draft]]) -> EditError:
         refused = self._document.edited(drafts[0].fitted.replacement for drafts in answers.values())
-        where = "" if place.part.kind == "file" else f" for {whereabouts(place.part)}"
-        return EditError(f"the edit was refused: the model's answer{where} {fault}", refused.text)
+        where = "" if place.part.kind == "file" else f" of {whereabouts(place.part)}"
+        return EditError(f"the edit was refused: the new text{where} {fault}", refused.text)
 
     def _result(self, drafts: Mapping[Place, Draft]) -> EditResult:
         document = self._document
@@ -253,8 +263,8 @@ def _combined(completions: Sequence[Completion], calls: Calls) -> Completion:
         completions[0],
         tokens=[token for one in completions for token in one.tokens],
         stats=calls.stats,
-        logprob=sum(totals) if totals else None,
-        logprobs=[entry for one in scored for entry in one] if scored else None,
+        logprob=sum(totals) if totals and calls.options.keys() & {"logprobs", "beams", "trace"} else None,
+        logprobs=[entry for one in scored for entry in one] if "logprobs" in calls.options else None,
         alternatives=[],
         _read=None,
     )

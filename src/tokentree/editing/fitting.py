@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from .docstrings import foldable, unfolded
 from .document import Document, Replacement, joined, opcodes
 from .languages import MARKDOWN, PLAIN
 from .parts import Part, indentation, is_import, margin_of
@@ -34,6 +35,8 @@ def fit(document: Document, place: Place, lines: list[str], margin: str, *, hois
     if part.kind == "function" and place.snippet is None:
         lines = _without_extras(document, place, lines)
     lines = _indented(lines, old, margin)
+    if docstring := foldable(document, place):
+        lines = unfolded(document, part, docstring, lines)
     lines = _without_surroundings(document, place, lines)
     if place.action != "substitute":
         lines = _with_unasked_restored(document, place, lines)

@@ -1,4 +1,4 @@
-"""What makes a rewrite unacceptable. Each fault is worded to follow "the answer"."""
+"""What makes a rewrite unacceptable. Each fault is worded to follow "the new text"."""
 
 import difflib
 import re
@@ -169,6 +169,8 @@ class _Definitions:
     def _is_repeated(self, place: Place, parts: Sequence[Part], now: Sequence[Part], written: set[str]) -> bool:
         if place.instruction.says("overload|setter|deleter|duplicate|copy") or not parts[0].is_definition:
             return False
+        if place.part.kind in ("function", "block") and not place.inserts and place.snippet is None:
+            return any(self._new.lines[part.head].strip() in written for part in now)
         before = Counter((part.path, self._signature(self._old, part)) for part in parts)
         after = Counter((part.path, self._signature(self._new, part)) for part in now)
         twice = any(count > max(before[key], 1) for key, count in after.items())

@@ -15,6 +15,7 @@ from .parts import is_import
 from .prompts import SYSTEM
 
 _MOST_NAMES = 8
+_ALIAS = 3  # As in `np` and `plt`.
 _BEGUN = {PYTHON: "```python\n", GO: "```go\n"}
 
 
@@ -86,7 +87,7 @@ def _tables(table: symtable.SymbolTable) -> Iterator[symtable.SymbolTable]:
 
 
 def _ask(calls: Calls, document: Document, name: str, changed: str) -> str | None:
-    """The model's import of `name`. In Python only the standard library is trusted, as a model invents modules."""
+    """The model's import of `name`. Models invent Python modules, so only familiar ones are taken."""
     use = next((line.strip() for line in changed.splitlines() if re.search(rf"\b{name}\b", line)), name)
     request = f"This code uses `{name}`:\n{use}\n\nReply with the line that imports `{name}`."
     shapes = {
@@ -107,7 +108,9 @@ def _ask(calls: Calls, document: Document, name: str, changed: str) -> str | Non
     if not found or not is_import(found[0]):
         return None
     module = found[0].split()[1].partition(".")[0]
-    if document.language is PYTHON and module not in sys.stdlib_module_names and " as " not in found[0]:
+    known = module in sys.stdlib_module_names or re.search(rf"(?m)^(from|import) {module}\b", document.text)
+    usual = len(name) <= _ALIAS if " as " in found[0] else known
+    if document.language is PYTHON and not usual:
         warnings.warn(f"the edit uses {name}, which the file neither defines nor imports", stacklevel=2)
         return None
     return found[0]

@@ -29,7 +29,7 @@ _VERBS = (
 )
 _CLAUSE_END = re.compile(
     rf"(?<!e\.g)(?<!i\.e)[.;!]\s+(?:(?:also|then|and),? )*|\n+"
-    rf"|,? (?:and(?: then| also)?|then) (?=(?:{_VERBS})\b|in [^,]{{1,60}},)",
+    rf"|,? (?:and(?: then| also)?|then) (?=(?:{_VERBS})\b|in [^,]{{1,60}},|in \S+ (?:{_VERBS})\b)",
     re.IGNORECASE,
 )
 _NOUN = f"{_KIND}|parameter|argument|attribute|field|word|name|type|string|text"
@@ -104,7 +104,7 @@ class Instruction:
 
     @cached_property
     def verb(self) -> str:
-        found = re.match(r"(?:in [^,]+, )?(?:please )?(\w+)", self.unquoted, re.IGNORECASE)
+        found = re.match(r"(?:in [^,]+, |in \S+ )?(?:please )?(\w+)", self.unquoted, re.IGNORECASE)
         return found[1].lower() if found else ""
 
     @cached_property

@@ -27,6 +27,8 @@ class Place:
     """Whether it is one of many, so that it may need no change."""
     runner_up: Part | None = None
     """Where to try if the place was a guess, and comes back unchanged."""
+    begun: str = ""
+    """The start of the answer, where it is not left to the model."""
 
     @property
     def inserts(self) -> bool:

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from pathlib import PurePath
 
+from .docstrings import foldable, folded
 from .document import Document, joined, lines_of
-from .instruction import Instruction
 from .languages import MARKDOWN, PLAIN
 from .parts import Part, margin_of
 from .places import Place
@@ -62,6 +62,8 @@ def question(document: Document, place: Place, fault: str = "") -> Question:
     if part.kind == "file":
         return whole_question(document.source(part), instruction, reminder)
     lines = document.lines[part.start : part.end]
+    if docstring := foldable(document, place):
+        lines = folded(document, part, docstring)
     if place.inserts and len(lines) > _REFERENCE_LINES:
         lines = document.lines[part.start : part.head + 1]
     margin = margin_of(lines)
@@ -77,18 +79,6 @@ def question(document: Document, place: Place, fault: str = "") -> Question:
     context = _references(document, place) + _whereabouts(document, part)
     request = f"{context}\n{opening}\n{body}{fence}\n\n{instruction}\n{task}"
     return Question(SYSTEM, request, opening, fence, body, f"\n{fence}", margin)
-
-
-def substitution_regex(asked: Question, instruction: Instruction) -> str:
-    """Allows only the old text, with a choice of the old or the new name wherever the old one stands."""
-    swap = instruction.substitution
-    assert swap
-    either = f"({_literal(swap.old)}|{_literal(swap.new)})"
-    return either.join(map(_literal, swap.pattern.split(asked.body))) + _literal(asked.closing)
-
-
-def _literal(text: str) -> str:
-    return re.sub(r"[^\w ]", lambda found: f"\\x{{{ord(found[0]):x}}}", text)
 
 
 def _fence(text: str, shortest: int) -> str:

@@ -1,5 +1,6 @@
 """Having the model rewrite places, in shared passes, each with its old text as the prediction."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,13 +11,14 @@ from ..results import Completion
 from ..text.prompts import check_size
 from .answers import begun_answer, free_answer
 from .calls import Calls
-from .document import Document
-from .fitting import Fitted, fit
+from .document import Document, Replacement
+from .fitting import Fitted, deletion, fit
 from .places import Place, whereabouts
-from .prompts import Question, question, substitution_regex
+from .prompts import Question, question
+from .substituting import substituted, substitution_regex, sure_occurrences
 
 _SPARE_TOKENS = 512  # What an answer may have beyond the length of its request.
-_THINKING_TOKENS = 4096
+_WORTH_TRYING = math.log(0.05)
 _ELISIONS = "... existing code", "... rest of", "rest of the code", "rest of the file", "# ...", "// ..."
 
 
@@ -26,6 +28,26 @@ class Draft:
 
     fitted: Fitted
     completion: Completion | None = None
+
+
+def hesitation(completion: Completion[Any]) -> str:
+    """Of an answer that only copied its text: its start, up to the likeliest token that would have changed it."""
+    entries = completion.logprobs or []
+    data = b"".join(entry.bytes for entry in entries)
+    best, begun, at = _WORTH_TRYING, b"", 0
+    for entry in entries:
+        for other in entry.top:
+            differs = other.bytes.strip() and not data[at:].lstrip().startswith(other.bytes.strip())
+            inside = 0 < at < len(completion.text.rstrip().encode()) and b"`" not in other.bytes
+            if differs and inside and other.logprob > best:
+                best, begun = other.logprob, data[:at] + other.bytes
+        at += len(entry.bytes)
+    return begun.decode(errors="ignore")
+
+
+def _after(text: str, begun: str) -> str:
+    """What is left of `text` after the start that it shares with `begun`."""
+    return text[next((at for at, one in enumerate(begun) if text[at : at + 1] != one), len(begun)) :]
 
 
 class Rewriter:
@@ -50,6 +72,16 @@ class Rewriter:
                 results[place] = error
         return results
 
+    def certain(self, place: Place) -> Draft | None:
+        """The result for a place that leaves the model nothing to decide."""
+        part, swap = place.part, place.instruction.substitution
+        if place.action == "delete":
+            return Draft(Fitted(deletion(self._document, part)))
+        if place.action == "substitute" and swap and all(sure_occurrences(self._document, part, swap)):
+            lines = [substituted(line, swap) for line in self._document.lines[part.start : part.end]]
+            return Draft(Fitted(Replacement(part.start, part.end, lines)))
+        return None
+
     def _step(self, place: Place, *, again: bool) -> str:
         name = whereabouts(place.part)
         step = f"Writing {place.action.split()[1]} {name}" if place.inserts else f"Rewriting {name}"
@@ -62,28 +94,32 @@ class Rewriter:
             system += f" Put it between two lines of {asked.closing}."
         options: dict[str, Any] = {"max_tokens": Default(self._room(asked))}
         prediction = asked.body
-        if place.action == "substitute" and (swap := place.instruction.substitution):
-            prediction = swap.pattern.sub(lambda _: swap.new, prediction)
+        swap = place.instruction.substitution if place.action == "substitute" else None
+        if swap:
+            prediction = substituted(prediction, swap)
         if not calls.tokenizer:
             options["prediction"] = None if place.inserts else Default(prediction)
         else:
             if calls.model.predicts and not place.inserts:
-                options["prediction"] = Default(prediction + asked.closing)
-            if place.action == "substitute":
-                options["regex"] = substitution_regex(asked, place.instruction)
+                options["prediction"] = Default(_after(prediction, place.begun) + asked.closing)
+            if swap:
+                sure = sure_occurrences(self._document, place.part, swap)
+                options["regex"] = substitution_regex(asked.body, swap, sure) + asked.closing
             else:
                 options["stop"] = asked.stop
+            if not place.optional and not place.inserts and place.part.kind != "file":
+                options["logprobs"] = Default(2)  # For `hesitation`.
             if "in place of" in fault:
                 options["banned"] = [text for text in _ELISIONS if text not in asked.body + place.instruction.text]
-        return Request(calls.messages(system, asked.request, f"{asked.opening}\n"), **{**options, **calls.options})
+        return Request(
+            calls.messages(system, asked.request, f"{asked.opening}\n{place.begun}"), **{**options, **calls.options}
+        )
 
     def _room(self, asked: Question) -> int:
         """The most tokens that an answer may take."""
         calls, context = self._calls, self._calls.model.context
-        think = calls.options.get("think")
-        spare = _SPARE_TOKENS + (_THINKING_TOKENS if think is True else think or 0)
         if not calls.tokenizer or not context:
-            return calls.count(asked.request) + spare
+            return calls.count(asked.request) + _SPARE_TOKENS
         check_size(calls.tokenizer, len(asked.request), context)
         body, request = calls.count(asked.body), calls.count(asked.request)
         if body + request >= context:
@@ -91,10 +127,10 @@ class Rewriter:
                 f"the text to rewrite has {body:,} tokens and must fit in the context twice, but that holds "
                 f"{context:,}; give a smaller scope, or load the model with a larger context"
             )
-        return body + request + spare
+        return body + request + _SPARE_TOKENS
 
     def _draft(self, place: Place, asked: Question, completion: Completion) -> Draft:
-        tokenizer, text = self._calls.tokenizer, completion.text
+        tokenizer, text = self._calls.tokenizer, place.begun + completion.text
         if completion.finish_reason != "stop":
             count = len(completion.tokens) or completion.stats.completion_tokens
             advice = "raise max_tokens or the context, or use a stronger model"
