@@ -2,6 +2,7 @@ import subprocess
 
 import pytest
 
+from tests.editing.scripted import SHOP, padding
 from tests.toy import reciter
 
 
@@ -79,3 +80,73 @@ def test_snippet(run, file):
     snippet.write_text("# ... existing code ...\ny")
     run(reciter("é\ny\n</code>", after="<s>a\n<code>\n"), "edit", file, "--snippet", snippet, "--write")
     assert file.read_text() == "é\ny"
+
+
+def test_a_second_file_is_never_the_instruction(run, file):
+    other = file.with_name("b")
+    other.write_text("x")
+    for arguments in [other], ["missing.py"], [other, "change"]:
+        done = run(None, "edit", file, *arguments, "--write")
+        assert (done.code, "--instruction" in done.err) == (2, True)
+
+
+def test_one_files_failure_does_not_stop_the_others(run, file):
+    code = file.with_name("b.py")
+    code.write_text("x = 1\n")
+    done = run(answering("é\ny (\n````"), "edit", code, file, "--instruction", "change", "--write")
+    assert (done.code, code.read_text(), file.read_text()) == (1, "x = 1\n", "é\ny (")
+    assert "b.py: the edit was refused" in done.err
+    assert run(answering("y (\n````"), "edit", code, "change", "--write", "--force").code == 0
+    assert code.read_text() == "y (\n"
+
+
+def test_standard_input_comes_back_changed_or_as_it_was(run):
+    assert run(answering("y\n````"), "edit", "-", "change", stdin=b"x\r\n").out == "y\r\n"
+    done = run(answering("(\n````"), "edit", "-", "change", "--filename", "a.py", stdin=b"x\r\n")
+    assert (done.code, done.out) == (1, "x\r\n")
+    assert run(None, "edit", "-", "change", "--write").code == 2
+
+
+@pytest.mark.parametrize("flags", [[], ["--in", "round_cents"], ["--lines", "8-9"]])
+def test_a_part_of_a_long_file(run, file, flags):
+    file, text = file.with_name("shop.py"), SHOP + padding(500).replace("filler", "more")
+    file.write_text(text)
+    toy = reciter("def round_cents(amount):\n    return round(amount, 3)\n```", after="<s>a\n```python\n")
+    done = run(toy, "edit", file, "In round_cents, keep three digits.", "--write", *flags)
+    assert file.read_text() == text.replace("amount, 2", "amount, 3")
+    assert "shop.py: Rewriting round_cents" in done.err
+
+
+@pytest.mark.parametrize(
+    "flags", [["--lines", "9-8"], ["--lines", "a"], ["--lines", "1", "--whole"], ["--undo", "--whole"]]
+)
+def test_bad_flags_are_usage_errors(run, file, flags):
+    assert run(None, "edit", file, "change", *flags).code == 2
+
+
+def test_no_change_is_said(run, file):
+    done = run(answering("é\nx\n````"), "edit", file, "change", "--write", "--quiet")
+    assert (done.code, done.out, "no change" in done.err) == (0, "", True)
+
+
+def test_a_hard_link_is_kept(run, file):
+    file.with_name("link").hardlink_to(file)
+    run(answering("y\n````"), "edit", file, "change", "--write")
+    assert file.with_name("link").read_text() == "y"
+    assert len(list(file.parent.iterdir())) == 2
+
+
+def test_undo_restores_the_bytes_and_loses_no_later_work(run, file, monkeypatch, tmp_path_factory):
+    state = tmp_path_factory.mktemp("undo")
+    monkeypatch.setattr("tokentree.cli.undo.folder", lambda: state)
+    assert "nothing to undo" in run(None, "edit", file, "--undo").err
+    file.write_bytes(b"\xe9\r\nx")
+    run(answering("é\ny\n````"), "edit", file, "change", "--write")
+    for expected in b"\xe9\r\nx", b"\xe9\r\ny":
+        assert (run(None, "edit", file, "--undo").code, file.read_bytes()) == (0, expected)
+    file.write_text("later work")
+    assert (run(None, "edit", file, "--undo").code, file.read_text()) == (1, "later work")
+    for expected in b"\xe9\r\nx", b"later work":
+        assert (run(None, "edit", file, "--undo", "--force").code, file.read_bytes()) == (0, expected)
+    next(state.iterdir()).write_text("{")
+    assert "damaged" in run(None, "edit", file, "--undo").err

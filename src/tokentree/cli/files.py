@@ -8,7 +8,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import InputError
+from .. import InputError
 from .undo import remembering
 
 MAX_FILE = 64 << 20

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ..errors import InputError
+from .. import InputError
 
 _VERSION = 1
 _KEPT_SECONDS = 30 * 24 * 3600

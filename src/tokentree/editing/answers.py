@@ -3,9 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from ..errors import IncompleteError
-from .document import lines_of, opcodes
+from .document import joined, lines_of, opcodes
 from .prompts import Question
 
 _FENCE = re.compile(r"[ \t]*```")
@@ -41,13 +42,14 @@ def free_answer(asked: Question, text: str, *, may_shrink: bool) -> list[str]:
     if not candidates:
         raise IncompleteError("the model's answer holds no file; try another instruction or model", text)
     # An answer may show the text before and after the change.
-    changed = [one for one in candidates if one != old and _similarity(one, old) >= _RECOGNISABLE]
-    if old in candidates and changed:
-        return max(changed if len(candidates) == 2 and not bare else [old], key=lambda one: _similarity(one, old))
+    if old in candidates:
+        changed = [one for one in candidates if one is not lines and joined(one) not in asked.body]
+        candidates = [one for one in changed if _similarity(one, old) >= _RECOGNISABLE] or [old]
     return max(reversed(candidates), key=lambda one: _similarity(one, old))
 
 
 def _blocks(asked: Question, lines: list[str], may_shrink: bool) -> Iterator[list[str]]:
+    """What each opening fence may hold. If the text has such fences too, the block may go past the next one."""
     at = 0
     while at < len(lines):
         opening = re.fullmatch(r"(```+)[^`]*", lines[at])
@@ -55,16 +57,11 @@ def _blocks(asked: Question, lines: list[str], may_shrink: bool) -> Iterator[lis
         if not opening:
             continue
         rest = lines[at:]
-        end = next((end for end, line in enumerate(rest) if line.rstrip() == opening[1]), None)
-        unambiguous = end is not None and opening[1] not in asked.body
-        try:
-            block = _before_fence(
-                asked, rest[:end] if unambiguous else rest, closed=unambiguous, may_shrink=may_shrink
-            )
-        except IncompleteError:
-            continue
-        yield block
-        at += len(block) + 1
+        end = next((end for end, line in enumerate(rest) if line.rstrip() == opening[1]), len(rest))
+        closed = end < len(rest) and opening[1] not in asked.body
+        with suppress(IncompleteError):
+            yield _before_fence(asked, rest[:end] if closed else rest, closed=closed, may_shrink=may_shrink)
+        at += end + 1
 
 
 def _before_fence(asked: Question, lines: list[str], *, closed: bool, may_shrink: bool) -> list[str]:
@@ -135,4 +132,4 @@ def _words(lines: Sequence[str]) -> list[str]:
 
 def _unmarked(lines: Sequence[str]) -> IncompleteError:
     message = "the model stopped without marking the end of the file; use a stronger model"
-    return IncompleteError(message, "".join(f"{line}\n" for line in lines))
+    return IncompleteError(message, joined(lines))

@@ -8,7 +8,6 @@ from typing import Any, Protocol
 from ..errors import InputError
 from ..options import Request
 from ..results import Choice, Completion, Stats
-from ..stream import Stream
 from ..text.chat import encode_chat
 from ..text.tokenizer import Tokenizer
 
@@ -29,7 +28,7 @@ class LanguageModel(Protocol):
     def tokenizer(self) -> Tokenizer | None: ...
     @property
     def predicts(self) -> bool: ...
-    def stream(self, *arguments: Any, **options: Any) -> Stream[Any]: ...
+    def stream(self, *arguments: Any, **options: Any) -> Any: ...
     def generate_many(self, *arguments: Any, **options: Any) -> Iterator[Any]: ...
     def choose_many(self, *arguments: Any, **options: Any) -> Iterator[Any]: ...
 
@@ -87,8 +86,9 @@ class Calls:
                 for chunk in stream:
                     written += len(chunk.text)
                     self.report(step, (1 + written / max(size, 1)) / 2)
-            self._add(stream.result.stats)
-            return stream.result
+            result: Completion[Any] = stream.result
+        self._add(result.stats)
+        return result
 
     def _add(self, stats: Stats) -> None:
         for one in fields(Stats):

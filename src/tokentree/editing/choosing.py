@@ -15,7 +15,7 @@ _STEP = "Finding the place"
 _CANDIDATES = 5
 _DECISIVE = 1.6  # A part that outscores the next by this factor needs no question.
 _COVERED = 0.3  # With a smaller share of the instruction's words in any part, the words are no guide.
-_SURE = 0.6
+_SURE, _POSSIBLE = 0.8, 0.05
 _OUTLINE = 40  # The most entries in one question.
 _SHOWN_LINES, _SHOWN_WIDTH = 30, 120
 
@@ -35,19 +35,18 @@ class Chooser:
         first, second = (ranking.scores[part] for part in ranking.order[:2])
         guided = ranking.coverage >= _COVERED
         if guided and first >= _DECISIVE * second:
-            return ranking.order[:2]
+            return ranking.order[:1]
         candidates = ranking.order[:_CANDIDATES]
         if guided:
             candidates = [part for part in candidates if 2 * ranking.scores[part] >= first]
         elif len(parts) > _CANDIDATES:
-            candidates = list(dict.fromkeys([self._descend(parts, 0), *candidates[:-1]]))
+            candidates = list(dict.fromkeys([self._descend(parts, 0), *(candidates[:-1] if first else ())]))
         priors = {part: (ranking.scores[part] / first) ** 2 if guided else 1.0 for part in candidates}
         shares = self._ask(priors, lambda part: self._excerpt(part, ranking.best_lines(part, 2)))
-        order = sorted(shares, key=lambda part: -shares[part])
-        if shares[order[0]] < _SURE:
-            shares = self._ask({part: priors[part] for part in order[:2]}, lambda part: self._text(part, ranking))
-            order = sorted(shares, key=lambda part: -shares[part])
-        return order
+        if max(shares.values()) < _SURE:
+            doubtful = {part: priors[part] for part in _possible(shares)[:3]}
+            shares = self._ask(doubtful, lambda part: self._text(part, ranking))
+        return _possible(shares)
 
     def matching(self, parts: Sequence[Part]) -> list[Part]:
         """Those of `parts` that the instruction applies to, each judged by its text."""
@@ -119,3 +118,8 @@ class Chooser:
         if part.size > _SHOWN_LINES:
             return self._excerpt(part, ranking.best_lines(part, _SHOWN_LINES // 3))
         return textwrap.dedent(self._document.source(part)) + "\n"
+
+
+def _possible(shares: dict[Part, float]) -> list[Part]:
+    best, *others = sorted(shares, key=lambda part: -shares[part])
+    return [best, *(part for part in others if shares[part] >= _POSSIBLE)]

@@ -16,11 +16,12 @@ from .fitting import Fitted
 from .guards import faults
 from .imports import needed_imports, with_imports
 from .instruction import Instruction
-from .locating import Locator, Scope, resolve
+from .locating import Locator
 from .parts import Part
 from .places import SHORT, Place, fits, whereabouts
 from .results import EditResult
 from .rewriting import Draft, Rewriter, hesitation
+from .scopes import Scope, resolve
 from .snippets import snippet_places
 
 MAX_TEXT = 16 << 20
@@ -155,7 +156,7 @@ class _Editor:
             other = None if last else self._after_no_change(place, drafts[0], accepted | good)
             if other:
                 again[other] = ""
-            else:
+            if not other or other.part is not place.part:
                 accepted[place] = drafts
         return again
 

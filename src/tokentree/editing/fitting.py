@@ -172,9 +172,9 @@ def _with_unasked_restored(document: Document, place: Place, lines: list[str]) -
 
 
 def _lost_its_remarks(document: Document, part: Part, old: range, remarks: set[int], new: Sequence[str]) -> bool:
-    """Whether one run of code was changed, and whole comments just before or after it are missing."""
+    """Whether one run of code was changed, and whole comments or blank lines next to it are missing."""
     code = [at for at in old if at not in remarks and document.lines[part.start + at].strip()]
-    if not code or code[-1] - code[0] >= len(code) or not remarks.intersection(old):
+    if not code or code[-1] - code[0] >= len(code) or len(code) == len(old) or not all(map(str.strip, new)):
         return False
     cuts_one = any(part.start + at in document.syntax.continued for at in (old.start, old.stop))
     return not cuts_one and not any(re.match(r"\s*(#|//|/\*|\*|[rub]?(\"\"\"|'''))", line) for line in new)

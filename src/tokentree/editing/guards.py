@@ -23,7 +23,7 @@ _LEFT_OUT = (
     r"|same as before|for brevity"
 )
 _ELISION = re.compile(
-    rf"\s*(?:{_COMMENT}\s*{_DOTS}(?![\w\s]*[,)\]][,:])|(?:{_DOTS}|{_COMMENT}).*(?:{_LEFT_OUT})"
+    rf"\s*(?:{_COMMENT}\s*{_DOTS}(?![\w$])|(?:{_DOTS}|{_COMMENT}).*(?:{_LEFT_OUT})"
     rf"|{_COMMENT}\s*(?:unchanged|no changes?|snip|truncated)\W*$)",
     re.IGNORECASE,
 )
@@ -150,13 +150,15 @@ class _Definitions:
         self._fresh = [part for name, parts in self._after.items() if name not in self._before for part in parts]
 
     def fault(self, place: Place, replacement: Replacement) -> str | None:
-        if place.action in ("delete", "substitute"):
+        if place.action == "delete":
             return None
         written = {line.strip() for line in replacement.lines}
         for name, parts in self._before.items():
             now = self._after.get(name, [])
             if len(now) > len(parts) and self._is_repeated(place, parts, now, written):
                 return f"defines {name} twice"
+            if place.action == "substitute":
+                continue
             inside = [part for part in parts if replacement.start <= part.head < replacement.end]
             if inside and len(now) < len(parts) and not self._may_go(place, inside[0], replacement):
                 return f"drops {name}, which the instruction does not ask for"
@@ -169,7 +171,7 @@ class _Definitions:
     def _is_repeated(self, place: Place, parts: Sequence[Part], now: Sequence[Part], written: set[str]) -> bool:
         if place.instruction.says("overload|setter|deleter|duplicate|copy") or not parts[0].is_definition:
             return False
-        if place.part.kind in ("function", "block") and not place.inserts and place.snippet is None:
+        if place.part.kind in ("function", "block") and place.action == "rewrite" and place.snippet is None:
             return any(self._new.lines[part.head].strip() in written for part in now)
         before = Counter((part.path, self._signature(self._old, part)) for part in parts)
         after = Counter((part.path, self._signature(self._new, part)) for part in now)

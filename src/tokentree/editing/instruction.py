@@ -66,6 +66,10 @@ class Substitution:
     renames: bool
     exact: bool
     """Whether that is all that it asks for."""
+    quoted: bool
+    """Whether both texts are in quotation marks."""
+    owner: str
+    """In "rename Shop.total", the class."""
 
     @property
     def pattern(self) -> re.Pattern[str]:
@@ -101,6 +105,10 @@ class Instruction:
         cuts = [0, *(at for found in _CLAUSE_END.finditer(self.unquoted) for at in found.span()), len(self.text)]
         texts = (self.text[start:end] for start, end in zip(cuts[::2], cuts[1::2], strict=True))
         return [Instruction(text) for text in texts if text.strip()]
+
+    @cached_property
+    def is_english(self) -> bool:
+        return self.says(rf"(?:the|to|of|and|with|is|it|instead|when|if|should|from|for|{_VERBS})\b")
 
     @cached_property
     def verb(self) -> str:
@@ -151,9 +159,12 @@ class Instruction:
             return None
         old, new = (self._term(*found.span(name)) for name in ("old", "new"))
         renames, exact = found["verb"].lower() == "rename", bool(_ONLY_WHERE.fullmatch(found["rest"]))
-        return (
-            Substitution(old, new, renames, exact) if old and "\n" not in old + new and (renames or exact) else None
-        )
+        owner = ""
+        if renames and (member := re.fullmatch(r"([A-Z]\w*|self|this)(?:\.|::)(\w+)", old)):
+            owner, old, new = member[1], member[2], re.split(r"\.|::", new)[-1]
+        if not old or "\n" in old + new or not (renames or exact):
+            return None
+        return Substitution(old, new, renames, exact, found["old"][0] == found["new"][0] == _HIDDEN, owner)
 
     @cached_property
     def removes(self) -> bool:

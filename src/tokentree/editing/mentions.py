@@ -10,7 +10,7 @@ from .parts import Part
 _KIND = "|".join(KINDS)
 _FILLER = re.compile(rf"(?:\b(?:the|both|unused|deprecated|old|private|static|called|named|{_KIND})(?:e?s)? )*$")
 _NOT_A_PLACE = re.compile(
-    r"\b(instead|place|favou?r|instance|subclass|like|as|than|inherits?|derives?) (of|from|in) $"
+    r"\b(instead|place|favou?r|instance|subclass|like|as|than|inherits?|derives?|calls?|uses?) (of|from|in|to) $"
 )
 _USES = {"use", "call", "return", "raise", "throw", "add", "append", "pass", "import", "log", "print", "catch"}
 _ADDS = {"add", "append", "prepend", "apply", "attach"}
@@ -40,6 +40,8 @@ def mentions(instruction: Instruction, named: Sequence[Part]) -> list[Mention]:
         between = _FILLER.sub("", instruction.unquoted[found[-1].end : start].lower()) if found else ""
         if re.fullmatch(r"(\(\))?(,|,? and( in| to)?|,? or) ", between):
             mention.role, mention.marked = found[-1].role, mention.marked or found[-1].marked
+        elif found and not instruction.is_english and found[-1].marked:
+            mention.role = OTHER  # With no cues to go by, the first name is the place.
         elif between.endswith(" and ") and mention.marked and found[-1].role == OBJECT:
             mention.role = OBJECT  # As in "set A to 1 and B to 2".
         found.append(mention)
@@ -109,6 +111,8 @@ def _read(instruction: Instruction, start: int, end: int, parts: list[Part], quo
     before = "'s" if lead.endswith("'s ") else "".join(lead.split()[-1:])
     if _NOT_A_PLACE.search(lead):
         role = OTHER
+    elif not instruction.is_english:
+        role = OWNER
     elif before in ("in", "inside", "within", "under"):
         role = INSIDE
     elif not lead or (before == instruction.verb and before not in _USES):
@@ -120,7 +124,7 @@ def _read(instruction: Instruction, start: int, end: int, parts: list[Part], quo
     beside = re.search(rf"\b({_KIND})(?:e?s)? (?:called |named )?$", full_lead) or re.match(rf" ({_KIND})\b", after)
     if beside:
         parts = [part for part in parts if part.kind == KINDS[beside[1]]] or parts
-    ends_phrase = bool(re.match(r"$|[,.:;(]|'s| (and|so|to|that|when|if|with)\b", after))
+    ends_phrase = bool(re.match(r"$|[,.:;(]|'s| (and|so|to|that|when|if|with|from|in|of)\b", after))
     bare = lead == full_lead and bool(lead) and role != OTHER and (ends_phrase or before in ("make", "let", "have"))
     capital = bool(lead) and word[0].isupper() and parts[0].kind != "section"
     marked = quoted or bool(beside) or bare or capital or looks_like_code(word) or after.startswith("(")

@@ -13,13 +13,16 @@ SHORT = 40
 """A text, a class or a section of at most this many lines is rewritten whole."""
 _RUN = 20  # The most lines in a run of statements or paragraphs that count as one piece.
 _LABEL = 48
+_STATEMENT = 10  # Of a longer statement, only the line in question is rewritten.
+
+Action = Literal["rewrite", "substitute", "delete", "insert before", "insert after"]
 
 
 @dataclass(eq=False)
 class Place:
     part: Part
     instruction: Instruction
-    action: Literal["rewrite", "substitute", "delete", "insert before", "insert after"] = "rewrite"
+    action: Action = "rewrite"
     snippet: str | None = None
     references: list[Part] = field(default_factory=list)
     """Other parts that the instruction speaks of."""
@@ -77,13 +80,13 @@ def pieces(document: Document, part: Part, limit: int) -> Iterator[Part]:
     for child in _subdivided(part):
         stands_alone = child.is_definition or not _is_piece(document, child, limit)
         if run and (stands_alone or not _extends(document, run, child, part.head, limit)):
-            yield from _trimmed(document, run)
+            yield from _trimmed(document, run, limit)
             run = range(0)
         if stands_alone:
             yield from pieces(document, child, limit)
         else:
             run = range(run.start if run else child.start, child.end)
-    yield from _trimmed(document, run)
+    yield from _trimmed(document, run, limit)
 
 
 def windows(document: Document, lines: Iterable[int]) -> list[Part]:
@@ -95,6 +98,28 @@ def windows(document: Document, lines: Iterable[int]) -> list[Part]:
         else:
             ranges.append(range(line, line + 1))
     return [window(document, one.start, one.stop) for one in ranges]
+
+
+def statement(document: Document, line: int, region: Part) -> Part:
+    """The statement that holds a line, if that is short, or else the line."""
+    part = document.root.around(line, line + 1)
+    while (outer := part.parent) and outer.parent and document.lines[outer.head].endswith(("(", ",", "[")):
+        if outer.is_definition:
+            break
+        part = outer
+    return part if region.holds(part) and part.size <= _STATEMENT else window(document, line, line + 1)
+
+
+def stretches(document: Document, region: Part, limit: int) -> list[Part]:
+    """The whole region, in pieces of a size that a model copies reliably."""
+    found: list[Part] = []
+    for part in pieces(document, region, limit):
+        near = found and found[-1].parent is part.parent and part.end - found[-1].start <= SHORT
+        if near and fits(document, both := window(document, found[-1].start, part.end), limit):
+            found[-1] = both
+        else:
+            found.append(part)
+    return found
 
 
 def fits(document: Document, part: Part, limit: int) -> bool:
@@ -125,6 +150,7 @@ def _extends(document: Document, run: range, child: Part, head: int, limit: int)
     return adjacent and child.end - run.start <= _RUN
 
 
-def _trimmed(document: Document, run: range) -> Iterator[Part]:
+def _trimmed(document: Document, run: range, limit: int) -> Iterator[Part]:
     if filled := [at for at in run if document.lines[at].strip()]:
-        yield window(document, filled[0], filled[-1] + 1)
+        whole = window(document, filled[0], filled[-1] + 1)
+        yield from [whole] if fits(document, whole, limit) else (window(document, at, at + 1) for at in filled)
