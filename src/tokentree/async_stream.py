@@ -117,4 +117,10 @@ class AsyncStream(Generic[Value]):
     async def _result(self) -> Completion[Value]:
         if self._closed and (not self._running or self._running[0].cancelling()):
             raise Error(CLOSED)
-        return await self._start()[0]
+        try:
+            return await self._start()[0]
+        except asyncio.CancelledError:
+            reader = asyncio.current_task()
+            if self._closed and reader and not reader.cancelling():  # Another task has closed the stream.
+                raise Error(CLOSED) from None
+            raise

@@ -159,3 +159,42 @@ def test_a_timeout_ends_the_call_and_its_work(call):
         calls[call]()
     assert toy.generate(OTHER, max_tokens=3, lookup=False).tokens == expected(toy, OTHER, 3)
     assert [len(tokens) for tokens in toy.runtime.passes[-2:]] == [1, 1]
+
+
+def test_a_large_request_is_not_overtaken_for_ever():
+    toy, order = endless(context=100), []
+    requests = [tokentree.Request([START, 2 + at % 9], max_tokens=5 + at % 7) for at in range(60)]
+    requests[1] = tokentree.Request([3] * 96, max_tokens=3, on_chunk=lambda _: order.append("large"))
+    requests[40].options["on_chunk"] = lambda _: order.append("late")
+    list(toy.generate_many(requests, lookup=False))
+    assert order[0] == "large"
+
+
+def test_two_deterministic_streams_read_in_turn_take_linear_work():
+    toy = endless()
+    streams = [toy.stream(one, max_tokens=200, deterministic=True, lookup=False) for one in (PROMPT, OTHER)]
+    list(zip(*streams, strict=False))
+    assert [one.result.tokens for one in streams] == [expected(toy, one, 200) for one in (PROMPT, OTHER)]
+    assert len(toy.runtime.passes) < 4 * 400
+
+
+def test_a_deterministic_stream_makes_the_same_passes_after_ctrl_c():
+    quiet, toy = endless(), endless()
+    quiet.generate(PROMPT, max_tokens=9, deterministic=True, lookup=False)
+    stream = toy.stream(PROMPT, max_tokens=9, deterministic=True, lookup=False)
+    next(stream)
+    toy.runtime.logits = lambda _: signal.raise_signal(signal.SIGINT)
+    with pytest.raises(KeyboardInterrupt):
+        list(stream)
+    toy.runtime.logits, toy.runtime.passes = toy.logits, []
+    list(stream)
+    assert toy.runtime.passes == quiet.runtime.passes
+
+
+def test_threads_that_outlive_the_main_one_finish():
+    toy = endless()
+    toy._driver._shared.shutdown()  # Python does this to every executor when the main thread ends.
+    meet_in_first_pass(toy)
+    with ThreadPoolExecutor(2) as pool:
+        results = list(pool.map(lambda one: toy.generate(one, max_tokens=9).tokens, [PROMPT, OTHER]))
+    assert results == [expected(toy, PROMPT, 9), expected(toy, OTHER, 9)]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from ..backends.protocol import Backend, Evaluation, Path
+from .steps import T
 
 
 class Journal:
@@ -32,31 +33,38 @@ class Journal:
     def catch_up(self) -> bool:
         """Make the recorded calls again, up to the next pass. Returns whether it made one."""
         while self._replayed < len(self._calls):
+            result = self._make(self._calls[self._replayed])
             self._replayed += 1
-            if isinstance(self._calls[self._replayed - 1](), Evaluation):
+            if isinstance(result, Evaluation):
                 return True
         return False
 
     def evaluate(self, paths: Sequence[Path], warm: Sequence[Path] = (), hold: Sequence[Path] = ()) -> Evaluation:
+        evaluation = self._record(partial(self._backend.evaluate, paths, warm, hold))
         self.passes += 1
-        self._record(partial(self._backend.evaluate, paths, warm, hold))
-        return self._backend.evaluate(paths, warm, hold)
+        return evaluation
 
     def cached(self, path: Path) -> int:
-        self._record(partial(self._backend.cached, path))
-        return self._backend.cached(path)
+        return self._record(partial(self._backend.cached, path))
 
     def keep(self, path: Path) -> None:
         self._record(partial(self._backend.keep, path))
-        self._backend.keep(path)
 
     def clear(self) -> None:
         self._record(self._backend.clear)
-        self._backend.clear()
 
     def close(self) -> None:
         self._backend.close()
 
-    def _record(self, call: Callable[[], object]) -> None:
+    def _record(self, call: Callable[[], T]) -> T:
+        result = self._make(call)
         self._calls.append(call)
         self._replayed += 1
+        return result
+
+    def _make(self, call: Callable[[], T]) -> T:
+        try:
+            return call()
+        except BaseException:  # Also Ctrl-C: the back end has emptied its cache.
+            self.rewind()
+            raise

@@ -27,8 +27,9 @@ class LocalDriver(Driver):
         self.budget = budget
         self._scheduler = Scheduler(backend)
         self._shared = ThreadPoolExecutor(1, thread_name_prefix="tokentree-passes")
-        self._busy = False
+        self.busy = False
         """Whether some thread has the turn to make passes."""
+        self._freed = False
         self._idle = threading.Condition(self._lock)
         self._stepping: int | None = None
         """The thread that is inside a pass."""
@@ -42,10 +43,10 @@ class LocalDriver(Driver):
         if self._stepping == threading.get_ident():
             raise Error("the model cannot be closed from inside its own decoding")
         with self._idle:
-            was_closed = self._closed
             self._closed = True
-            self._idle.wait_for(lambda: not self._busy)
-            if not was_closed:
+            self._idle.wait_for(lambda: not self.busy)
+            if not self._freed:
+                self._freed = True
                 self.backend.close()
         self._shared.shutdown(wait=False)
         self.wake()
@@ -54,11 +55,10 @@ class LocalDriver(Driver):
         leads = False
         try:
             with self._lock:
-                if not self._busy and not self._closed:
-                    self._busy = True
-                    leads = self._callers == [caller] and not caller.background
-                    if not leads:
-                        self._shared.submit(self._serve)
+                if not self.busy and not self._closed:
+                    alone = self._callers == [caller] and not caller.background
+                    leads = alone or not self._start_shared_thread()
+                    self.busy = True
             if leads:
                 callers = [caller]
                 self._step(self._scheduler.next_tasks(callers), callers)
@@ -68,10 +68,17 @@ class LocalDriver(Driver):
             if leads:
                 self._end_turn(caller)
 
+    def _start_shared_thread(self) -> bool:
+        try:
+            self._shared.submit(self._serve)
+        except RuntimeError:  # The main thread has ended, and Python starts no more work. So callers take turns.
+            return False
+        return True
+
     def _end_turn(self, leader: Caller) -> None:
         """Callers that came during the leader's pass are asleep. One of them will start the shared thread."""
         with self._idle:
-            self._busy = False
+            self.busy = False
             self._idle.notify_all()
             for caller in self._callers:
                 if caller is not leader:
@@ -84,7 +91,7 @@ class LocalDriver(Driver):
             with self._idle:
                 callers = self._callers
                 if self._closed or all(caller.ready() for caller in callers):
-                    self._busy = False
+                    self.busy = False
                     self._idle.notify_all()
                     break
             tasks = [task for caller in callers for task in caller.tasks]

@@ -1,7 +1,8 @@
 """Logits for one path at a time, for code that is not written as steps."""
 
 from ..backends.protocol import Logits, Path
-from .driver import Driver
+from ..errors import Error
+from .local import LocalDriver
 from .steps import Steps
 from .tasks import Task
 
@@ -9,7 +10,7 @@ from .tasks import Task
 class OnDemand:
     """Call it with a path. Between calls it is a paused task, so the last path stays cached."""
 
-    def __init__(self, driver: Driver) -> None:
+    def __init__(self, driver: LocalDriver) -> None:
         self._driver = driver
         self._rows: list[Logits] = []
         self._wanted: list[Task[None]] = []
@@ -19,6 +20,8 @@ class OnDemand:
         self._task.resume(None)
 
     def __call__(self, path: Path) -> Logits:
+        if self._driver.busy:  # Waiting would hold up the other model's pass, and could wait for itself.
+            raise Error("the model is busy")
         task = self._task
         self._paths[:] = [path]
         self._wanted[:] = [task]

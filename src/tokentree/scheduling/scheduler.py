@@ -19,7 +19,7 @@ _TURN = 128  # Passes that a deterministic task waits for others at most, and th
 
 @dataclass
 class _Record:
-    """What the scheduler knows of a task that has begun."""
+    """What the scheduler knows of a task."""
 
     own_tokens: int
     """The tokens of its prompt that it does not share with the oldest task."""
@@ -44,7 +44,7 @@ class Scheduler:
         if len(wanted) > 1:
             wanted = dict.fromkeys(task for task in self._records if task in wanted) | wanted
         ordinary = [task for task in wanted if not task.deterministic]
-        deterministic = next((task for task in wanted if task.deterministic), None)
+        deterministic = self._turn_holder() or next((task for task in wanted if task.deterministic), None)
         if deterministic and self._is_turn_of(deterministic, contested=bool(ordinary)):
             return [deterministic]
         self._switch_to(None)
@@ -76,19 +76,30 @@ class Scheduler:
         for task in tasks:
             self._records.setdefault(task, _Record(len(task.prompt))).suspect = True
 
+    def _turn_holder(self) -> Task[Any] | None:
+        """A stream keeps its turn while its reader is away, or each chunk would cost it a whole replay."""
+        if self._turn_left:
+            for task, record in self._records.items():
+                if record.journal and record.journal is self._last_journal and not task.done:
+                    return task
+        self._turn_left = 0
+        return None
+
     def _is_turn_of(self, task: Task[Any], *, contested: bool) -> bool:
         """A deterministic task runs alone, so it gives way to the others, though not for ever."""
         record = self._records.setdefault(task, _Record(len(task.prompt)))
         journal = record.journal = record.journal or Journal(self._backend)
-        if journal is not self._last_journal:
-            self._turn_left = 0
-        if contested and not self._turn_left:
+        if self._turn_left:
+            self._turn_left -= 1
+        elif contested:
             self._deterministic_waited += 1
             if self._deterministic_waited <= _TURN + journal.passes:
                 return False
             self._turn_left = _TURN + journal.passes  # Catching up takes as many passes as it has made.
-        self._turn_left = max(self._turn_left - 1, 0)
-        self._deterministic_waited = 0
+        elif self._last_journal not in (None, journal):
+            self._turn_left = 2 * journal.passes  # So two streams that are read in turn swap less and less often.
+        if self._turn_left or not journal.passes:
+            self._deterministic_waited = 0
         self._switch_to(journal)
         return True
 
@@ -107,14 +118,15 @@ class Scheduler:
             small = backend.trees and self._is_small(task)
             if len(admitted) >= backend.max_batch_size:
                 break
+            if task not in self._records:  # Even if it must wait, so that it is older than those that overtake it.
+                self._records[task] = _Record(_unshared(task, admitted))
+            record = self._records[task]
             if (crowded or batch_size >= backend.max_batch_size) and not small:
                 continue
-            record = self._records.get(task) or _Record(_unshared(task, admitted))
             needed = (record.own_tokens if admitted else len(task.prompt)) + _expected_growth(task)
             if admitted and cells + needed > backend.context:
                 crowded = True  # Only small tasks may overtake this one.
                 continue
-            self._records[task] = record
             admitted.append(task)
             cells += needed
             batch_size += task.progress.batch_size

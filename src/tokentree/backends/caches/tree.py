@@ -76,7 +76,11 @@ class TreeCache:
     def cached(self, path: Path) -> int:
         known = self._locate(path).length
         if self._shelf and path.length >= (least := known + max(_WORTH_COPYING, known // 8)):
-            return self._restore(self._shelf, path, least) or known
+            try:
+                return self._restore(self._shelf, path, least) or known
+            except BaseException:  # Also Ctrl-C: a sequence that counts as free may hold cells.
+                self.clear()
+                raise
         return known
 
     def keep(self, path: Path) -> None:
