@@ -42,10 +42,23 @@ EXTRA = {
     "mixtral": MOE,
     "qwen3_moe": MOE | {"norm_topk_prob": True},
     "lfm2": {"layer_types": ["conv", "full_attention"], "block_auto_adjust_ff_dim": False},
+    "gemma4_text": MIXED
+    | {"vocab_size_per_layer_input": 300, "hidden_size_per_layer_input": 8, "global_head_dim": 16},
+    "glm4_moe": MOE | {"n_routed_experts": 4},
+    "granitemoehybrid": {
+        "layer_types": ["attention"] * 2,
+        "num_local_experts": 0,
+        "num_experts_per_tok": 0,
+        "mamba_n_heads": 4,
+        "shared_intermediate_size": 64,
+        "position_embedding_type": "rope",
+    },
+    "opt": {"ffn_dim": 32},
+    "qwen3_5_moe_text": LINEAR | MOE | {"shared_expert_intermediate_size": 32},
     "qwen3_5_text": LINEAR,
     "qwen3_next": LINEAR | MOE | {"shared_expert_intermediate_size": 32},
 }
-SEEING = {"gemma3": "gemma3_text", "llava": "llama"}
+SEEING = {"gemma3": "gemma3_text", "llava": "llama", "mistral3": "ministral3"}
 EYE = {
     "hidden_size": 16,
     "intermediate_size": 16,

@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from .editing import EditResult
 
 T = TypeVar("T")
-_CACHE_MB = 64
 
 
 class Model:
@@ -193,7 +192,8 @@ class Model:
         """A record from `text`, whose quotes are exact spans of it. Raises `IncompleteError` if cut short."""
         from .extraction import extract
 
-        return extract(self, text, schema, **options)
+        with time_limit(options.pop("timeout", None)):  # A long text takes several requests, which share the time.
+            return extract(self, text, schema, **options)
 
     @overload
     def extract_many(
@@ -285,7 +285,7 @@ def load(
     revision: str | None = None,
     trust_remote_code: bool = False,
     draft_model: str | os.PathLike[str] | Model | None = None,
-    cache_mb: int = _CACHE_MB,
+    cache_mb: int | None = None,
     backend: str | None = None,
 ) -> Model:
     """Load a hub id or folder on transformers, or a GGUF file or `org/repo:QUANT` on llama.cpp.
@@ -304,7 +304,7 @@ def load(
 
 
 def from_transformers(
-    model: Any, tokenizer: Any, *, context: int | None = None, cache_mb: int = _CACHE_MB
+    model: Any, tokenizer: Any, *, context: int | None = None, cache_mb: int | None = None
 ) -> Model:
     """Use a model that is already loaded. It is left unchanged, so its weights are not prepacked."""
     opened = wrap_transformers(model, tokenizer, context, cache_mb)

@@ -15,16 +15,27 @@ from tokentree.backends.caches.shelf import Shelf
 from tokentree.backends.caches.tree import TreeCache
 from tokentree.backends.protocol import Path
 from tokentree.backends.transformers import kernels
-from tokentree.backends.transformers.chain import COPIED, ChainRuntime
 from tokentree.backends.transformers.network import Network
-from tokentree.backends.transformers.tree import VERIFIED, TreeRuntime, scores_trees
+from tokentree.backends.transformers.probe import Probe, scores_trees
+from tokentree.backends.transformers.tree import TreeRuntime
 
+VERIFIED = (
+    {"gemma", "gpt2", "gpt_bigcode", "gpt_neox", "granite", "llama", "mistral", "mixtral", "olmo2"}
+    | {"phi", "phi3", "qwen2", "qwen3", "qwen3_moe", "smollm3", "stablelm", "starcoder2"}
+    | {"cohere2", "gemma2", "gemma3_text", "gpt_oss", "olmo3"}
+    | {"gemma4_text", "glm4", "glm4_moe", "granitemoehybrid", "mistral3", "opt"}
+)
+COPIED = {"bloom", "falcon_mamba", "lfm2", "mamba", "qwen3_5_moe_text", "qwen3_5_text", "qwen3_next"}
 LONG_ROPE = {"rope_type": "longrope", "rope_theta": 1e4, "short_factor": [1.0] * 4, "long_factor": [3.0] * 4}
 
 
 def on_transformers(model):
     network = Network(model, 200, None)
-    return TreeCache(TreeRuntime(network, 1 << 17)) if scores_trees(model) else Checkpoints(ChainRuntime(network))
+    return (
+        TreeCache(TreeRuntime(network, 1 << 17))
+        if scores_trees(model)
+        else Checkpoints(Probe(network).chain_runtime())
+    )
 
 
 @pytest.fixture(
@@ -197,7 +208,7 @@ def test_verified_architectures(kind, fast):
 
 @pytest.mark.parametrize(
     ("kind", "settings"),
-    [("opt", {"ffn_dim": 32}), ("phi3", {"rope_parameters": LONG_ROPE, "original_max_position_embeddings": 12})],
+    [("rwkv", {}), ("phi3", {"rope_parameters": LONG_ROPE, "original_max_position_embeddings": 12})],
 )
 def test_other_architectures_run_as_one_chain(kind, settings):
     model = tiny(kind, **settings)
@@ -208,3 +219,12 @@ def test_other_architectures_run_as_one_chain(kind, settings):
         path = Path(path, token)
         check(subject, [path])
     check(subject, [path.ancestor(15).extend([9]), path.extend([3, 3])])
+
+
+def test_the_probe_notices_a_model_that_ignores_our_positions():
+    model = tiny("llama")
+    assert scores_trees(model)
+    model.model.register_forward_pre_hook(
+        lambda _, args, named: (args, named | {"position_ids": None}), with_kwargs=True
+    )
+    assert not scores_trees(model)

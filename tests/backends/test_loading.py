@@ -9,6 +9,7 @@ import torch
 
 import tokentree
 from tests.tiny import tiny
+from tokentree.backends import llamacpp
 from tokentree.backends.threads import usable_cores
 from tools import assets
 
@@ -162,3 +163,69 @@ def test_threads_respect_quotas_and_hyperthreads(tmp_path, monkeypatch):
     put("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "50000")
     put("sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000")
     assert usable_cores(tmp_path) == 1
+
+
+def test_files_beside_the_weights_are_not_taken_for_them(monkeypatch):
+    files = ["mtp-m-Q8_0.gguf", "MTP/mtp-Q8_0.gguf", *(f"Q8_0/model-Q8_0-0000{n}-of-00002.gguf" for n in (1, 2))]
+    fetched = []
+    monkeypatch.setattr(huggingface_hub, "list_repo_files", lambda repository, revision: files)
+    monkeypatch.setattr(
+        huggingface_hub,
+        "hf_hub_download",
+        lambda _, file, revision: fetched.append(file) or assets.gguf(assets.SMALL),
+    )
+    tokentree.load("org/repo:Q8_0", context=64).close()
+    assert fetched == files[2:]
+
+
+@pytest.mark.parametrize("method", ["awq", "bitsandbytes", "fp8", "mxfp4"])
+def test_a_quantised_checkpoint_names_the_package_that_it_needs(folder, method):
+    config = json.loads((folder / "config.json").read_text())
+    config["quantization_config"] = {"quant_method": method, "load_in_4bit": True}
+    (folder / "config.json").write_text(json.dumps(config))
+    with pytest.raises(tokentree.LoadError, match=f"quantised by {method}, which needs: pip install .*accelerate"):
+        tokentree.load(folder)
+
+
+@pytest.mark.parametrize("name", ["org/repo", "org/repo:Q8_0"])
+def test_a_gated_repository_is_called_so(monkeypatch, name):
+    def refuse(*_, **__):
+        raise OSError("You are trying to access a gated repo.")
+
+    monkeypatch.setattr("transformers.AutoConfig.from_pretrained", refuse)
+    monkeypatch.setattr(huggingface_hub, "list_repo_files", refuse)
+    with pytest.raises(tokentree.LoadError, match=r"ask for access at huggingface\.co/org/repo,"):
+        tokentree.load(name)
+
+
+def test_layers_that_do_not_fit_on_the_gpu_stay_on_the_cpu(monkeypatch):
+    real = llamacpp.Weights
+
+    def small_gpu(file, gpu_layers=0):
+        if gpu_layers > 20:
+            raise tokentree.LoadError("out of memory")
+        return real(file)
+
+    monkeypatch.setattr(llamacpp, "has_gpu", lambda: True)
+    monkeypatch.setattr(llamacpp, "Weights", small_gpu)
+    with pytest.warns(UserWarning, match="only 19 of 31 layers"):
+        assert (
+            tokentree.load(assets.gguf(assets.SMALL), context=64).generate("import nump", max_tokens=1).text == "y"
+        )
+
+
+def test_a_model_on_the_slow_path_says_so(hf):
+    with pytest.warns(UserWarning, match="bloom cannot score a tree"):
+        tokentree.from_transformers(tiny("bloom", vocab_size=len(hf[1])), hf[1])
+
+
+def test_two_long_chats_in_turn_both_stay_cached(hf):
+    # A token's keys and values take as much here as in SmolLM2-135M, which is 64 MB for 1,400 tokens.
+    sizes = {"num_attention_heads": 12, "num_key_value_heads": 12, "head_dim": 240, "hidden_size": 24}
+    model = tokentree.from_transformers(
+        tiny("llama", vocab_size=len(hf[1]), max_position_embeddings=4096, **sizes), hf[1]
+    )
+    chats = [[first] * 1000 for first in (100, 200)]
+    for chat in chats:
+        model.generate(chat, max_tokens=1)
+    assert [model.generate(chat, max_tokens=1).stats.cached_tokens for chat in chats] == [999, 999]

@@ -2,18 +2,23 @@
 
 import os
 import re
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ..errors import LoadError
 from ..text.tokenizer import Tokenizer
+from .failures import load_error
 from .protocol import Backend
 from .registry import LoadSettings, find_loader, register_backend
 from .threads import usable_cores
 
 _HUB_NAME = re.compile(r"(?P<repository>(?:\w[\w.-]*/)?\w[\w.-]*)(?::(?P<quantisation>[\w.-]+))?")
+# Files that stand beside a model's weights and carry the same quantisation in their names.
+_COMPANION = re.compile(r"mmproj|imatrix\.gguf$|(^|/)(mtp|draft|eagle\d?|dflash|dspark)-[^/]*$", re.IGNORECASE)
 _SHARD = re.compile(r"-\d{5}-of-\d{5}(?=\.gguf$)", re.IGNORECASE)
 
 
@@ -27,20 +32,30 @@ def open_model(
     dtype: object,
     revision: str | None,
     trust_remote_code: bool,
-    cache_mb: int,
+    cache_mb: int | None,
 ) -> tuple[Backend, Tokenizer]:
     if not isinstance(source, str | os.PathLike) or not os.fspath(source):
         raise LoadError(f"a model is a hub id, a folder or a GGUF file, not {source!r}")
     check_counts(threads=threads, context=context, cache_mb=cache_mb)
     name = os.path.expanduser(source)
     threads = min(threads, os.cpu_count() or threads) if threads else usable_cores()
-    settings = LoadSettings(threads, context, device, dtype, revision, trust_remote_code, cache_mb << 20)
+    settings = LoadSettings(
+        threads, context, device, dtype, revision, trust_remote_code, cache_mb and cache_mb << 20
+    )
     return find_loader(name, backend)(name, settings)
 
 
 def _load_transformers(name: str, settings: LoadSettings) -> tuple[Backend, Tokenizer]:
     if not os.path.exists(name) and not _HUB_NAME.fullmatch(name):
         raise LoadError(f"no such file or folder: {name}")
+    if settings.dtype == "int8":
+        with extra("int8"):
+            from . import int8
+        try:
+            return int8.load(name, settings)
+        except int8.UnsupportedError as reason:
+            warnings.warn(f"dtype='int8' cannot be used, since {reason}; using the default precision", stacklevel=4)
+            settings = replace(settings, dtype=None)
     with extra("transformers"):
         from . import transformers
     return transformers.load(name, settings)
@@ -75,11 +90,15 @@ register_backend("transformers", _load_transformers, claims=lambda _: True)
 register_backend("llamacpp", _load_llamacpp, claims=_is_gguf)
 
 
-def wrap_transformers(model: Any, tokenizer: Any, context: int | None, cache_mb: int) -> tuple[Backend, Tokenizer]:
+def wrap_transformers(
+    model: Any, tokenizer: Any, context: int | None, cache_mb: int | None
+) -> tuple[Backend, Tokenizer]:
     check_counts(context=context, cache_mb=cache_mb)
     with extra("transformers"):
         from . import transformers
-    return transformers.wrap(model, tokenizer, context=context, threads=None, idle_bytes=cache_mb << 20)
+    return transformers.wrap(
+        model, tokenizer, context=context, threads=None, idle_bytes=cache_mb and cache_mb << 20
+    )
 
 
 def check_counts(**counts: object) -> None:
@@ -108,12 +127,11 @@ def _download_gguf(repository: str, quantisation: str, revision: str | None) -> 
         try:
             folder = Path(hub.snapshot_download(repository, revision=revision, local_files_only=True))
         except Exception:
-            cause = (str(error).strip() or type(error).__name__).splitlines()[0]
-            raise LoadError(f"cannot list {repository}: {cause} (check the name and your connection)") from error
+            raise load_error(repository, error) from error
         files = [file.relative_to(folder).as_posix() for file in folder.rglob("*")]
     models: dict[str, list[str]] = {}
     for file in sorted(files):
-        if file.lower().endswith(".gguf") and "mmproj" not in file.lower():
+        if file.lower().endswith(".gguf") and not _COMPANION.search(file):
             models.setdefault(_SHARD.sub("", file), []).append(file)
     ending = re.compile(rf"(^|[-_./]){re.escape(quantisation)}(\.gguf)?$", re.IGNORECASE)
     matches = sorted(filter(ending.search, models), key=len)
@@ -122,5 +140,5 @@ def _download_gguf(repository: str, quantisation: str, revision: str | None) -> 
     try:
         shards = [hub.hf_hub_download(repository, file, revision=revision) for file in models[matches[0]]]
     except Exception as error:
-        raise LoadError(f"cannot download {matches[0]} from {repository}: {error}") from error
+        raise load_error(repository, error) from error
     return Path(shards[0])

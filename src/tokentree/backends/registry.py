@@ -20,7 +20,8 @@ class LoadSettings:
     dtype: object
     revision: str | None
     trust_remote_code: bool
-    cache_bytes: int
+    cache_bytes: int | None
+    """For earlier prompts. None leaves it to the back end."""
 
 
 Loader = Callable[[str, LoadSettings], tuple[Backend, Tokenizer]]

@@ -33,7 +33,7 @@ class ModelFlags:
     threads: Annotated[int | None, Option(help="CPU threads.  [default: the usable cores]")] = None
     context: Annotated[int | None, Option(help="Most tokens of prompt and output together.")] = None
     device: Annotated[str | None, Option(help="cpu, cuda or mps.  [default: the best present]")] = None
-    dtype: Annotated[str | None, Option(help="float32, bfloat16 or float16.  [default: by hardware]")] = None
+    dtype: Annotated[str | None, Option(help="int8 (fastest on a CPU), float32, bfloat16 or float16.")] = None
     revision: Annotated[str | None, Option(help="Hub branch, tag or commit.")] = None
     trust_remote_code: Annotated[bool, Option("--trust-remote-code", help="Run the model's own code.")] = False
     draft_model: Annotated[str | None, Option(help="A small model with the same vocabulary, to guess ahead.")] = (

@@ -1,6 +1,8 @@
 """GGUF models on llama.cpp, through llama-cpp-python's low-level API."""
 
 import os
+import warnings
+from contextlib import suppress
 from pathlib import Path
 
 from ...errors import LoadError
@@ -8,8 +10,9 @@ from ...text.tokenizer import Tokenizer
 from ..caches.checkpoints import Checkpoints
 from ..caches.shelf import Shelf
 from ..caches.tree import TreeCache
+from ..memory import idle_cells
 from ..protocol import Backend
-from .native import Weights
+from .native import Weights, has_gpu
 from .runtime import LlamaRuntime
 from .tokenizer import read_tokenizer
 
@@ -17,15 +20,39 @@ DEFAULT_CONTEXT = 8192
 
 
 def load(
-    file: Path, *, threads: int, context: int | None, device: str | None, idle_bytes: int
+    file: Path, *, threads: int, context: int | None, device: str | None, idle_bytes: int | None
 ) -> tuple[Backend, Tokenizer]:
     if device not in (None, "auto", "cpu"):
         raise LoadError(f"llama.cpp finds its own GPUs; use device='cpu' or leave it out, not {device!r}")
-    weights = Weights(os.fsencode(file), gpu=device != "cpu")
+    weights, runtime = _fit(file, threads, context, gpu=device != "cpu" and has_gpu())
+    # A windowed sequence is saved without the cells that have left its window, so it could not be cut.
+    shelf = (
+        None
+        if runtime.windowed
+        else Shelf(runtime, idle_cells(idle_bytes, runtime.cell_bytes) * runtime.cell_bytes)
+    )
+    backend = Checkpoints(runtime) if runtime.stateful else TreeCache(runtime, shelf)
+    return backend, read_tokenizer(weights)
+
+
+def _fit(file: Path, threads: int, context: int | None, *, gpu: bool) -> tuple[Weights, LlamaRuntime]:
+    """Load with as many layers on the GPU as fit there beside the cache."""
+    layers = Weights(os.fsencode(file)).layers() + 1 if gpu else 0  # The head counts as one more.
+    for gpu_layers in dict.fromkeys(layers * eighths // 8 for eighths in range(8, 0, -1)) if gpu else ():
+        with suppress(LoadError):
+            opened = _open(file, threads, context, gpu_layers)
+            if gpu_layers < layers:
+                warnings.warn(f"only {gpu_layers} of {layers} layers fit on the GPU", stacklevel=2)
+            return opened
+    opened = _open(file, threads, context, 0)
+    if gpu:
+        warnings.warn("no layer fits on the GPU, so the model runs on the CPU", stacklevel=2)
+    return opened
+
+
+def _open(file: Path, threads: int, context: int | None, gpu_layers: int) -> tuple[Weights, LlamaRuntime]:
+    weights = Weights(os.fsencode(file), gpu_layers=gpu_layers)
     trained = weights.trained_context()
     if context and context > trained:
         raise LoadError(f"context={context} is more than the {trained} tokens that this model was trained for")
-    runtime = LlamaRuntime(weights, context or min(trained, DEFAULT_CONTEXT), threads)
-    # A windowed sequence is saved without the cells that have left its window, so it could not be cut.
-    shelf = None if runtime.windowed else Shelf(runtime, idle_bytes)
-    return Checkpoints(runtime) if runtime.stateful else TreeCache(runtime, shelf), read_tokenizer(weights)
+    return weights, LlamaRuntime(weights, context or min(trained, DEFAULT_CONTEXT), threads)

@@ -28,6 +28,11 @@ def _start() -> None:
     lib.llama_backend_init()
 
 
+def has_gpu() -> bool:
+    _start()
+    return bool(lib.llama_supports_gpu_offload())
+
+
 def last_error() -> str:
     """The first of llama.cpp's recent errors, which is the one that names the cause."""
     cause = _errors[0] if _errors else "llama.cpp gave no reason"
@@ -38,11 +43,11 @@ def last_error() -> str:
 class Weights:
     """A loaded GGUF file. It is freed when nothing refers to it, so its users cannot outlive it."""
 
-    def __init__(self, file: bytes, *, gpu: bool = False, vocabulary_only: bool = False) -> None:
+    def __init__(self, file: bytes, *, gpu_layers: int = 0, vocabulary_only: bool = False) -> None:
         _start()
         _errors.clear()
         params = lib.llama_model_default_params()
-        params.n_gpu_layers = -1 if gpu and lib.llama_supports_gpu_offload() else 0
+        params.n_gpu_layers = gpu_layers
         params.vocab_only = vocabulary_only
         self.gpu = bool(params.n_gpu_layers)
         self.model = lib.llama_model_load_from_file(file, params)
@@ -55,6 +60,9 @@ class Weights:
 
     def trained_context(self) -> int:
         return int(lib.llama_model_n_ctx_train(self.model))
+
+    def layers(self) -> int:
+        return int(lib.llama_model_n_layer(self.model))
 
     def metadata(self, key: str) -> str:
         buffer = ctypes.create_string_buffer(256)

@@ -28,6 +28,11 @@ class LlamaRuntime:
         self.stateful = bool(lib.llama_model_is_recurrent(model) or lib.llama_model_is_hybrid(model))
         self.windowed = bool(lib.llama_model_n_swa(model)) and not self.stateful
         self._width: int = lib.llama_vocab_n_tokens(weights.vocab)
+        head_size = lib.llama_model_n_embd(model) // max(lib.llama_model_n_head(model), 1)
+        self.cell_bytes: int = (
+            4 * lib.llama_model_n_layer(model) * max(lib.llama_model_n_head_kv(model), 1) * head_size
+        )
+        """About what a token's keys and values take."""
         self.context = context
         self.batch = 512
         self.rows = logit_rows(self._width)

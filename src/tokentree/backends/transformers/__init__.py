@@ -1,6 +1,9 @@
 """PyTorch models through transformers."""
 
-from pathlib import Path
+import warnings
+from contextlib import suppress
+from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 import torch
@@ -11,12 +14,14 @@ from ...text.pretrained import read_tokenizer
 from ...text.tokenizer import Tokenizer
 from ..caches.checkpoints import Checkpoints
 from ..caches.tree import TreeCache
+from ..failures import load_error
+from ..pretrained import load_tokenizer
 from ..protocol import Backend
 from ..registry import LoadSettings
 from . import kernels
-from .chain import ChainRuntime
 from .network import Network
-from .tree import TreeRuntime, scores_trees
+from .probe import Probe, has_other_layers
+from .tree import TreeRuntime
 
 _DTYPES = "float32", "bfloat16", "float16"
 
@@ -25,32 +30,63 @@ def load(source: str, settings: LoadSettings) -> tuple[Backend, Tokenizer]:
     where = _device(settings.device)
     precision = _dtype(settings.dtype, where)
     common = {"revision": settings.revision, "trust_remote_code": settings.trust_remote_code}
+    quantisation = None
     try:
         config = transformers.AutoConfig.from_pretrained(source, **common)
         _refuse_encoders(config)
-        tokenizer = transformers.AutoTokenizer.from_pretrained(source, **common)
-        sees = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
-        plain = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING or not sees
-        kind = transformers.AutoModelForCausalLM if plain else transformers.AutoModelForImageTextToText
-        model, report = kind.from_pretrained(source, dtype=precision, output_loading_info=True, **common)
-        model = model.to(where)
+        quantisation = (getattr(config, "quantization_config", None) or {}).get("quant_method")
+        tokenizer = load_tokenizer(source, **common)
+        model, report = _read_weights(source, config, where, dtype=precision, **common)
     except LoadError:
         raise
     except Exception as error:  # Each file format and the hub have errors of their own.
-        raise LoadError(_explain(source, error)) from error
+        raise load_error(source, error, quantisation) from error
     if missing := sorted(report["missing_keys"]):
         raise LoadError(f"{source} lacks {len(missing)} weights, such as {missing[0]}; download it again")
-    if scores_trees(model):
-        torch.set_num_threads(settings.threads)
-        kernels.speed_up(model)
+    torch.set_num_threads(settings.threads)
     return wrap(
-        model, tokenizer, context=settings.context, threads=settings.threads, idle_bytes=settings.cache_bytes
+        model,
+        tokenizer,
+        context=settings.context,
+        threads=settings.threads,
+        idle_bytes=settings.cache_bytes,
+        own=True,
     )
 
 
+def _read_weights(source: str, config: Any, where: Any, **arguments: Any) -> tuple[Any, dict[str, Any]]:
+    """The model on its device, and transformers' report of what it read."""
+    sees = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    plain = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING or not sees
+    kind = transformers.AutoModelForCausalLM if plain else transformers.AutoModelForImageTextToText
+    read = partial(kind.from_pretrained, source, output_loading_info=True, **arguments)
+    if getattr(config, "quantization_config", None) and where.type != "cpu":  # Such weights cannot be moved later.
+        model, report = read(device_map=where)
+        return model, report
+    model, report = read()
+    with suppress(torch.OutOfMemoryError):
+        return model.to(where), report
+    del model
+    torch.cuda.empty_cache()
+    warnings.warn(f"{source} does not fit on {where}, so some layers stay on the CPU", stacklevel=2)
+    if find_spec("accelerate"):
+        model, report = read(device_map="auto")
+    else:
+        warnings.warn("all of them do, since sharing them out needs: pip install accelerate", stacklevel=2)
+        model, report = read()
+    return model, report
+
+
 def wrap(
-    model: Any, tokenizer: Any, *, context: int | None, threads: int | None, idle_bytes: int
+    model: Any,
+    tokenizer: Any,
+    *,
+    context: int | None,
+    threads: int | None,
+    idle_bytes: int | None,
+    own: bool = False,
 ) -> tuple[Backend, Tokenizer]:
+    """Only a model that is our `own` may be changed to make it faster."""
     if not isinstance(model, transformers.PreTrainedModel) or model.get_output_embeddings() is None:
         raise LoadError("the model needs a language-model head; load it with AutoModelForCausalLM")
     if not isinstance(tokenizer, transformers.PreTrainedTokenizerBase):
@@ -58,9 +94,20 @@ def wrap(
     _refuse_encoders(model.config)
     network = Network(model, context, threads)
     words = read_tokenizer(tokenizer, network.width, getattr(model, "generation_config", None), model.config)
-    if scores_trees(model):
+    probe = Probe(network)
+    if probe.scores_trees():
+        if own:
+            kernels.speed_up(model)
         return TreeCache(TreeRuntime(network, idle_bytes)), words
-    return Checkpoints(ChainRuntime(network)), words
+    backend = Checkpoints(probe.chain_runtime())
+    recurrent = has_other_layers(network) or getattr(model, "_is_stateful", False)
+    if not backend.branches or not recurrent:
+        cost = "each branch takes a pass of its own" if backend.branches else "it runs without drafts"
+        kind = network.config.model_type
+        warnings.warn(
+            f"{kind} cannot score a tree on transformers, so {cost}; a GGUF file may be faster", stacklevel=2
+        )
+    return backend, words
 
 
 def _refuse_encoders(config: Any) -> None:
@@ -88,13 +135,5 @@ def _dtype(dtype: object, device: Any) -> Any:
         return torch.float16 if old_gpu else torch.bfloat16
     name = str(dtype).removeprefix("torch.")
     if name not in _DTYPES:
-        raise LoadError(f"unknown dtype {dtype!r}; use one of {', '.join(_DTYPES)}")
+        raise LoadError(f"unknown dtype {dtype!r}; use one of {', '.join(_DTYPES)} or int8")
     return getattr(torch, name)
-
-
-def _explain(source: str, error: Exception) -> str:
-    if "trust_remote_code" in str(error):
-        return f"{source} runs its own code; if you trust it, pass trust_remote_code=True (--trust-remote-code)"
-    cause = (str(error).strip() or type(error).__name__).splitlines()[0]
-    cure = "check that its files are whole" if Path(source).exists() else "check the name and your connection"
-    return f"cannot load {source}: {cause} ({cure})"

@@ -11,18 +11,19 @@ from transformers.cache_utils import DynamicLayer
 from ..protocol import Logits, Slot, logit_rows
 from .network import Network
 
-# The tests hold copies of these models' caches to a plain pass. Others get one sequence, never copied.
-COPIED = frozenset({"bloom", "falcon_mamba", "lfm2", "mamba", "qwen3_5_text", "qwen3_next"})
-# Of those, the ones that take several tokens on top of a state.
-_RESUMED = COPIED - {"falcon_mamba", "mamba"}
-
 
 class ChainRuntime:
-    def __init__(self, network: Network) -> None:
+    def __init__(
+        self, network: Network, *, copies: bool = False, resumes: bool = False, restarts: bool = True
+    ) -> None:
+        """`copies` says that the model's cache can be copied, and `resumes` that it takes several tokens at once.
+
+        Where it does not resume, `restarts` lets it read the whole text again if that is quicker.
+        """
         self._network = network
-        kind = network.config.model_type if network.built_in else None
-        self.sequences = 16 if kind in COPIED else 1
-        self._resumes = kind in _RESUMED
+        self.sequences = 16 if copies else 1
+        self._resumes = resumes
+        self._restarts = restarts
         self.context = self.capacity = self.room = network.context
         self.batch = 512 if self._resumes else self.context
         self.rows = logit_rows(network.width)
@@ -35,7 +36,7 @@ class ChainRuntime:
         sequence = slots[0].sequences[0]
         tokens, cache = self._held.pop(sequence, ([], None))
         one_by_one = cache is not None and len(slots) > 1 and not self._resumes
-        if one_by_one and 8 * len(slots) > len(tokens) and not self._rescale_at:  # Starting again is quicker.
+        if one_by_one and self._restarts and 8 * len(slots) > len(tokens) and not self._rescale_at:
             cache, one_by_one = None, False
         rows = []
         for piece in [[slot] for slot in slots] if one_by_one else [slots]:

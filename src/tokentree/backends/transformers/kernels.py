@@ -10,6 +10,9 @@ import torch
 import transformers
 from transformers.pytorch_utils import Conv1D
 
+from .network import Network
+from .probe import Probe
+
 _LINEAR = torch.nn.Linear, Conv1D
 _MADV_PAGEOUT = 21
 
@@ -20,15 +23,39 @@ def native_bfloat16() -> bool:
 
 
 def speed_up(model: Any) -> None:
-    config = model.config.get_text_config()
-    if config._attn_implementation == "sdpa":
+    """For a model that scores trees."""
+    network = Network(model, None, None)
+    probe = Probe(network)
+    called = _linear_layers_called(model, probe)
+    if network.config._attn_implementation == "sdpa":
         transformers.AttentionInterface.register("tokentree", _attend)
-        config._attn_implementation = "tokentree"
+        transformers.AttentionMaskInterface.register("tokentree", transformers.AttentionMaskInterface()["sdpa"])
+        network.config._attn_implementation = "tokentree"
+        if not probe.scores_trees():
+            network.config._attn_implementation = "sdpa"
     if model.device.type == "cpu" and _can_prepack(model.dtype):
-        uses = Counter(weight.data_ptr() for _, weight in model.named_parameters(remove_duplicate=False))
-        for parent in list(model.modules()):
-            for name in [name for name, child in parent.named_children() if type(child) in _LINEAR]:
-                child = getattr(parent, name)
+        _prepack(model, called)
+
+
+def _linear_layers_called(model: Any, probe: Probe) -> set[int]:
+    """The ids of the layers that a pass calls. The model reads the weights of the others itself, if at all."""
+    called: set[int] = set()
+    layers = [module for module in model.modules() if type(module) in _LINEAR]
+    hooks = [layer.register_forward_pre_hook(lambda module, _: called.add(id(module))) for layer in layers]
+    try:
+        probe.plain_logits()
+    finally:
+        for hook in hooks:
+            hook.remove()
+    return called
+
+
+def _prepack(model: Any, layers: set[int]) -> None:
+    uses = Counter(weight.data_ptr() for _, weight in model.named_parameters(remove_duplicate=False))
+    for parent in [module for module in model.modules() if type(module) not in _LINEAR]:
+        for name in [name for name, child in parent.named_children() if type(child) in _LINEAR]:
+            child = getattr(parent, name)
+            if id(child) in layers and child.weight.dtype == model.dtype:
                 weight = child.weight.t() if type(child) is Conv1D else child.weight
                 setattr(parent, name, _PackedLinear(weight, child.bias))
                 _release_pages(child.weight, still_used=uses[child.weight.data_ptr()] > 1)
@@ -47,9 +74,12 @@ def _release_pages(weight: Any, *, still_used: bool) -> None:
 
 
 def _attend(
-    module: Any, query: Any, key: Any, value: Any, attention_mask: Any, scaling: float | None = None, **_: Any
+    module: Any, query: Any, key: Any, value: Any, attention_mask: Any, scaling: float | None = None, **more: Any
 ) -> tuple[Any, None]:
     """Grouped-query attention that stacks each group's queries, instead of copying its keys and values."""
+    if attention_mask is None or attention_mask.shape[1] != 1:  # The mask is the model's own, not a tree's.
+        sdpa = transformers.AttentionInterface()["sdpa"]
+        return sdpa(module, query, key, value, attention_mask, scaling=scaling, **more)[0], None
     _batch, heads, length, depth = query.shape
     groups = heads // key.shape[1]
     if groups > 1 and length > 1:

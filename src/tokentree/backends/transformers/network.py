@@ -2,13 +2,16 @@
 
 import inspect
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ...errors import LoadError
 from ..protocol import Logits, Slot
 
+_ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 _UNLIMITED_CONTEXT = 1 << 17  # For architectures that state no limit.
 
 
@@ -16,7 +19,6 @@ class Network:
     def __init__(self, model: Any, context: int | None, threads: int | None) -> None:
         self.model = model
         self.config = model.config.get_text_config()
-        self.built_in = type(model).__module__.startswith("transformers.models.")
         self.device = model.device
         self.dtype = model.dtype
         self.width: int = self.config.vocab_size
@@ -40,18 +42,29 @@ class Network:
             inputs["logits_to_keep"] = self.tensor(rows or [len(tokens) - 1])
         if self.cache_name:
             inputs.update({self.cache_name: cache, "use_cache": True})
+        output = self._run(tokens, inputs)
+        logits = output.logits[0, : len(rows)] if selects else output.logits[0, rows]
+        return logits.float().cpu().numpy(), getattr(output, self.cache_name or "", None)
+
+    def plain(self, tokens: list[int]) -> Logits:
+        """The logits after `tokens`, with the model's own mask and positions, and no cache."""
+        with torch.inference_mode():
+            logits: Logits = self._run(tokens, {"use_cache": False}).logits[0, -1].float().cpu().numpy()
+        return logits
+
+    def _run(self, tokens: list[int], inputs: dict[str, Any]) -> Any:
         if self._threads and torch.get_num_threads() != self._threads:  # The setting is per calling thread.
             torch.set_num_threads(self._threads)
         training = [module for module in self.model.modules() if module.training] if self.model.training else []
         try:
             for module in training:
                 module.training = False
-            output = self.model(input_ids=self.tensor([tokens]), return_dict=True, **inputs)
+            # cuDNN's attention makes a new plan for each length, which takes longer than the pass.
+            with sdpa_kernel(_ATTENTION_KERNELS) if self.device.type == "cuda" else nullcontext():
+                return self.model(input_ids=self.tensor([tokens]), return_dict=True, **inputs)
         finally:
             for module in training:
                 module.training = True
-        logits = output.logits[0, : len(rows)] if selects else output.logits[0, rows]
-        return logits.float().cpu().numpy(), getattr(output, self.cache_name or "", None)
 
     def close(self) -> None:
         self.model = None

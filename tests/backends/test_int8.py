@@ -1,0 +1,108 @@
+"""The int8 path against transformers' float32 passes."""
+
+import json
+import random
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+import tokentree
+from tests.tiny import plain_logits, tiny
+from tokentree.extend import Path
+from tools import assets
+
+SIZES = {"hidden_size": 64, "intermediate_size": 96, "head_dim": 16, "initializer_range": 0.1}
+GRANITE = {"embedding_multiplier": 3, "residual_multiplier": 0.4, "attention_multiplier": 0.1, "logits_scaling": 2}
+LLAMA3 = {"rope_type": "llama3", "rope_theta": 1e3, "factor": 8, "low_freq_factor": 1, "high_freq_factor": 4}
+MODELS = {
+    "llama": {
+        "attention_bias": True,
+        "mlp_bias": True,
+        "rope_parameters": LLAMA3 | {"original_max_position_embeddings": 32},
+    },
+    "mistral": {"sliding_window": None, "rope_parameters": {"rope_type": "linear", "rope_theta": 1e3, "factor": 3}},
+    "qwen2": {"use_sliding_window": False, "layer_types": ["full_attention"] * 2},
+    "qwen3": {"head_dim": 32, "tie_word_embeddings": True},
+    "smollm3": {"no_rope_layers": [1, 0]},
+    "granite": GRANITE,
+    "granitemoehybrid": GRANITE,
+}
+
+
+@pytest.fixture
+def saved(hf, tmp_path, monkeypatch):
+    monkeypatch.setenv("TOKENTREE_CACHE", str(tmp_path / "cache"))
+
+    def save(kind, **settings):
+        model = tiny(kind, vocab_size=len(hf[1]), **SIZES | settings)
+        with torch.no_grad():  # Norms and biases start as ones and zeros, which would hide a mistake in them.
+            for parameter in (one for one in model.parameters() if one.ndim == 1):
+                parameter += 0.2 * torch.randn_like(parameter)
+        model.to(torch.bfloat16).save_pretrained(tmp_path / "model")
+        hf[1].save_pretrained(tmp_path / "model")
+        return type(model).from_pretrained(tmp_path / "model", dtype=torch.float32), tmp_path / "model"
+
+    return save
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_random_trees_follow_the_float_model(saved, kind):
+    model, folder = saved(kind, **MODELS[kind])
+    backend, draw = tokentree.load(folder, dtype="int8")._driver.backend, random.Random(kind)
+    assert type(backend.runtime).__name__ == "Int8Runtime"
+    known = [Path()]
+    for _ in range(6):
+        paths = [draw.choice(known).extend(draw.choices(range(500), k=draw.choice([1, 2, 25]))) for _ in range(3)]
+        for path, row in zip(paths, backend.evaluate(paths).logits, strict=True):
+            expected = plain_logits(model, path.tokens())
+            assert np.sqrt(np.mean((row - expected) ** 2)) < 0.08 * expected.std()
+        backend.keep(paths[0])
+        known += paths
+
+
+def test_a_real_model_stays_close_to_float32(hf):
+    tokens = hf[1].encode(
+        "def mean(values):\n    return sum(values) / len(values)\n\nThe mean of a list is its sum"
+    )
+    with torch.no_grad():
+        expected = hf[0](torch.tensor([tokens])).logits[0].log_softmax(-1)
+    with tokentree.load(assets.SMALL, dtype="int8") as model:
+        paths = [Path().extend(tokens).ancestor(size + 1) for size in range(len(tokens))]
+        found = torch.tensor(np.stack(model._driver.backend.evaluate(paths).logits)).log_softmax(-1)
+        assert model.generate("import nump", max_tokens=1).text == "y"
+    assert (expected.exp() * (expected - found)).sum(-1).mean() < 0.05
+
+
+def test_it_converts_once_and_needs_no_torch(saved, tmp_path):
+    model, folder = saved("llama")
+    use = f"tokentree.load({str(folder)!r}, dtype='int8').generate('a', max_tokens=2)"
+    program = f"import sys; sys.modules['torch'] = None; import tokentree; {use}"
+    subprocess.run([sys.executable, "-c", program], check=True)
+    (converted,) = (tmp_path / "cache/int8").iterdir()
+    made = (converted / "weights.bin").stat().st_mtime_ns
+    tokentree.load(folder, dtype="int8")
+    assert (converted.name[:3], (converted / "weights.bin").stat().st_mtime_ns) == ("v1-", made)
+    model.save_pretrained(folder)
+    tokentree.load(folder, dtype="int8")
+    assert len(list(converted.parent.iterdir())) == 2
+
+
+def test_other_architectures_fall_back_and_say_why(saved):
+    _, folder = saved("gemma2")
+    with pytest.warns(UserWarning, match="this is gemma2; using the default precision"):
+        assert tokentree.load(folder, dtype="int8").generate("a", max_tokens=2).tokens
+
+
+def test_damaged_files_are_named_and_leave_nothing(saved, tmp_path):
+    _, folder = saved("llama")
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"num_hidden_layers": 3}))
+    with pytest.raises(tokentree.LoadError, match=r"lacks the weight 'model\.layers\.2"):
+        tokentree.load(folder, dtype="int8")
+    (folder / "model.safetensors").write_bytes(b"cut")
+    with pytest.raises(tokentree.LoadError, match="files are whole"):
+        tokentree.load(folder, dtype="int8")
+    assert list((tmp_path / "cache/int8").iterdir()) == []
