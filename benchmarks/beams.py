@@ -11,7 +11,7 @@ from transformers import AutoModelForCausalLM
 import tokentree
 from tools.assets import SMALL, gguf
 
-from .common import interleaved, table, timed
+from .common import rounds, speed_up, table, timed
 
 NEW = 32
 
@@ -25,7 +25,7 @@ def peak_cells(model: tokentree.Model, prompt: list[int], beams: int) -> tuple[i
     def watched(*arguments: object) -> object:
         nonlocal used, allocated
         evaluation = evaluate(*arguments)
-        used, allocated = max(used, backend.size), max(allocated, len(backend.runtime._users))
+        used, allocated = max(used, backend.size), max(allocated, len(backend.runtime._cells.positions))
         return evaluation
 
     backend.evaluate = watched
@@ -36,7 +36,7 @@ def peak_cells(model: tokentree.Model, prompt: list[int], beams: int) -> tuple[i
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--prompts", type=int, default=3)
+    parser.add_argument("--prompts", type=int, default=5)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     models = {
@@ -61,10 +61,19 @@ def main() -> None:
 
     for beams in 4, 8:
         contenders = {"transformers": theirs(beams)} | {name: ours(model, beams) for name, model in models.items()}
-        interleaved(contenders, [prompts[0][:4]])  # Warms up.
-        totals = interleaved(contenders, [prompt[:332] for prompt in prompts])
-        rows = [[name, one / len(prompts), totals["transformers"][0] / one] for name, (one,) in totals.items()]
-        table(f"{beams} beams, 332 tokens in and {NEW} out, float32", ["", "seconds", "speed-up"], rows)
+        rounds(contenders, [prompts[0][:4]])  # Warms up.
+        seconds = {
+            name: [row[0] for row in rows]
+            for name, rows in rounds(contenders, [prompt[:332] for prompt in prompts]).items()
+        }
+        rows = [
+            [name, sum(own) / len(own), speed_up(own, seconds["transformers"])] for name, own in seconds.items()
+        ]
+        table(
+            f"{beams} beams, 332 tokens in and {NEW} out, float32",
+            ["", "seconds, prompt included", "speed-up"],
+            rows,
+        )
     rows = [[beams, *peak_cells(first, prompts[0][:2000], beams)] for beams in (1, 8)]
     table("Cache cells after a 2,000-token prompt", ["beams", "used", "allocated"], rows)
 

@@ -1,7 +1,6 @@
-"""`choose` against scoring each option separately, and how much of a large set pruning leaves unscored."""
+"""`choose` against scoring all options in one batch, and how much of a large set pruning leaves unscored."""
 
 import argparse
-import copy
 import random
 import re
 import time
@@ -18,7 +17,8 @@ from tokentree.choice.chooser import Chooser, _depth_first
 from tokentree.options import ChoiceOptions
 from tools.assets import SMALL
 
-from .common import interleaved, table
+from .common import rounds
+from .peers import report_seconds
 from .tickets import LABELS, PROBLEMS, SUBJECTS, ticket
 
 
@@ -35,19 +35,21 @@ def labels(model: tokentree.Model, texts: list[str]) -> None:
 
     def ours(text: str) -> list[float]:
         model._driver.backend.clear()
-        model.generate(text, max_tokens=0)
         start = time.perf_counter()
         rankings["ours"].append(list(model.choose(text, LABELS).probabilities))
         return [time.perf_counter() - start]
 
     @torch.inference_mode()
-    def separately(text: str) -> list[float]:
-        prompt = peer(torch.tensor([words.encode(text)]), logits_to_keep=1)
+    def batched(text: str) -> list[float]:
+        """The prompt is read once, and its cache is repeated for a padded batch of the options."""
         start, plain, ended = time.perf_counter(), {}, {}
-        for label in LABELS:
-            ids = words.encode(f" {label}")
-            logits = peer(torch.tensor([ids]), past_key_values=copy.deepcopy(prompt.past_key_values)).logits
-            rows = torch.cat([prompt.logits[0], logits[0]]).log_softmax(-1)
+        prompt = peer(torch.tensor([words.encode(text)]), logits_to_keep=1)
+        options = [words.encode(f" {label}") for label in LABELS]
+        padded = torch.nn.utils.rnn.pad_sequence(list(map(torch.tensor, options)), batch_first=True)
+        prompt.past_key_values.batch_repeat_interleave(len(options))
+        batch = peer(padded, past_key_values=prompt.past_key_values).logits
+        for label, ids, logits in zip(LABELS, options, batch, strict=True):
+            rows = torch.cat([prompt.logits[0], logits[: len(ids)]]).log_softmax(-1)
             plain[label] = rows[range(len(ids)), ids].sum().item()
             ended[label] = plain[label] + rows[-1, ends].logsumexp(0).item()
         seconds = time.perf_counter() - start
@@ -55,9 +57,9 @@ def labels(model: tokentree.Model, texts: list[str]) -> None:
             rankings[name].append(sorted(LABELS, key=scores.__getitem__, reverse=True))
         return [seconds]
 
-    totals = interleaved({"tokentree": ours, "transformers, each option": separately}, texts)
-    rows = [[name, seconds / len(texts)] for name, (seconds,) in totals.items()]
-    table(f"Choosing among {len(LABELS)} labels after a cached prompt", ["", "seconds"], rows)
+    results = rounds({"tokentree": ours, "transformers, batched": batched}, texts)
+    seconds = {name: [row[0] for row in rows] for name, rows in results.items()}
+    report_seconds(f"Choosing among {len(LABELS)} labels, prompt included", seconds)
     for name in "peer", "peer, ended":
         both = list(zip(rankings["ours"], rankings[name], strict=True))
         same = [sum(a[:size] == b[:size] for a, b in both) for size in (1, 10, len(LABELS))]

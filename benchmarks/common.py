@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import TypeVar
 
 from tokentree.text.tokenizer import Tokenizer
@@ -10,6 +11,7 @@ from tools.assets import SMALL
 Item = TypeVar("Item")
 
 
+@cache
 def tokenizer() -> Tokenizer:
     from transformers import AutoTokenizer
 
@@ -25,16 +27,29 @@ def timed(action: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def interleaved(
+def rounds(
     contenders: Mapping[str, Callable[[Item], Sequence[float]]], items: Sequence[Item]
-) -> dict[str, list[float]]:
-    """Sum each contender's measurements over the items, taking turns and rotating who goes first."""
+) -> dict[str, list[Sequence[float]]]:
+    """Each contender's measurements for each item, taking turns and rotating who goes first."""
     names = list(contenders)
     results: dict[str, list[Sequence[float]]] = {name: [] for name in names}
     for turn, item in enumerate(items):
         for name in names[turn % len(names) :] + names[: turn % len(names)]:
             results[name].append(contenders[name](item))
-    return {name: [sum(column) for column in zip(*rows, strict=True)] for name, rows in results.items()}
+    return results
+
+
+def interleaved(
+    contenders: Mapping[str, Callable[[Item], Sequence[float]]], items: Sequence[Item]
+) -> dict[str, list[float]]:
+    """The same, summed over the items."""
+    return {name: list(map(sum, zip(*rows, strict=True))) for name, rows in rounds(contenders, items).items()}
+
+
+def speed_up(ours: Sequence[float], theirs: Sequence[float]) -> str:
+    """From the seconds of each round: the ratio of the totals, and the range of the rounds' own ratios."""
+    ratios = [other / own for own, other in zip(ours, theirs, strict=True)]
+    return f"{sum(theirs) / sum(ours):.2f}× ({min(ratios):.2f} to {max(ratios):.2f})"
 
 
 def table(title: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

@@ -7,8 +7,8 @@ import tokentree
 from tools.assets import LARGE, SMALL, gguf
 
 from .common import interleaved
-from .llama_server import edit_jobs, free_jobs, really_changing, report
-from .peers import ours
+from .llama_server import edit_jobs, free_jobs, really_changing
+from .peers import ours, report
 
 
 def main() -> None:

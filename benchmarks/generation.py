@@ -8,14 +8,16 @@ from tokentree.backends.threads import usable_cores
 from tokentree.text.chat import encode_chat
 from tools.assets import MEDIUM, SMALL, gguf
 
-from .common import interleaved, table, tokenizer
+from .common import tokenizer
 from .edits import BENCHMARK, edit_request, pairs, request
-from .peers import Job, Runner, llama_peer, ours, transformers_peer
+from .peers import Job, Runner, llama_peer, ours, report, transformers_peer
 
 INSTRUCTIONS = (
     "Add type hints.",
     "Use single quotes for all strings.",
     "Add a comment above each return statement.",
+    "Add a docstring where there is none.",
+    "Rename self to this everywhere.",
 )
 TOPICS = (
     "Write a story about a lighthouse keeper.",
@@ -38,7 +40,7 @@ def workloads(count: int, seed: int) -> dict[str, list[Job]]:
     for (before, _), instruction in zip(sample[count:], INSTRUCTIONS, strict=True):
         prompt = encode_chat(words, edit_request(before, instruction), {})
         unsteered.append(Job(prompt, len(words.encode(before)), before))
-    free = [Job(encode_chat(words, [{"role": "user", "content": topic}], {}), 24) for topic in TOPICS * 3]
+    free = [Job(encode_chat(words, [{"role": "user", "content": topic}], {}), 32) for topic in TOPICS]
     return {"Steered edits": steered, "Unsteered edits": unsteered, "Free writing": free}
 
 
@@ -65,19 +67,14 @@ def contenders(backend: str) -> dict[str, Runner]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("backend", choices=["transformers", "llamacpp"])
-    parser.add_argument("--pairs", type=int, default=6)
+    parser.add_argument("--pairs", type=int, default=5)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     runners, work = contenders(arguments.backend), workloads(arguments.pairs, arguments.seed)
     for run in runners.values():
         run(work["Free writing"][0]._replace(max_tokens=8))
     for name, jobs in work.items():
-        totals = interleaved(runners, jobs)
-        table(
-            f"{name} on {arguments.backend}: tokens per second",
-            ["", "tokens", "decode only", "whole request"],
-            [[label, tokens, tokens / decode, tokens / whole] for label, (tokens, whole, decode) in totals.items()],
-        )
+        report(f"{name} on {arguments.backend}", runners, jobs)
 
 
 if __name__ == "__main__":

@@ -7,15 +7,20 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+import httpx
 import numpy as np
 
+import tokentree
 from tokentree import Model
 from tokentree.backends.caches.tree import TreeCache
 from tokentree.backends.llamacpp.native import Weights
 from tokentree.backends.llamacpp.tokenizer import read_tokenizer
 from tokentree.backends.protocol import Logits, Slot
+from tokentree.decoding.gumbel import sample
+from tokentree.options import Options
 from tokentree.runner import LocalRunner
-from tools.assets import MEDIUM, SMALL, gguf, llama_source, release
+from tools.assets import MEDIUM, SMALL, gguf, llama_server, llama_source, release
+from tools.servers import running
 
 from .common import table, timed
 
@@ -49,6 +54,7 @@ def per_token() -> None:
     code = words.encode("".join(file.read_text(encoding="utf-8") for file in files))
     modes = {
         "lookup off": {"lookup": False},
+        "sampled with top_p, lookup off": {"lookup": False, "temperature": 1, "top_p": 0.9},
         "lookup on": {},
         "with a right prediction": {"prediction": words.vocabulary.spell(code[32_000:33_000]).decode()},
     }
@@ -61,7 +67,7 @@ def per_token() -> None:
                 stats = model.generate(text[:context], max_tokens=1000, **options).stats
                 times.setdefault((context, name), []).append(1e6 * stats.decode_seconds / stats.completion_tokens)
     table(
-        f"Microseconds of our own work per greedy token, {len(words.vocabulary):,}-token vocabulary",
+        f"Microseconds of our own work per token, {len(words.vocabulary):,}-token vocabulary",
         ["context", *modes],
         [[size, *(round(statistics.median(times[size, name])) for name in modes)] for size in (1_000, 32_000)],
     )
@@ -105,6 +111,38 @@ def memory() -> None:
     table("Peak resident memory in MB, 600 tokens in and 128 out", ["", "tokentree", "bare runtime"], rows)
 
 
+def int8_memory() -> None:
+    prompt = [1000 + n % 300 for n in range(600)]
+    tokentree.load(MEDIUM, dtype="int8").close()  # Converting is not counted.
+    ours = _peak(f"import tokentree; tokentree.load({MEDIUM!r}, dtype='int8').generate({prompt}, max_tokens=128)")
+    imports = _peak("import onnxruntime; from transformers import AutoTokenizer")
+    with running(llama_server(), "-m", gguf(MEDIUM), "-c", "1024", "-np", "1") as server:
+        httpx.post(f"{server.url}/completion", json={"prompt": prompt, "n_predict": 128}, timeout=600)
+        theirs = int(Path(f"/proc/{server.process.pid}/status").read_text().split("VmHWM:")[1].split()[0]) // 1024
+    table(
+        "The same for 360M",
+        ["tokentree, int8", "its imports alone", "llama-server, Q8_0"],
+        [[ours, imports, theirs]],
+    )
+
+
+def sampling() -> None:
+    """Logits that fall off with their rank as a language model's do, from a sure to an unsure position."""
+    ranks = np.random.default_rng(0).permutation(np.log(np.arange(1, 151_937, dtype=np.float32)))
+    settings = {}, {"top_p": 0.9}, {"top_k": 40, "top_p": 0.95, "min_p": 0.05}
+
+    def microseconds(scores: Logits, options: Options) -> int:
+        return round(
+            1000 * timed(lambda: [sample(scores, int(scores.argmax()), options, (key,)) for key in range(1000)])
+        )
+
+    rows = [
+        [slope, *(microseconds(-slope * ranks, Options.parse({"temperature": 1, **one})) for one in settings)]
+        for slope in (3.0, 1.5, 1.2)
+    ]
+    table("Microseconds to sample a token", ["Zipf exponent", *map(str, settings)], rows)
+
+
 def _peak(program: str) -> int:
     report = "; print(next(line for line in open('/proc/self/status') if 'VmHWM' in line))"
     done = subprocess.run([sys.executable, "-c", program + report], check=True, capture_output=True, text=True)
@@ -113,5 +151,7 @@ def _peak(program: str) -> int:
 
 if __name__ == "__main__":
     per_token()
+    sampling()
     start_up()
     memory()
+    int8_memory()

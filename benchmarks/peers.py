@@ -1,10 +1,14 @@
 """tokentree and its peers behind one timing interface, each starting with an empty cache."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import tokentree
+from tokentree.drafting.copying.odds import Odds
+
+from .common import rounds, speed_up, table
 
 BONUS = 50.0
 
@@ -16,6 +20,7 @@ class Job(NamedTuple):
     target: list[int] | None = None
     """The output to steer to. The bonus is finite, because a mask would tell the drafter the answer."""
     stop: str | None = None
+    sampling: Mapping[str, Any] = MappingProxyType({})
 
     def steer(self, position: int, logits: Any) -> Any:
         if self.target and position < len(self.target):
@@ -26,48 +31,66 @@ class Job(NamedTuple):
 class Timing(NamedTuple):
     tokens: float
     seconds: float
-    decode_seconds: float
+    """Of the whole request."""
 
 
 Runner = Callable[[Job], Timing]
 
 
-def _timing(job: Job, tokens: Iterable[int], start: float, first: float) -> Timing:
+def _timing(job: Job, tokens: Iterable[int], start: float) -> Timing:
     end, tokens = time.perf_counter(), list(tokens)
     if job.target and tokens != job.target:
         raise AssertionError("the output was not steered to its target")
-    return Timing(len(tokens), end - start, end - first)
+    return Timing(len(tokens), end - start)
+
+
+def forget(model: tokentree.Model) -> None:
+    """Empty the cache, and drop the earlier outputs and all that the drafter has learned from them."""
+    model._driver.backend.clear()
+    model._runner.engine.histories.clear()
+    model._runner.engine.odds = Odds()
+
+
+def report(title: str, runners: Mapping[str, Runner], jobs: Sequence[Job]) -> None:
+    """Each job is a round. Outputs can differ a little in length, so speeds are compared for each token written."""
+    results = rounds(runners, jobs)
+    seconds = {
+        name: [one[1] / one[0] * results[next(iter(runners))][at][0] for at, one in enumerate(rows)]
+        for name, rows in results.items()
+    }
+    report_seconds(title, seconds)
+
+
+def report_seconds(title: str, seconds: Mapping[str, Sequence[float]]) -> None:
+    """Everyone against the best of the peers, and against the best at Q4_0 if there are such."""
+    peers = [name for name in seconds if not name.startswith("tokentree")]
+    groups = [name for name in peers if "Q4_0" not in name], [name for name in peers if "Q4_0" in name]
+    best = [min(group, key=lambda name: sum(seconds[name])) for group in groups if group]
+    rows = [
+        [name, sum(own) / len(own), *(speed_up(own, seconds[peer]) for peer in best)]
+        for name, own in seconds.items()
+    ]
+    table(title, ["", "seconds a round", *(f"against {peer}" for peer in best)], rows)
 
 
 def ours(model: tokentree.Model, *, drafts: bool, **more: Any) -> Runner:
     def run(job: Job) -> Timing:
         for one in model, more.get("draft_model") or model:
-            one._driver.backend.clear()
-        model._runner.engine.histories.clear()
+            forget(one)
         steering = [lambda _, output, logits: job.steer(len(output), logits)] if job.target else []
         options = {"prediction": job.prediction} if drafts else {"lookup": False}
         start = time.perf_counter()
-        stream = model.stream(
-            job.prompt, max_tokens=job.max_tokens, logits_processors=steering, stop=job.stop, **options | more
+        result = model.generate(
+            job.prompt,
+            max_tokens=job.max_tokens,
+            logits_processors=steering,
+            stop=job.stop,
+            **job.sampling,
+            **options | more,
         )
-        next(stream, None)
-        first = time.perf_counter()
-        return _timing(job, stream.result.tokens, start, first)
+        return _timing(job, result.tokens, start)
 
     return run
-
-
-class _Stopwatch:
-    """A transformers streamer. Its first call brings the prompt, and its second the first output."""
-
-    def __init__(self) -> None:
-        self.times: list[float] = []
-
-    def put(self, _: object) -> None:
-        self.times.append(time.perf_counter())
-
-    def end(self) -> None:
-        pass
 
 
 def transformers_peer(model: Any, lookup: int | None) -> Runner:
@@ -77,7 +100,7 @@ def transformers_peer(model: Any, lookup: int | None) -> Runner:
         def steer(ids: Any, logits: Any) -> Any:
             return job.steer(ids.shape[1] - len(job.prompt), logits.clone())
 
-        watch, ids, start = _Stopwatch(), torch.tensor([job.prompt]), time.perf_counter()
+        ids, start = torch.tensor([job.prompt]), time.perf_counter()
         output = model.generate(
             ids,
             attention_mask=torch.ones_like(ids),
@@ -85,9 +108,8 @@ def transformers_peer(model: Any, lookup: int | None) -> Runner:
             max_new_tokens=job.max_tokens,
             prompt_lookup_num_tokens=lookup,
             logits_processor=[steer] if job.target else [],
-            streamer=watch,
         )
-        return _timing(job, output[0, len(job.prompt) :].tolist()[: job.max_tokens], start, watch.times[1])
+        return _timing(job, output[0, len(job.prompt) :].tolist()[: job.max_tokens], start)
 
     return run
 
@@ -112,12 +134,11 @@ def llama_peer(file: str, threads: int, lookup: int | None, *, flash: bool = Fal
         tokens: list[int] = []
         steering = llama_cpp.LogitsProcessorList([lambda _, logits: job.steer(len(tokens), logits)])
         model.reset()
-        start = first = time.perf_counter()
+        start = time.perf_counter()
         for token in model.generate(job.prompt, temp=0, logits_processor=steering if job.target else None):
-            first = first if tokens else time.perf_counter()
             tokens.append(token)
             if len(tokens) == job.max_tokens or token == model.token_eos():
                 break
-        return _timing(job, tokens, start, first)
+        return _timing(job, tokens, start)
 
     return run
