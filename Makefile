@@ -7,7 +7,7 @@ BENCHMARKS := llama_server draft_model replay overhead healing choice extraction
 
 .PHONY: demo test test-vllm lint bench
 
-demo: $(VENV)/.transformers
+demo: $(VENV)/.int8
 	$(BIN)/python examples/demo.py
 
 test: lint
@@ -31,11 +31,11 @@ bench: $(VENV)/.dev
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.transformers: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) --editable '.[transformers]'
+$(VENV)/.int8: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable '.[int8]'
 	touch $@
 
-$(VENV)/.dev: $(VENV)/.transformers
+$(VENV)/.dev: $(VENV)/.int8
 	@echo "Installing the test tools. The first time, llama.cpp compiles for several minutes."
 	CMAKE_ARGS="-DLLAVA_BUILD=OFF $(CMAKE_ARGS)" $(INSTALL) --editable '.[transformers,int8,llamacpp,remote,server,dev]'
 	touch $@

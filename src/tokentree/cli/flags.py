@@ -3,8 +3,11 @@
 import functools
 import inspect
 import json
+import shutil
+import sys
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, is_dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -16,7 +19,7 @@ from .files import read_text
 if TYPE_CHECKING:
     from .. import Model
 
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM3-3B"
 
 
 @dataclass
@@ -52,7 +55,17 @@ class ModelFlags:
         if misplaced:
             relation = "needs" if self.url is None else "does not go with"
             raise InputError(f"--{min(misplaced).replace('_', '-')} {relation} --url")
-        return load(**{"model": DEFAULT_MODEL, **local, **given}) if self.url is None else connect(**given)
+        if self.url is not None:
+            return connect(**given)
+        if not given.keys() & {"model", "dtype", "device"} and _int8_is_best():
+            given["dtype"] = "int8"
+        return load(**{"model": DEFAULT_MODEL, **local, **given})
+
+
+def _int8_is_best() -> bool:
+    """For the default model, which takes 12 GB in float32: whether int8 is installed and no GPU is in sight."""
+    has_gpu = sys.platform == "darwin" or shutil.which("nvidia-smi") is not None
+    return find_spec("onnxruntime") is not None and not (has_gpu and find_spec("torch"))
 
 
 @dataclass
