@@ -1,12 +1,12 @@
 """How often an edit is right: by parts, by rewriting the whole file, and by search-and-replace blocks."""
 
 import argparse
+import difflib
 import json
 import re
 import time
 import warnings
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import tokentree
@@ -79,15 +79,16 @@ METHODS: dict[str, Callable[[tokentree.Model, Task, dict[str, Any]], str]] = {
 }
 
 
-def outcome(model: tokentree.Model, method: str, task: Task, options: dict[str, Any]) -> str:
+def outcome(model: tokentree.Model, method: str, task: Task, options: dict[str, Any]) -> dict[str, str]:
     try:
         with warnings.catch_warnings(action="ignore"):
             text = METHODS[method](model, task, options)
     except tokentree.ContextError:
-        return "too long"
-    except (tokentree.EditError, tokentree.IncompleteError, NotAppliedError):
-        return "refused"
-    return "right" if task.is_right(text) else "unchanged" if text == task.text else "wrong"
+        return {"outcome": "too long"}
+    except (tokentree.EditError, tokentree.IncompleteError, NotAppliedError) as error:
+        return {"outcome": "refused", "detail": str(error)}
+    diff = "".join(difflib.unified_diff(task.text.splitlines(True), text.splitlines(True), n=0))
+    return {"outcome": "right" if task.is_right(text) else "wrong" if diff else "unchanged", "detail": diff[:2000]}
 
 
 def report(title: str, records: list[dict[str, Any]]) -> None:
@@ -109,16 +110,16 @@ def report(title: str, records: list[dict[str, Any]]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=GRANITE)
-    parser.add_argument("--kind", default="q8_0")
+    parser.add_argument("--kind", default="q8_0", help="a GGUF type, or int8")
     parser.add_argument("--methods", nargs="+", default=list(METHODS), choices=list(METHODS))
     parser.add_argument("--every", type=int, default=1, help="take every Nth task")
     parser.add_argument("--baseline-lines", type=int, default=3000, help="run the baselines on files up to this")
     parser.add_argument("--resume", action="store_true", help="keep the results of an earlier run")
     arguments = parser.parse_args()
-    file = gguf(arguments.model, arguments.kind)
-    log = Path(CACHE, f"edit-accuracy-{file.stem}.jsonl")
+    name, int8 = f"{arguments.model.split('/')[-1]}-{arguments.kind}", arguments.kind == "int8"
+    source, log = arguments.model if int8 else gguf(arguments.model, arguments.kind), CACHE / f"edit-{name}.jsonl"
     records = list(map(json.loads, log.read_text().splitlines())) if arguments.resume and log.exists() else []
-    with tokentree.load(file, device="cpu") as model:
+    with tokentree.load(source, device="cpu", context=8192, dtype="int8" if int8 else None) as model:
         for method in arguments.methods:
             for task in tasks()[:: arguments.every]:
                 done = any((one["method"], one["task"]) == (method, task.instruction) for one in records)
@@ -126,12 +127,12 @@ def main() -> None:
                     continue
                 start = time.process_time()
                 record = {"method": method, "task": task.instruction, "place": task.place}
-                records.append(record | {"outcome": outcome(model, method, task, {"think": False})})
+                records.append(record | outcome(model, method, task, {"think": False}))
                 log.write_text("".join(f"{json.dumps(one)}\n" for one in records))
                 print(
                     f"{method:7}{records[-1]['outcome']:10}{time.process_time() - start:4.0f} s", task.instruction
                 )
-    report(f"{file.stem}, all tasks", records)
+    report(f"{name}, all tasks", records)
     ran = [one["task"] for one in records if one["outcome"] != "too long"]
     report("The tasks that every method ran", [one for one in records if ran.count(one["task"]) == len(METHODS)])
 

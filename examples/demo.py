@@ -1,49 +1,55 @@
-"""A real model edits a real file, with and without the prediction. Run it with `make demo`."""
+"""A real model edits a real file, Python's own argparse.py, in memory. Run it with `make demo`."""
 
-import difflib
+import argparse
+import ast
 import os
 import sys
+import time
 from pathlib import Path
 
 import tokentree
 
-MODEL = os.environ.get("TOKENTREE_MODEL", "HuggingFaceTB/SmolLM2-1.7B-Instruct")
-FILE = Path(__file__).with_name("inventory.py")
+MODEL = os.environ.get("TOKENTREE_MODEL", "HuggingFaceTB/SmolLM3-3B")
+FILE = Path(argparse.__file__)
+INSTRUCTION = "In ArgumentParser.error, first log the message with logging.error."
 BROKEN = "import nump", "The link is http:", "print('Hello, worl"
-INSTRUCTION = "Rename qty to quantity everywhere."
 
 
-def speed(result: tokentree.Completion) -> float:
-    return result.stats.completion_tokens / result.stats.decode_seconds
+def is_right(source: str, result: tokentree.EditResult) -> bool:
+    """Whether the edit added the call to that method and the import to the module, and did nothing else."""
+    tree = ast.parse(result.text)
+    parser = next(node for node in tree.body if getattr(node, "name", "") == "ArgumentParser")
+    method = next(node for node in parser.body if getattr(node, "name", "") == "error")
+    calls = [node for node in method.body if ast.unparse(node).startswith("logging.error(")]
+    imports = [node for node in tree.body if ast.unparse(node) == "import logging"]
+    if len(calls) != 1 or len(imports) != 1 or calls[0] is method.body[-1]:
+        return False
+    method.body.remove(calls[0])
+    tree.body.remove(imports[0])
+    return "message" in ast.unparse(calls[0]) and ast.dump(tree) == ast.dump(ast.parse(source))
 
 
 def main() -> None:
-    source = FILE.read_text()
-    print(f"Loading {MODEL} (the first run downloads it)", flush=True)
-    with tokentree.load(MODEL) as model:
+    source = FILE.read_text(encoding="utf-8")
+    print(f"Loading {MODEL} (the first run downloads and converts it)", flush=True)
+    with tokentree.load(MODEL, dtype=None if ".gguf" in MODEL or ":" in MODEL else "int8") as model:
+        print(f"\n{FILE.name}, {len(source.splitlines()):,} lines: {INSTRUCTION}\n", flush=True)
+        start = time.perf_counter()
+        result = model.edit(source, INSTRUCTION, filename=FILE.name)
+        seconds, stats = time.perf_counter() - start, result.stats
+        print(result.diff or "The model changed nothing.\n")
+        right = is_right(source, result)
+        print(f"The edit is {'right' if right else 'not the one that was asked for'}. It took {seconds:.1f} s.")
+        print(
+            f"The file has {len(model.tokenize(source)):,} tokens. The model read {stats.prompt_tokens} "
+            f"and wrote {stats.completion_tokens}, in {stats.forward_passes} passes."
+        )
+
         print(f"\n{'A prompt that ends inside a token':36}{'healing off':20}healed")
         for prompt in BROKEN:
             off, healed = (model.generate(prompt, max_tokens=4, heal=heal).text for heal in ("off", "auto"))
             print(f"{prompt:36}{off!r:20}{healed!r}", flush=True)
-
-        print(f"\n{FILE.name}: {INSTRUCTION}\n", flush=True)
-        fast = model.edit(source, INSTRUCTION)
-        lines = source.splitlines(keepends=True), fast.text.splitlines(keepends=True)
-        sys.stdout.writelines(difflib.unified_diff(*lines, "before", "after", n=1))
-        right = fast.text == source.replace("qty", "quantity")
-        print(f"\nThe diff is {'exactly' if right else 'not exactly'} the rename.")
-        print("Now the same edit, one token at a time...\n", flush=True)
-        plain = model.edit(source, INSTRUCTION, prediction="", lookup=False)
-
-    for name, result in ("with the prediction", fast), ("without", plain):
-        stats = result.stats
-        print(
-            f"{name:>20}: {stats.completion_tokens} tokens in {stats.forward_passes:3} passes, "
-            f"{stats.decode_seconds:5.1f} s, {speed(result):5.1f} tokens/s"
-        )
-    same = "the same text" if fast.text == plain.text else "text that differs by rounding"
-    print(f"\nDecoding is {speed(fast) / speed(plain):.1f}x as fast, with {same}.")
-    print(f"Reading the prompt adds {fast.stats.prefill_seconds:.1f} s either way.")
+    sys.exit(0 if right else 1)
 
 
 if __name__ == "__main__":

@@ -239,3 +239,18 @@ def test_options_reach_every_call_and_progress_names_the_parts():
     assert steps == [("Rewriting filler_1", 0), ("Rewriting filler_2", 0.5)]
     assert all(options.items() <= given.items() for given in model.options)
     assert result.stats.forward_passes == 2
+
+
+def test_pasted_code_does_not_name_places():
+    instruction = "Give total this body:\nnet = 1;  x = 2\nround_cents(net)\nreturn filler_1(net)"
+    model = Scripted()
+    assert model.edit(SHOP, instruction).parts == ["Shop.total"]
+    assert instruction in model.requests[0]
+
+
+def test_a_long_range_may_begin_and_end_inside_definitions():
+    text = SHOP + padding(200).replace("filler", "more")
+    last = len(text.splitlines()) - 1
+    result = replacing("value", "amount").edit(text, "Fix all typos.", scope=(36, last), check=False)
+    lines = text.splitlines(keepends=True)
+    assert result.text == "".join(lines[:35]) + "".join(lines[35:last]).replace("value", "amount") + lines[last]

@@ -103,8 +103,10 @@ def _is_path(argument: str) -> bool:
 def _scope(lines: str | None, inside: str | None, *, whole: bool) -> str | tuple[int, int]:
     if (lines is not None) + (inside is not None) + whole > 1:
         raise BadParameter("give only one of --lines, --in and --whole")
+    if inside is not None:
+        return f"{inside}()" if inside in ("auto", "whole") else inside
     if lines is None:
-        return "whole" if whole else "auto" if inside is None else inside
+        return "whole" if whole else "auto"
     found = re.fullmatch(r"([0-9]{1,12})(?:[-:,]([0-9]{1,12}))?", lines.strip())
     if not found or not 1 <= int(found[1]) <= int(found[2] or found[1]):
         raise BadParameter(f"--lines takes a line or a range such as 40-90, counted from 1, not {lines!r}")

@@ -6,6 +6,7 @@ import json
 import os
 import tempfile
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -25,24 +26,15 @@ def folder() -> Path:
 def remembering(path: Path, old: bytes, new: bytes) -> Iterator[None]:
     """Saves `old` before the block writes `new`. An earlier record is replaced only if the block succeeds."""
     record = {"version": _VERSION, "path": str(path.resolve()), "written": _digest(new)}
-    try:
-        folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-        handle, name = tempfile.mkstemp(dir=folder(), suffix=".json")
-        with os.fdopen(handle, "w") as file:
-            json.dump(record | {"old": base64.b64encode(old).decode()}, file)
-            file.flush()
-            os.fsync(handle)
-    except OSError as error:
-        raise InputError(
-            f"{path} was not written: no copy for --undo can be kept in {folder()} ({error.strerror}); "
-            "set XDG_STATE_HOME to a folder that you can write to"
-        ) from None
+    saved = _save(record | {"old": base64.b64encode(old).decode()})
     try:
         yield
-        os.replace(name, _record(path))
+        if saved:
+            saved.replace(_record(path))
+            _forget_old_records()
     finally:
-        Path(name).unlink(missing_ok=True)
-    _forget_old_records()
+        if saved:
+            saved.unlink(missing_ok=True)
 
 
 def recall(path: Path, now: bytes, *, force: bool) -> bytes:
@@ -63,6 +55,19 @@ def recall(path: Path, now: bytes, *, force: bool) -> bytes:
     if written != _digest(now) and not force:
         raise InputError(f"{path} has changed since it was written; add --force to undo those changes too")
     return old
+
+
+def _save(record: dict[str, object]) -> Path | None:
+    try:
+        folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile("w", dir=folder(), suffix=".json", delete=False) as file:
+            json.dump(record, file)
+            file.flush()
+            os.fsync(file.fileno())
+    except (OSError, RuntimeError) as error:  # The second means that the user has no home folder.
+        warnings.warn(f"--undo will not work, as no copy can be kept ({error}); set XDG_STATE_HOME", stacklevel=2)
+        return None
+    return Path(file.name)
 
 
 def _record(path: Path) -> Path:

@@ -34,7 +34,9 @@ def quoted_lines(document: Document, clause: Instruction, region: Part) -> list[
 
 def calling_lines(document: Document, clause: Instruction, region: Part) -> list[int]:
     """For "all print calls" or "every call to print", the lines that use that name."""
-    pattern = rf"\b(?:calls? (?:to|of)|uses? of) `?({NAME})|({NAME})(?:\(\))?`? (?:calls?|statements?)\b"
+    pattern = (
+        rf"\b(?:calls? (?:to|of)|uses? of) `?({NAME})|(?<![\w$.:#])({NAME})(?:\(\))?`? (?:calls?|statements?)\b"
+    )
     found = re.search(pattern, clause.text)
     if not found:
         return []

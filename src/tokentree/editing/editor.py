@@ -139,6 +139,8 @@ class _Editor:
         for place, answer in self._rewriter.rewrite(pending).items():
             if not isinstance(answer, IncompleteError):
                 answers[place] = answer
+            elif place.begun:
+                accepted[place] = self._unchanged(place)
             elif attempt > 1 or place.part.kind == "file" or "max_tokens" in self._calls.options:
                 raise answer
             else:
@@ -146,7 +148,7 @@ class _Editor:
         good, refused = self._sift(answers)
         for place, fault in refused.items():
             if place.begun:  # The model's own answer was to change nothing.
-                accepted[place] = [Draft(Fitted(self._unchanged(place)))]
+                accepted[place] = self._unchanged(place)
                 continue
             narrower = self._narrowed(place) if attempt == 2 else None
             if last or (attempt == 2 and not narrower):
@@ -191,9 +193,9 @@ class _Editor:
             return replace(place, part=second, runner_up=None, begun="", optional=True)
         return None
 
-    def _unchanged(self, place: Place) -> Replacement:
+    def _unchanged(self, place: Place) -> list[Draft]:
         part = place.part
-        return Replacement(part.start, part.end, self._document.lines[part.start : part.end])
+        return [Draft(Fitted(Replacement(part.start, part.end, self._document.lines[part.start : part.end])))]
 
     def _narrowed(self, place: Place) -> Place | None:
         """The one statement that the model says must change, where one could be enough."""

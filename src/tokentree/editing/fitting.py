@@ -156,7 +156,7 @@ def _with_unasked_restored(document: Document, place: Place, lines: list[str]) -
         return lines
     old = document.lines[part.start : part.end]
     keeps_remarks = not (instruction.removes or instruction.restructures or instruction.about_remarks)
-    remarks = {at - part.start for at in document.syntax.comments if keeps_remarks and part.start <= at < part.end}
+    remarks = {at for at in range(part.size) if keeps_remarks and part.start + at in document.syntax.comments}
     kept: list[str] = []
     for tag, first, last, start, end in opcodes([one.rstrip() for one in old], [one.rstrip() for one in lines]):
         spare = [at for at in range(first, last) if at in remarks or not old[at].strip()]

@@ -148,23 +148,27 @@ class _Definitions:
         self._old, self._new = old, new
         self._before, self._after = _by_name(old), _by_name(new)
         self._fresh = [part for name, parts in self._after.items() if name not in self._before for part in parts]
+        self._multiplied = [
+            name for name, parts in self._before.items() if len(self._after.get(name, [])) > len(parts)
+        ]
+        self._by_line = {part.head: part for parts in self._before.values() for part in parts}
 
     def fault(self, place: Place, replacement: Replacement) -> str | None:
-        if place.action == "delete":
-            return None
         written = {line.strip() for line in replacement.lines}
-        for name, parts in self._before.items():
-            now = self._after.get(name, [])
-            if len(now) > len(parts) and self._is_repeated(place, parts, now, written):
+        for name in self._multiplied:
+            if self._is_repeated(place, self._before[name], self._after[name], written):
                 return f"defines {name} twice"
-            if place.action == "substitute":
-                continue
-            inside = [part for part in parts if replacement.start <= part.head < replacement.end]
-            if inside and len(now) < len(parts) and not self._may_go(place, inside[0], replacement):
-                return f"drops {name}, which the instruction does not ask for"
-            if inside and len(now) == len(parts) == 1 and inside[0].kind in ("function", "section"):
-                old, new = self._old.source(inside[0]), self._new.source(now[0])
-                if fault := _shrinkage(place, lines_of(old), lines_of(new), name):
+        if place.action != "rewrite":
+            return None
+        for part in filter(None, map(self._by_line.get, range(replacement.start, replacement.end))):
+            before, after = self._before[part.name], self._after.get(part.name, [])
+            stays = any(one.path == part.path for one in after) and len({one.path for one in before}) > 1
+            if len(after) < len(before) and not stays and not self._may_go(place, part, replacement):
+                return f"drops {part.name}, which the instruction does not ask for"
+            twins = [one for one in after if one.path == part.path]
+            if part.kind in ("function", "section") and len(twins) == 1 and len(before) == len(after):
+                old, new = lines_of(self._old.source(part)), lines_of(self._new.source(twins[0]))
+                if fault := _shrinkage(place, old, new, part.name):
                     return fault
         return None
 

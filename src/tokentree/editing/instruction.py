@@ -6,6 +6,7 @@ The cues are English. An instruction in another language still has its names and
 import re
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
 from .syntax import Kind
 
@@ -18,7 +19,11 @@ KINDS: dict[str, Kind] = {
 }
 _KIND = "|".join(KINDS)
 _DEFINITION = "|".join(word for word, kind in KINDS.items() if kind != "variable")
-_QUOTE = re.compile(r"(`+)(?!`)(.+?)\1|\"([^\"]+)\"|“([^”]+)”|(?<!\w)['‘](.+?)['’](?!\w)", re.DOTALL)
+_QUOTE = re.compile(
+    r"(?<!`)(`++)(.{1,4000}?)\1|\"([^\"]{1,500})\"|“([^“”]{1,500})”|(?<!\w)['‘]([^\n‘]{1,500}?)['’](?!\w)",
+    re.DOTALL,
+)
+_MOST_CLAUSES = 30
 _HIDDEN = "\0"
 _TERM = rf"{_HIDDEN}+|{NAME}(?:-\w+)*(?:\(\))?"
 _EVERYWHERE = r"everywhere|throughout|wherever|globally|(?:whole|entire) (?:file|text|document|module)"
@@ -28,7 +33,8 @@ _VERBS = (
     "pass|print|put|raise|remove|rename|replace|return|rewrite|set|throw|turn|update|use|wrap|write"
 )
 _CLAUSE_END = re.compile(
-    rf"(?<!e\.g)(?<!i\.e)[.;!]\s+(?:(?:also|then|and),? )*|\n+"
+    rf"(?<!e\.g)(?<!i\.e)[.!]\s+(?:(?:also|then|and),? |[-*] )*"
+    rf"|(?:; |\n(?:[-*] |\d+[.)] )?)(?=(?!return|import|raise|pass|print|throw|let)(?:{_VERBS}|in) )"
     rf"|,? (?:and(?: then| also)?|then) (?=(?:{_VERBS})\b|in [^,]{{1,60}},|in \S+ (?:{_VERBS})\b)",
     re.IGNORECASE,
 )
@@ -102,7 +108,8 @@ class Instruction:
         return bool(re.search(rf"(?<![\w.])(?:{pattern})(?![a-z]*_)", self.unquoted, re.IGNORECASE))
 
     def clauses(self) -> list["Instruction"]:
-        cuts = [0, *(at for found in _CLAUSE_END.finditer(self.unquoted) for at in found.span()), len(self.text)]
+        ends = islice(_CLAUSE_END.finditer(self.unquoted), _MOST_CLAUSES)
+        cuts = [0, *(at for found in ends for at in found.span()), len(self.text)]
         texts = (self.text[start:end] for start, end in zip(cuts[::2], cuts[1::2], strict=True))
         return [Instruction(text) for text in texts if text.strip()]
 
@@ -124,7 +131,8 @@ class Instruction:
         )
         return self.says(
             rf"{_EVERYWHERE}|(?:all|every|each) (?:\S+ ){{0,3}}(?:{plural})(?:e?s)?\b"
-            rf"|^(?:{_VERBS}) (?:all|every|each)\b|^(?:translate|proofread|reformat)\b"
+            r"|^(?:fix|replace|remove|rename|change|convert|update|delete|wrap) (?:all|every|each)\b"
+            r"|^(?:translate|proofread|reformat)\b|^fix (?:the |any )?(?:typos|spelling|grammar)\W*$"
         )
 
     @cached_property

@@ -14,6 +14,7 @@ _NOT_A_PLACE = re.compile(
 )
 _USES = {"use", "call", "return", "raise", "throw", "add", "append", "pass", "import", "log", "print", "catch"}
 _ADDS = {"add", "append", "prepend", "apply", "attach"}
+_NEAR = 100  # The characters on each side of a name that can tell its role.
 INSIDE, OBJECT, OWNER, OTHER = range(4)
 
 
@@ -37,7 +38,7 @@ def mentions(instruction: Instruction, named: Sequence[Part]) -> list[Mention]:
         if found and start < found[-1].end:
             continue
         mention = _read(instruction, start, end, parts, quoted)
-        between = _FILLER.sub("", instruction.unquoted[found[-1].end : start].lower()) if found else ""
+        between = _FILLER.sub("", instruction.unquoted[found[-1].end : start][-_NEAR:].lower()) if found else ""
         if re.fullmatch(r"(\(\))?(,|,? and( in| to)?|,? or) ", between):
             mention.role, mention.marked = found[-1].role, mention.marked or found[-1].marked
         elif found and not instruction.is_english and found[-1].marked:
@@ -105,8 +106,8 @@ def _names(instruction: Instruction, named: Sequence[Part]) -> Iterator[tuple[in
 
 
 def _read(instruction: Instruction, start: int, end: int, parts: list[Part], quoted: bool) -> Mention:
-    word, after = instruction.text[start:end], instruction.unquoted[end:].lower()
-    full_lead = instruction.unquoted[:start].lower()
+    word, after = instruction.text[start:end], instruction.unquoted[end : end + _NEAR].lower()
+    full_lead = instruction.unquoted[max(0, start - _NEAR) : start].lower()
     lead = _FILLER.sub("", full_lead)
     before = "'s" if lead.endswith("'s ") else "".join(lead.split()[-1:])
     if _NOT_A_PLACE.search(lead):
@@ -125,7 +126,12 @@ def _read(instruction: Instruction, start: int, end: int, parts: list[Part], quo
     if beside:
         parts = [part for part in parts if part.kind == KINDS[beside[1]]] or parts
     ends_phrase = bool(re.match(r"$|[,.:;(]|'s| (and|so|to|that|when|if|with|from|in|of)\b", after))
-    bare = lead == full_lead and bool(lead) and role != OTHER and (ends_phrase or before in ("make", "let", "have"))
+    bare = (
+        lead == full_lead
+        and bool(lead)
+        and role != OTHER
+        and (ends_phrase or before in ("make", "let", "have", "give"))
+    )
     capital = bool(lead) and word[0].isupper() and parts[0].kind != "section"
     marked = quoted or bool(beside) or bare or capital or looks_like_code(word) or after.startswith("(")
     return Mention(start, end, parts, before, role, marked)

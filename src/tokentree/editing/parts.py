@@ -1,6 +1,7 @@
 """A text as nested ranges of lines: definitions where a parser finds them, and indented blocks elsewhere."""
 
 import re
+from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -70,8 +71,13 @@ class Part:
 
     def around(self, start: int, end: int) -> "Part":
         """The smallest part that holds these lines."""
-        inner = next((child for child in self.children if child.start <= start and end <= child.end), None)
-        return inner.around(start, end) if inner else self
+        inner = next(iter(self.overlapping(start, start + 1)), None)
+        return inner.around(start, end) if inner and end <= inner.end else self
+
+    def overlapping(self, start: int, end: int) -> list["Part"]:
+        """The children that have any of these lines."""
+        first = bisect_right(self.children, start, key=lambda child: child.end)
+        return self.children[first : bisect_left(self.children, end, key=lambda child: child.start)]
 
 
 def indentation(line: str) -> str:

@@ -43,7 +43,12 @@ def window(document: Document, start: int, end: int) -> Part:
     around = document.root.around(start, end)
     if (around.start, around.end) == (start, end) and around.parent:
         return around
-    inside = [child for child in around.children if start <= child.start and child.end <= end]
+    inside = [
+        child
+        if start <= child.start and child.end <= end
+        else window(document, max(start, child.start), min(end, child.end))
+        for child in around.overlapping(start, end)
+    ]
     head = around.head if start <= around.head < end else start
     return Part(start, end, "block", head, parent=around, children=inside)
 

@@ -34,6 +34,8 @@ def hesitation(completion: Completion[Any]) -> str:
     """Of an answer that only copied its text: its start, up to the likeliest token that would have changed it."""
     entries = completion.logprobs or []
     data = b"".join(entry.bytes for entry in entries)
+    if not data.startswith(completion.text.encode()):  # They are those of a healed start, or of reasoning.
+        return ""
     best, begun, at = _WORTH_TRYING, b"", 0
     for entry in entries:
         for other in entry.top:
