@@ -383,3 +383,12 @@ def test_a_number_ends_and_a_string_of_digits_need_not(name):
     bias = {words.vocabulary.find(b"6"): 99, words.vocabulary.find(b"."): 50}
     (call,) = model.generate(ASK, tools=tools, tool_choice="f", logit_bias=bias).tool_calls
     assert call.arguments == {"a": pytest.approx(2 / 3), "b": "6" * 70}
+
+
+def test_keys_are_drafted_in_the_schemas_order():
+    properties = dict.fromkeys(["xy", "zw", "uv"], WEATHER["parameters"]["properties"]["days"])
+    tools = [{"name": "f", "parameters": {"properties": properties, "required": list(properties)}}]
+    model = scripted(GRANITE, '<tool_call>\n{"name": "f", "arguments": {"xy": 1, "zw": 2, "uv": 3}}\n</tool_call>')
+    result = model.generate(ASK, tools=tools, tool_choice="f")
+    assert result.tool_calls[0].arguments == {"xy": 1, "zw": 2, "uv": 3}
+    assert result.stats.accepted_tokens >= 2

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from llguidance import LLMatcher
@@ -47,7 +47,7 @@ def checked(
     checks: Mapping[str, Check],
 ) -> Constraint:
     """The compiled `calls_grammar`, with all that it cannot say."""
-    encode = partial(of_markup, tokenizer)
+    encode = cache(partial(of_markup, tokenizer))
     betweens = [encode(style.between) for style in styles if style.between is not None]
     value_ends = [*",]})", *(encode(style.pairs.value_end)[:1] for style in styles if style.pairs)]
     parser = partial(CallParser, styles, schemas, encode)
@@ -82,9 +82,10 @@ def calls_grammar(
     *,
     parallel: bool = True,
     lead: bool = False,
+    ordered: bool = False,
 ) -> str:
     """In llguidance's own form. With `lead`, it starts where an answer would, and not at the opening marker."""
-    rules = Rules(encode)
+    rules = Rules(encode, ordered)
     starts = []
     for style in styles:
         try:

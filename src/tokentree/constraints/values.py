@@ -50,10 +50,14 @@ def quoted(text: str) -> str:
 
 
 class Rules:
-    """A Lark grammar in the making. `encode` turns a template's text into symbols."""
+    """A Lark grammar in the making. `encode` turns a template's text into symbols.
 
-    def __init__(self, encode: Callable[[str], str]) -> None:
+    With `ordered`, keys come in the schema's order.
+    """
+
+    def __init__(self, encode: Callable[[str], str], ordered: bool) -> None:
         self.encode = encode
+        self.ordered = ordered
         self.lines: list[str] = []
         self._names: dict[str, str] = {}
         self._count = 0
@@ -134,8 +138,11 @@ class Values:
         pairs = list(filter(None, listed.values()))
         if not pairs:
             return extra and self.rules.define(f"{extra} ({separator} {extra})*"), True
-        if len(pairs) > MAX_UNORDERED:
-            return self._ordered(pairs, len(required), separator), not required
+        if self.rules.ordered or len(pairs) > MAX_UNORDERED:
+            keys = node.get("properties", {}) | required
+            return self._ordered(
+                [(listed[key], key in required) for key in keys if listed[key]], separator
+            ), not required
         some, rest = self.rules.name(), self.rules.name()
         steps = [f"{pair} {rest}::set_bit({bit}) %if bit_clear({bit})" for bit, pair in enumerate(pairs)]
         steps += [f"{extra} {rest}::_"] if extra else []
@@ -145,12 +152,13 @@ class Values:
         self.rules.lines.append(f'{rest}::_ : ""{done} | {separator} {some}::_{more}')
         return self.rules.define(f"{some}::0x0"), not required
 
-    def _ordered(self, pairs: list[str], required: int, separator: str) -> str:
-        """The first `required` of `pairs` must come, and the others may."""
-        rest = ""
-        for at, pair in reversed(list(enumerate(pairs))):
-            following = f"({separator} {rest}){'?' if at + 1 >= required else ''}" if rest else ""
-            rest = self.rules.define(f"{pair} {following}" + (f" | {rest}" if rest and at >= required else ""))
+    def _ordered(self, pairs: list[tuple[str, bool]], separator: str) -> str:
+        """Each of `pairs` is a member's rule, and whether it is required."""
+        rest, rest_is_required = "", False
+        for pair, is_required in reversed(pairs):
+            following = f"({separator} {rest}){'' if rest_is_required else '?'}" if rest else ""
+            rest = self.rules.define(f"{pair} {following}" + (f" | {rest}" if rest and not is_required else ""))
+            rest_is_required |= is_required
         return rest
 
     def key(self, key: str | None, listed: str, *, bare: bool) -> str:

@@ -8,9 +8,9 @@ from ..drafting.protocol import Drafter
 from ..errors import InputError
 from ..options import MAX_PREDICTION, Options, utf8
 from ..text.replies.layouts import layout_of
-from .answering import AtAnswer
 from .engine import Engine
 from .plan import Plan
+from .section_drafters import AtAnswer, KeysInOrder
 
 
 class Drafters:
@@ -21,6 +21,7 @@ class Drafters:
         prediction = utf8(options.prediction or "", "prediction")
         _check(engine, options, prediction)
         self._options = options
+        self._in_order = KeysInOrder(plan.script) if plan.script and plan.script.ordered_calls else None
         self._begun = plan.script.begun if plan.script else ""
         # A prediction that has the reasoning in it is of the whole output.
         has_reasoning = (
@@ -47,6 +48,8 @@ class Drafters:
         aligner = self._sources.drafter(self._odds) if self._sources else None
         copier = AtAnswer(aligner, self._reader, self._begun) if aligner and self._reader else aligner
         others: list[Drafter] = [Calibrated(own, self._vocabulary_size) for own in self._options.drafters]
+        if self._in_order:
+            others.append(self._in_order)
         if self._draft_model:
             others.append(ModelDrafter(self._draft_model, sampled=bool(self._options.temperature)))
         if not others:

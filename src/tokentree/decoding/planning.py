@@ -73,10 +73,12 @@ def script_for(
         return script(styles, schemas)
     parallel = options.parallel_tool_calls and options.tool_choice in ("auto", "required")
     encode = partial(sym.of_markup, tokenizer)
-    grammar = calls_grammar(styles, schemas, encode, parallel=parallel, lead=required or constrained)
+    grammar = partial(calls_grammar, styles, schemas, encode, parallel=parallel, lead=required or constrained)
     checks = tool_checks(tools, styles[0])
-    calls = checked(engine.grammar("tools", grammar), tokenizer, styles, schemas, checks)
-    return script(styles, schemas, calls, required, checks)
+    calls = checked(engine.grammar("tools", grammar()), tokenizer, styles, schemas, checks)
+    drafts = options.lookup and engine.traits.branches and (required or not constrained)
+    ordered = engine.grammar("tools", grammar(ordered=True)) if drafts else None
+    return script(styles, schemas, calls, required, checks, ordered)
 
 
 def _has_sections(tokenizer: Tokenizer, options: Options, encoded: Encoded, names: Mapping[int, bytes]) -> bool:

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 from ..constraints.arguments import Check
@@ -43,11 +43,13 @@ class Script:
     """The grammar of calls, where they are allowed. If they must come in place of an answer, it starts there."""
     required: bool = False
     checks: Mapping[str, Check] = field(default_factory=dict)
+    ordered_calls: Constraint | None = None
+    """As `calls`, but with keys in the schema's order, to draft from."""
 
     def __post_init__(self) -> None:
         self.name = "tools" if self.schemas else "think"
         self.must_go_on = bool(self.constrained or self.required or self.begun)
-        self._encode = partial(sym.of_markup, self.tokenizer)
+        self._encode = cache(partial(sym.of_markup, self.tokenizer))
         self._layout = layout_of(self.tokenizer)
         self._exits = exits(self._layout, self.styles, list(self.schemas), self._encode)
         self._containing: dict[Exits, list[int]] = {}

@@ -1,6 +1,7 @@
-"""Keeps a prediction for the answer, in a reply that may start with reasoning."""
+"""Drafters that know the sections of a reply."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from ..backends.protocol import Path
@@ -9,6 +10,10 @@ from ..drafting.copying.cursor import Cursor
 from ..drafting.protocol import Drafter, Guess
 from ..text.replies import symbols as sym
 from ..text.replies.reader import Reader
+from .script import Script
+from .sections import Phase
+
+_IN_ORDER = 0.85  # The chance that a model writes the next key where its schema has it.
 
 
 class _State(NamedTuple):
@@ -61,3 +66,20 @@ class AtAnswer(Drafter):
         first = self._aligner.start()
         anchor = (first.anchor[0], offset) if first.anchor and offset is not None else None
         return Cursor(cursor.tail, cursor.piece, {anchor: 0} if anchor else {}, anchor, 0, first.trust)
+
+
+class KeysInOrder(Drafter):
+    """Guesses what the grammar of calls would force if keys came in the schema's order, until one does not."""
+
+    def __init__(self, script: Script) -> None:
+        self._start = replace(script, answer=(), constrained=False, calls=script.ordered_calls).start()
+
+    def start(self, prompt: Path) -> Phase:
+        return self._start
+
+    def advance(self, phase: Phase | None, token: int, piece: bytes) -> Phase | None:
+        return phase.take(token, sym.of_piece(token, piece)) if phase and not phase.ended else None
+
+    def guesses(self, phase: Phase | None) -> Sequence[Guess]:
+        token = phase.forced if phase and phase.calling else None
+        return () if token is None else [(_IN_ORDER, token, "lookup")]
