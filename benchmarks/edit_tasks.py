@@ -24,26 +24,40 @@ class Task:
     changes: list[dict[str, Any]]
 
     def is_right(self, new: str) -> bool:
-        """Whether it has the expected changes and no others. Spacing and the kind of quotation mark are free."""
-        return bool(self._expected.fullmatch(_squeezed(new))) and self._keeps_indentation(new)
+        """Whether it has the expected changes and no others. Spacing and the kind of quotation mark are free.
+
+        So is the wording of a comment or docstring, which may have to follow the code, though not its presence.
+        """
+        return bool(self._expected.fullmatch(self._squeezed(new))) and self._keeps_indentation(new)
 
     def could_become_right(self, start: str) -> bool:
-        return bool(self._expected.fullmatch(_squeezed(start), partial=True))
+        return bool(self._expected.fullmatch(self._squeezed(start), partial=True))
 
     @cached_property
     def _expected(self) -> "regex.Pattern[str]":
-        text, spans = _squeezed(self.text), []
+        text, spans = self._squeezed(self.text), []
         for change in self.changes:
-            start = text.index(_squeezed(change.get("after", "")))
-            found = list(re.compile(_pattern(change["old"])).finditer(text, start))
+            start = text.index(self._squeezed(change.get("after", "")))
+            found = list(re.compile(self._pattern(change["old"])).finditer(text, start))
             assert found, f"{self.filename} has no {change['old']!r}"
-            either = "|".join(map(_pattern, change["new"]))
+            either = "|".join(map(self._pattern, change["new"]))
             spans += [(*one.span(), f"(?:{either})") for one in (found if change.get("all") else found[:1])]
         pieces, at = [], 0
         for start, end, pattern in sorted(spans):
             pieces += [re.escape(text[at:start]), pattern]
             at = end
         return regex.compile("".join(pieces) + re.escape(text[at:]))
+
+    def _squeezed(self, text: str) -> str:
+        if self.filename.endswith(".py"):
+            text = re.sub(r'(?s)""".*?(?:"""|\Z)', '"""', text)
+        if not self.filename.endswith(".md"):
+            mark = "#" if self.filename.endswith(".py") else "//"
+            text = re.sub(rf"(?m)(?:^[ \t]*{mark}.*\n?)+", mark, text)
+        return "".join(text.split()).replace("'", '"')
+
+    def _pattern(self, text: str) -> str:
+        return f".{{0,{_MOST}}}?".join(map(re.escape, self._squeezed(text).split(_ANY)))
 
     def _keeps_indentation(self, new: str) -> bool:
         """In Python it is part of the meaning."""
@@ -65,11 +79,3 @@ def tasks() -> list[Task]:
         source = release(name, version, source=name == "llama-cpp-python") / file["path"]
         found += [Task(source.name, source.read_text(encoding="utf-8"), **task) for task in file["task"]]
     return found
-
-
-def _squeezed(text: str) -> str:
-    return "".join(text.split()).replace("'", '"')
-
-
-def _pattern(text: str) -> str:
-    return f".{{0,{_MOST}}}?".join(map(re.escape, _squeezed(text).split(_ANY)))

@@ -20,7 +20,7 @@ NOTES = "# Notes\n\nFirst words.\n\n```sh\nmake\n```\n\nLast words.\n"
         (CODE.replace("    b = 2\n    c = 3\n", "    ...\n"), "in place of the real lines"),
         (NEW.replace("b = 2", "b = (2"), "not valid python"),
         (NEW.replace("    b = 2", "      b = 2"), "not valid python"),
-        ("def one():\n    pass\n" + TAIL, "drops 4 of the"),
+        ("def one():\n    pass\n" + TAIL, "drops most of"),
         ("Here is the updated file:\n" + NEW, "remark"),
         (NEW + TAIL, "defines two twice"),
         ("", "empty file"),
@@ -84,6 +84,27 @@ def test_only_the_faulty_place_is_tried_again():
     result = model.edit(SHOP, "In filler_1, filler_2 and filler_3, subtract.")
     assert (len(result.changes), model.batches) == (3, [3, 1])
     assert "is not valid python" in model.requests[-1]
+
+
+@pytest.mark.parametrize("last", ["unrelated = 1\n", "net = sum(item.price for item in self.items)\n"])
+def test_a_last_try_that_is_no_edit_does_not_hide_the_fault(last):
+    model = Scripted(
+        lambda text: "x = 1\n" if "def" in text else last,
+        pick=lambda _, lines: next(one for one in lines if "price" in one),
+    )
+    with pytest.raises(tokentree.EditError, match=r"Shop\.total drops"):
+        model.edit(SHOP, "In total, take the cost.")
+
+
+def test_long_paragraphs_count_by_their_length():
+    paragraphs = [f"{word} " * 60 + "\n" for word in ("one", "two", "three")]
+    with pytest.raises(tokentree.EditError, match="drops most of the text"):
+        Scripted(lambda _: paragraphs[0]).edit("".join(paragraphs), "Fix the grammar.")
+
+
+def test_a_name_that_is_removed_but_still_used_is_said_and_not_imported():
+    with pytest.warns(UserWarning, match="removes TAX_RATE, which the file still uses"):
+        assert Scripted().edit(SHOP, "Remove TAX_RATE.").text == SHOP.replace("\nTAX_RATE = 0.2\n", "")
 
 
 def test_the_last_try_is_one_statement():
@@ -201,3 +222,11 @@ def test_a_template_that_drops_the_system_message_loses_nothing():
     assert toy.edit("x\n", "Keep it short.", snippet="y", heal="off").text == "y\n"
     assert b"Keep it short." in toy.spell(toy.runtime.seen[0])
     assert b"You merge" in toy.spell(toy.runtime.seen[0])
+
+
+def test_a_method_keeps_the_comma_after_it():
+    text = (
+        "const a = {\n" + "".join(f"  f_{n}: function () {{\n    return {n};\n  }},\n" for n in range(15)) + "};\n"
+    )
+    model = replacing("return 3", "return 4", "},", "};")
+    assert model.edit(text, "In f_3, return 4.", filename="a.js").text == text.replace("return 3", "return 4")

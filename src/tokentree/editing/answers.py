@@ -37,15 +37,15 @@ def free_answer(asked: Question, text: str, *, may_shrink: bool) -> list[str]:
     candidates = list(_blocks(asked, lines, may_shrink))
     wrapped = bool(lines) and lines[0].startswith(asked.closing) and asked.closing not in asked.body
     bare = _balanced(lines, old) and not wrapped and (not candidates or any(map(_FENCE.match, old)))
-    if bare and _similarity(lines, old) >= _RECOGNISABLE and (may_shrink or _reaches_end(lines, old)):
+    if bare and similarity(lines, old) >= _RECOGNISABLE and (may_shrink or _reaches_end(lines, old)):
         candidates.append(lines)
     if not candidates:
         raise IncompleteError("the model's answer holds no file; try another instruction or model", text)
     # An answer may show the text before and after the change.
     if old in candidates:
         changed = [one for one in candidates if one is not lines and joined(one) not in asked.body]
-        candidates = [one for one in changed if _similarity(one, old) >= _RECOGNISABLE] or [old]
-    return max(reversed(candidates), key=lambda one: _similarity(one, old))
+        candidates = [one for one in changed if similarity(one, old) >= _RECOGNISABLE] or [old]
+    return max(reversed(candidates), key=lambda one: similarity(one, old))
 
 
 def _blocks(asked: Question, lines: list[str], may_shrink: bool) -> Iterator[list[str]]:
@@ -120,7 +120,7 @@ def _reaches_end(lines: Sequence[str], old: Sequence[str]) -> bool:
     return end - start >= last - first
 
 
-def _similarity(lines: Sequence[str], old: Sequence[str]) -> float:
+def similarity(lines: Sequence[str], old: Sequence[str]) -> float:
     """Dice's coefficient over words."""
     ours, theirs = Counter(_words(lines)), Counter(_words(old))
     return 2 * (ours & theirs).total() / max(ours.total() + theirs.total(), 1)

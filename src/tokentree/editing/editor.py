@@ -6,15 +6,16 @@ from dataclasses import fields, replace
 from numbers import Integral
 from typing import Any
 
-from ..errors import EditError, IncompleteError, InputError
+from ..errors import ContextError, EditError, IncompleteError, InputError, RemoteError
 from ..options import Options, utf8
 from ..results import Completion
+from .answers import similarity
 from .calls import Calls, LanguageModel, OnProgress
 from .choosing import Chooser
-from .document import Document, Replacement, joined
+from .document import Document, Replacement
 from .fitting import Fitted
 from .guards import faults
-from .imports import needed_imports, with_imports
+from .imports import import_replacements
 from .instruction import Instruction
 from .locating import Locator
 from .parts import Part
@@ -29,6 +30,7 @@ MAX_INSTRUCTION = 100_000
 _PIECE = 4000  # The most characters to rewrite at once, where the text can be split further.
 _SHORT_TEXT = 2500
 _ATTEMPTS = 3
+_RELATED = 0.4  # The last try, a single statement, must be this similar to the old one.
 _OWN_OPTIONS = "stop", "suffix", "regex", "schema", "grammar", "choices", "tools"
 
 
@@ -94,6 +96,7 @@ class _Editor:
         # At about two characters a token in the worst case, a piece then fits twice with room to spare.
         self._limit = min(_PIECE, (calls.model.context or 2 * _PIECE) // 2)
         self._rewriter = Rewriter(calls, document, hoists=self._scope == "auto")
+        self._last_tries: dict[Place, EditError] = {}
 
     def places(self, instruction: Instruction, snippet: str | None) -> list[Place]:
         document, scope = self._document, self._scope
@@ -141,6 +144,8 @@ class _Editor:
                 answers[place] = answer
             elif place.begun:
                 accepted[place] = self._unchanged(place)
+            elif place in self._last_tries:
+                raise self._last_tries[place]
             elif attempt > 1 or place.part.kind == "file" or "max_tokens" in self._calls.options:
                 raise answer
             else:
@@ -150,11 +155,16 @@ class _Editor:
             if place.begun:  # The model's own answer was to change nothing.
                 accepted[place] = self._unchanged(place)
                 continue
-            narrower = self._narrowed(place) if attempt == 2 else None
-            if last or (attempt == 2 and not narrower):
-                raise self._refusal(place, fault, {**accepted, **answers})
-            again[narrower or place] = "" if narrower else fault
+            if attempt == 1:
+                again[place] = fault
+                continue
+            error = self._last_tries.get(place) or self._refusal(place, fault, {**accepted, **answers})
+            if last or not (narrower := self._narrowed(place)):
+                raise error
+            again[narrower], self._last_tries[narrower] = "", error
         for place, drafts in good.items():
+            if place in self._last_tries and not self._is_plausible(drafts[0].fitted.replacement):
+                raise self._last_tries[place]
             other = None if last else self._after_no_change(place, drafts[0], accepted | good)
             if other:
                 again[other] = ""
@@ -181,17 +191,17 @@ class _Editor:
         one = draft.fitted.replacement
         if list(one.lines) != self._document.lines[one.start : one.end] or draft.fitted.imports:
             return None
-        if (
-            not place.begun
-            and self._calls.tokenizer
-            and draft.completion
-            and (begun := hesitation(draft.completion))
-        ):
+        copied = draft.completion if self._calls.tokenizer and not place.begun else None
+        if copied and (begun := hesitation(copied)):
             return replace(place, begun=begun)
         second = place.runner_up
         if second and not any(other.part.start < second.end and second.start < other.part.end for other in others):
             return replace(place, part=second, runner_up=None, begun="", optional=True)
         return None
+
+    def _is_plausible(self, replacement: Replacement) -> bool:
+        old, new = self._document.lines[replacement.start : replacement.end], list(replacement.lines)
+        return new != old and similarity(new, old) >= _RELATED
 
     def _unchanged(self, place: Place) -> list[Draft]:
         part = place.part
@@ -203,7 +213,10 @@ class _Editor:
         broad = instruction.everywhere or instruction.restructures or instruction.says("renam|and\\b")
         if broad or place.optional or place.inserts or place.snippet is not None or place.part.kind == "file":
             return None
-        statement = Chooser(self._calls, self._document, instruction, self._limit).statement(place.part)
+        try:
+            statement = Chooser(self._calls, self._document, instruction, self._limit).statement(place.part)
+        except (ContextError, RemoteError):  # The fault that led here says more than this would.
+            return None
         return replace(place, part=statement, optional=True) if statement else None
 
     def _refusal(self, place: Place, fault: str, answers: Mapping[Place, list[Draft]]) -> EditError:
@@ -215,9 +228,8 @@ class _Editor:
         document = self._document
         replacements = [draft.fitted.replacement for draft in drafts.values()]
         if self._scope == "auto" and not self._is_short():
-            replacements += self._imports(
-                replacements, [line for one in drafts.values() for line in one.fitted.imports]
-            )
+            offered = [line for one in drafts.values() for line in one.fitted.imports]
+            replacements += import_replacements(self._calls, document, replacements, offered)
         new = document.edited(replacements)
         if self._check and len(replacements) > 1 and not document.syntax.errors and new.syntax.errors:
             raise EditError(
@@ -233,16 +245,6 @@ class _Editor:
             changes=changes,
             parts=[whereabouts(place.part) for place in drafts],
         )
-
-    def _imports(self, replacements: Sequence[Replacement], offered: Sequence[str]) -> list[Replacement]:
-        document = self._document
-        changed = joined(line for one in replacements for line in one.lines)
-        statements = needed_imports(self._calls, document, document.edited(replacements), offered, changed)
-        if not statements:
-            return []
-        added = with_imports(document, statements)
-        inside = next((one for one in replacements if one.start < added.start < one.end), None)
-        return [replace(added, start=inside.end, end=inside.end) if inside else added]
 
     def _warn_of_leftovers(self, accepted: Mapping[Place, list[Draft]]) -> None:
         lines = [

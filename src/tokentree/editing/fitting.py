@@ -38,6 +38,8 @@ def fit(document: Document, place: Place, lines: list[str], margin: str, *, hois
     if docstring := foldable(document, place):
         lines = unfolded(document, part, docstring, lines)
     lines = _without_surroundings(document, place, lines)
+    if lines and re.fullmatch(r"\s*[)\]}]+[,;]?", old[-1]) and lines[-1].rstrip(",;") == old[-1].rstrip(",;"):
+        lines[-1] = old[-1]  # What follows the closing bracket depends on code that the model has not seen.
     if place.action != "substitute":
         lines = _with_unasked_restored(document, place, lines)
     filled = [at for at, line in enumerate(old) if line.strip()] or [len(old)]
@@ -115,9 +117,8 @@ def _indented(lines: list[str], old: Sequence[str], margin: str) -> list[str]:
 def _without_extras(document: Document, place: Place, lines: list[str]) -> list[str]:
     """Leaves out the examples of use and the like that a model writes around a function."""
     instruction = place.instruction
-    if instruction.restructures or instruction.says(
-        "example|after|below|above|before|helper|new|alias|overload|mov"
-    ):
+    beside = rf"(?:after|below|above|before) (?:it\b|the function|the method|\0|{re.escape(place.part.name)})"
+    if instruction.restructures or instruction.says(f"example|helper|new|alias|overload|mov|{beside}"):
         return lines
     old = {line.strip() for line in document.lines[place.part.start : place.part.end] if re.search(r"\w", line)}
     answer = Document(joined(lines), language=document.language)

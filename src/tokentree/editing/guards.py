@@ -30,11 +30,13 @@ _ELISION = re.compile(
 _PROSE = re.compile(
     r"Here(?:'s| is| are) (?:the|your|an?) (?:\w+ )?(?:updated|modified|edited|revised|new|corrected|complete|full)"
     r"|I(?:'ve| have)? (?:updated|changed|added|made|modified|renamed|removed|replaced)"
+    r"|I(?:'m| am) (?:sorry|unable)|I (?:cannot|can't) (?:help|assist|do|make|edit)|As an AI"
     r"|(?:Sure|Certainly|Of course)[,!]|Let me know if|I hope this|Reply with (?:only )?the |Your last answer "
 )
 _NOT_A_PLACE = "(?<!from the )(?<!in the )"
-_KEPT = 0.5  # The least share of a part's words that must remain.
-_FEW_LINES = 3  # A part may always lose this many lines.
+_KEPT = 0.5  # The least share of a part's characters that must remain.
+_FEW_CHARACTERS = 30  # A part may always lose this many.
+_LINE = 120  # A part that keeps its number of lines may lose this many.
 _ASKED_LINES = 12  # An instruction that removes something explains the loss of this many.
 _RENAMED = 0.6
 
@@ -98,19 +100,23 @@ def _is_reworded(line: str, removed: Counter[str]) -> bool:
 
 
 def _shrinkage(place: Place, old: Sequence[str], new: Sequence[str], what: str) -> str | None:
-    before, after = ([line for line in lines if line.strip()] for lines in (old, new))
-    lost = len(before) - len(after)
-    emptied = bool(before) and not after and place.part.kind != "file"
-    if not emptied and (lost <= _FEW_LINES or len("".join(after)) >= _KEPT * len("".join(before))):
+    before, after = ([line.strip() for line in lines if line.strip()] for lines in (old, new))
+    size, left, lost = len("".join(before)), len("".join(after)), len(before) - len(after)
+    is_stub = lost > 0 and (not after or (after[-1] in ("pass", "...") and after[-1] not in before))
+    if not is_stub and (left >= _KEPT * size or size - left <= (_FEW_CHARACTERS if lost > 0 else _LINE)):
         return None
     instruction = place.instruction
     if instruction.restructures or _snippet_drops(place, before, after):
         return None
     if instruction.removes and (lost <= _ASKED_LINES or _removes_much(instruction, before, after)):
         return None
-    if instruction.says("replac") and after and lost <= _ASKED_LINES:
+    if (
+        instruction.says(r"replac|instead|rather than|always\b|only\b|use\b")
+        and not is_stub
+        and lost <= _ASKED_LINES
+    ):
         return None
-    return f"drops {lost} of the {len(before)} lines of {what}, which the instruction does not ask for"
+    return f"drops most of {what}, which the instruction does not ask for"
 
 
 def _removes_much(instruction: Instruction, before: Sequence[str], after: Sequence[str]) -> bool:

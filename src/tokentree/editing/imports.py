@@ -19,13 +19,29 @@ _ALIAS = 3  # As in `np` and `plt`.
 _BEGUN = {PYTHON: "```python\n", GO: "```go\n"}
 
 
-def needed_imports(calls: Calls, old: Document, new: Document, offered: Sequence[str], changed: str) -> list[str]:
-    """Statements for the names that `changed` newly uses. `offered` are those that the model wrote unasked."""
-    present = {line.strip() for line in new.lines}
+def import_replacements(
+    calls: Calls, document: Document, replacements: Sequence[Replacement], offered: Sequence[str]
+) -> list[Replacement]:
+    """The imports that `replacements` call for. `offered` are those that the model wrote above its parts."""
+    changed = joined(line for one in replacements for line in one.lines)
+    statements = _needed(calls, document, document.edited(replacements), offered, changed)
+    if not statements:
+        return []
+    added = _placed(document, statements)
+    inside = next((one for one in replacements if one.start < added.start < one.end), None)
+    return [Replacement(inside.end, inside.end, added.lines) if inside else added]
+
+
+def _needed(calls: Calls, old: Document, new: Document, offered: Sequence[str], changed: str) -> list[str]:
     if new.language not in _BEGUN:
+        present = {line.strip() for line in new.lines}
         return [line for line in dict.fromkeys(offered) if line not in present]
+    (used_before, bound_before), (used, bound) = _names(old), _names(new)
+    missing = used - bound - (used_before - bound_before)
+    if gone := sorted(missing & bound_before):
+        warnings.warn(f"the edit removes {', '.join(gone)}, which the file still uses", stacklevel=2)
     statements = []
-    for name in sorted(_undefined(new) - _undefined(old))[:_MOST_NAMES]:
+    for name in sorted(missing - bound_before)[:_MOST_NAMES]:
         given = next((line for line in offered if re.search(rf"\b{name}\b", line)), None)
         if not given and new.language is PYTHON and name in sys.stdlib_module_names and f"{name}." in changed:
             given = f"import {name}"
@@ -34,7 +50,7 @@ def needed_imports(calls: Calls, old: Document, new: Document, offered: Sequence
     return list(dict.fromkeys(statements))
 
 
-def with_imports(document: Document, statements: Sequence[str]) -> Replacement:
+def _placed(document: Document, statements: Sequence[str]) -> Replacement:
     """Puts them after the first run of imports, or else before the first statement."""
     parts = document.root.children
     first = next((at for at, part in enumerate(parts) if part.kind == "imports"), None)
@@ -58,26 +74,27 @@ def with_imports(document: Document, statements: Sequence[str]) -> Replacement:
     return Replacement(end, end, list(statements))
 
 
-def _undefined(document: Document) -> set[str]:
+def _names(document: Document) -> tuple[set[str], set[str]]:
+    """The global names that the text uses, and those that it defines or imports."""
     text = joined(document.lines)
     if document.language is GO:
         code = re.sub(r"//.*", "", text)
         qualifiers = set(re.findall(r"(?<![\w.\"])([a-z]\w*)\.[A-Z]", code))
-        return qualifiers - set(re.findall(r"\b(\w+)\b(?!\.)", code))
+        return qualifiers, set(re.findall(r"\b(\w+)\b(?!\.)", code))
     if re.search(r"(?m)^from \S+ import \*", text):
-        return set()
+        return set(), set()
     try:
         with warnings.catch_warnings(action="ignore"):
             # Annotations that are never evaluated still need their names imported.
             module = symtable.symtable(text.replace("from __future__ import annotations", "pass"), "<edit>", "exec")
     except (SyntaxError, ValueError, RecursionError):
-        return set()
+        return set(), set()
     symbols = [
         one for table in _tables(module) for one in table.get_symbols() if table is module or one.is_global()
     ]
     bound = {one.get_name() for one in symbols if one.is_assigned() or one.is_imported() or one.is_parameter()}
     used = {one.get_name() for one in symbols if one.is_referenced() and not one.get_name().startswith("__")}
-    return used - bound - set(dir(builtins))
+    return used - set(dir(builtins)), bound
 
 
 def _tables(table: symtable.SymbolTable) -> Iterator[symtable.SymbolTable]:

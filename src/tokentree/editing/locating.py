@@ -46,6 +46,9 @@ class Locator:
             own = instruction if len(requests) == 1 else own
             found = self._search(own, self._region) if request.places is None else request.places
             places += [self._told(place, own, request.clauses) for place in found] + self._users(own, found)
+        changing = {place.part for place in places if not place.inserts}
+        for place in places:
+            place.references = [part for part in place.references if part not in changing]
         return self._disjoint(places, instruction)
 
     def _requests(self, instruction: Instruction) -> list[_Request]:
