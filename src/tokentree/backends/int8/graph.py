@@ -9,7 +9,7 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from .architecture import Architecture
-from .quantisation import ACTIVATION_LIMIT, Floats, block_size, quantise, rotation
+from .quantisation import ACTIVATION_LIMIT, Floats, block_mixing, block_size, quantise, rotation
 
 GRAPH, WEIGHTS = "graph.onnx", "weights.bin"
 _MICROSOFT = "com.microsoft"
@@ -147,7 +147,8 @@ class _Decoder:
         fused = self._from_residual(hidden, f"{prefix}.post_attention_layernorm", inputs)
         gate, up = graph.node("Split", fused, outputs=("", ""), axis=-1, num_outputs=2)
         activated = graph.apply("QuickGelu", gate, domain=_MICROSOFT, alpha=1.0)  # With this alpha it is SiLU.
-        return self._to_residual(graph.apply("Mul", activated, up), output)
+        # The largest outliers of all are here, so they are spread over all blocks and not just their own.
+        return self._to_residual(graph.apply("Mul", activated, up), output, across_blocks=True)
 
     def _head(self, hidden: str) -> None:
         """The rows of a head share a large part. It would use up their precision, so it is applied in floats."""
@@ -168,11 +169,10 @@ class _Decoder:
             self._norm(hidden, self._tensors[f"{norm}.weight"]), weight, np.concatenate(biases) if biases else None
         )
 
-    def _to_residual(self, value: str, projection: str) -> str:
-        scale, bias = np.float32(self._shape.residual_scale), self._tensors.get(f"{projection}.bias")
-        return self._linear(
-            value, self._tensors[f"{projection}.weight"] * scale, None if bias is None else bias * scale
-        )
+    def _to_residual(self, value: str, projection: str, *, across_blocks: bool = False) -> str:
+        scale = np.float32(self._shape.residual_scale)
+        weight, bias = self._tensors[f"{projection}.weight"] * scale, self._tensors.get(f"{projection}.bias")
+        return self._linear(value, weight, None if bias is None else bias * scale, across_blocks=across_blocks)
 
     def _norm(self, value: str, gain: Floats) -> str:
         constant = self._graph.constant(gain)
@@ -180,19 +180,22 @@ class _Decoder:
             "SimplifiedLayerNormalization", value, constant, axis=-1, epsilon=self._shape.epsilon
         )
 
-    def _linear(self, value: str, weight: Floats, bias: Floats | None) -> str:
+    def _linear(self, value: str, weight: Floats, bias: Floats | None, *, across_blocks: bool = False) -> str:
         """Each token is divided by its own peak, so its rounding does not depend on the others in the pass."""
         graph, channels = self._graph, weight.shape[1]
         size = block_size(channels)
         if size not in self._rotations:
             self._rotations[size] = graph.constant(rotation(size))
         rotated = graph.apply("MatMul", graph.reshape(value, -1, size), self._rotations[size])
+        if across_blocks:
+            blocks = graph.reshape(rotated, -1, channels // size, size)
+            rotated = graph.apply("MatMul", graph.constant(block_mixing(channels // size)), blocks)
         rotated = graph.reshape(rotated, 1, -1, channels)
         peak = graph.apply("ReduceMax", graph.apply("Abs", rotated), graph.constant(np.array([2], np.int64)))
         peak = graph.apply("Add", peak, graph.constant(np.float32(1e-20)))
         step, zero = graph.constant(np.float32(1 / ACTIVATION_LIMIT)), graph.constant(np.uint8(128))
         integers = graph.apply("QuantizeLinear", graph.apply("Div", rotated, peak), step, zero)
-        matrix, scales = map(graph.constant, quantise(weight))
+        matrix, scales = map(graph.constant, quantise(weight, across_blocks=across_blocks))
         product = graph.apply("MatMulIntegerToFloat", integers, matrix, step, scales, zero, domain=_MICROSOFT)
         product = graph.apply("Mul", product, peak)
         return product if bias is None else graph.apply("Add", product, graph.constant(bias))

@@ -34,7 +34,15 @@ def rotation(size: int) -> Floats:
     return result
 
 
-def quantise(weight: Floats) -> tuple[NDArray[np.int8], Floats]:
+@cache
+def block_mixing(blocks: int) -> Floats:
+    """A Hartley matrix, which is orthogonal and nearly as even as Hadamard's, and exists in every size."""
+    angles = 2 * np.pi * np.outer(np.arange(blocks), np.arange(blocks)) / blocks
+    result: Floats = ((np.cos(angles) + np.sin(angles)) / np.sqrt(blocks)).astype(np.float32)
+    return result
+
+
+def quantise(weight: Floats, *, across_blocks: bool) -> tuple[NDArray[np.int8], Floats]:
     """For a weight with a row for each output: the rotated integers with a column for each, and their scales."""
     outputs, inputs = weight.shape
     size = block_size(inputs)
@@ -42,7 +50,10 @@ def quantise(weight: Floats) -> tuple[NDArray[np.int8], Floats]:
     scales = np.empty(outputs, np.float32)
     for start in range(0, outputs, _ROWS):
         rows = slice(start, start + _ROWS)
-        rotated = (weight[rows].reshape(-1, size) @ rotation(size)).reshape(-1, inputs)
+        rotated = weight[rows].reshape(-1, size) @ rotation(size)
+        if across_blocks:
+            rotated = block_mixing(inputs // size) @ rotated.reshape(-1, inputs // size, size)
+        rotated = rotated.reshape(-1, inputs)
         scales[rows] = np.maximum(np.abs(rotated).max(axis=1), 1e-20) / _WEIGHT_LIMIT
         rotated /= scales[rows, None]
         integers[:, rows] = np.rint(rotated, out=rotated).astype(np.int8).T
