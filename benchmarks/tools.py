@@ -178,8 +178,12 @@ def speed(model: tokentree.Model, program: Path, file: Path, arguments: argparse
     requests = [REQUESTS[name][turn] for turn in range(2) for name in names][: arguments.requests]
     with ExitStack() as servers:
         runners = {"tokentree": our_runner(model, tools)}
+        if arguments.int8:
+            int8 = servers.enter_context(tokentree.load(arguments.model, device="cpu", dtype="int8"))
+            runners["tokentree int8"] = our_runner(int8, tools)
+        ours = len(runners)
         for mode in arguments.modes:
-            flags = "--jinja", "-c", "2048", "-np", "1", "-fa", "off", "--cache-ram", "0", *MODES[mode]
+            flags = f"--jinja -c 2048 -np 1 -fa off --cache-ram 0 {MODES[mode]}".split()
             runners[mode] = their_runner(servers.enter_context(llama_server(program, file, *flags)), tools)
         interleaved(runners, ["What is the weather in Rome?"])
         totals = interleaved(runners, requests)
@@ -189,8 +193,11 @@ def speed(model: tokentree.Model, program: Path, file: Path, arguments: argparse
     ]
     header = ["", "tokens", "calls", "decode only, tokens/s", "whole request, tokens/s", "seconds a request"]
     table(f"{len(requests)} greedy requests with {len(tools)} tools", header, rows)
-    decode, whole = (rows[0][column] / max(row[column] for row in rows[1:]) for column in (3, 4))
-    print(f"\nAgainst llama-server's best mode: {decode:.2f}x in decoding, {whole:.2f}x in the whole request.")
+    for own in rows[:ours]:
+        decode, whole = (own[column] / max(row[column] for row in rows[ours:]) for column in (3, 4))
+        print(
+            f"\n{own[0]} against llama-server's best mode: {decode:.2f}x decoding, {whole:.2f}x the whole request."
+        )
 
 
 def main() -> None:
@@ -204,6 +211,9 @@ def main() -> None:
     parser.add_argument("--tools", type=int, default=6)
     parser.add_argument("--requests", type=int, default=12)
     parser.add_argument("--modes", nargs="+", default=list(MODES), choices=list(MODES))
+    parser.add_argument(
+        "--int8", action=argparse.BooleanOptionalAction, default=True, help="also time dtype='int8'"
+    )
     arguments = parser.parse_args()
     file = gguf(arguments.model)
     with tokentree.load(file, device="cpu", context=4096) as model:
