@@ -146,6 +146,8 @@ def _results_from_the_user(chat: list[Message]) -> list[Message]:
             message = {"role": "user", "content": f"{merged.pop()['content']}\n\n{message['content']}"}
         merged.append(message)
         follows_result = is_result
+    if follows_result:  # A model that was not trained on results tends to repeat its call.
+        merged[-1]["content"] += "\n\nNow answer in plain words, unless you need another tool."
     return merged
 
 
