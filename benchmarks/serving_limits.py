@@ -99,10 +99,10 @@ CASES: dict[str, Callable[[int], tuple[str, dict[str, object]]]] = {
         "/infill",
         {"input_extra": [{"text": one} for one in several(1000 * k, 1500)]},
     ),
-    "edit, 4 MB": lambda k: ("/v1/edit", {"text": code(4 * MB) * k, "scope": [1, 2], "filename": "a.py"}),
-    "extract, 4 MB": lambda k: (
+    "edit, 1 MB": lambda k: ("/v1/edit", {"text": code(MB) * k, "scope": [1, 2], "filename": "a.py"}),
+    "extract, 1 MB": lambda k: (
         "/v1/extract",
-        {"text": prose(4 * MB * k), "schema": {"items": QUOTE, "type": "array"}},
+        {"text": prose(MB * k), "schema": {"items": QUOTE, "type": "array"}},
     ),
     "tokenize, 1 MB": lambda k: ("/tokenize", {"content": prose(MB * k), "with_pieces": True}),
 }
@@ -160,13 +160,14 @@ def measure(server: Running, names: list[str], rounds: int, timeout: float) -> b
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default=SMALL, help="Only one with infill tokens takes the infill files.")
     parser.add_argument("--rounds", type=int, default=20)
     parser.add_argument("--timeout", type=float, default=2.0, help="Seconds for each request that is taken.")
     parser.add_argument("--cap-mb", type=int, default=3072, help="The server's address space.")
     parser.add_argument("--only", default="", help="A regex for the names of the limits to run.")
     arguments = parser.parse_args()
     names = [name for name in [*CASES, QUEUE] if re.search(arguments.only, name)]
-    with tokentree_server(gguf(SMALL), "--context", "4096", "--cache-mb", "256") as server:
+    with tokentree_server(gguf(arguments.model), "--context", "4096", "--cache-mb", "256") as server:
         resource.prlimit(server.process.pid, resource.RLIMIT_AS, (arguments.cap_mb * MB,) * 2)
         if not measure(server, names, arguments.rounds, arguments.timeout):
             sys.exit("a request failed, or one over its limit was taken")

@@ -84,10 +84,17 @@ def test_a_character_of_several_tokens(serve, stream):
     assert b"".join(bytes(step["bytes"][step["kept"].index(True)]) for step in steps).decode() == "x€😀y"
 
 
-def test_a_timeout_is_not_retried(serve):
+@pytest.mark.parametrize("prompt", ["a", ["a", "b"]])
+def test_a_timeout_is_not_retried(serve, prompt):
     toy = Toy()
-    response = serve(toy).http.post("/v1/completions", json={"prompt": "a", "timeout": 1e-9})
+    response = serve(toy).http.post("/v1/completions", json={"prompt": prompt, "timeout": 1e-9})
     assert (response.status_code, response.headers["x-should-retry"], toy.runtime.passes) == (408, "false", [])
+
+
+def test_a_choice_has_its_named_groups(serve):
+    answer = serve(Toy()).http.post("/v1/completions", json={"prompt": "c", "regex": "a(?P<rest>bc)"}).json()
+    field = answer["choices"][0]["fields"]["rest"]
+    assert (field["value"], field["span"]) == ("bc", [1, 3])
 
 
 def test_tokenize_in_both_dialects(serve):

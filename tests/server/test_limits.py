@@ -3,6 +3,7 @@
 import json
 import random
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -24,8 +25,8 @@ EURO = "€"
         ("/v1/completions", {"prompt": "a", "n": 128, "logprobs": 100, "max_tokens": 39}, "max_tokens to 38"),
         ("/v1/completions", {"prompt": "a", "choices": [f"{at}{EURO * 100}" for at in range(8000)]}, "2 MB"),
         ("/v1/choose", {"prompt": "a", "options": [f"{at}{EURO * 100}" for at in range(8000)]}, "2 MB"),
-        ("/v1/edit", {"text": EURO * (3 * MB // 2), "instruction": "a"}, "4 MB"),
-        ("/v1/extract", {"text": EURO * (3 * MB // 2), "schema": {}}, "4 MB"),
+        ("/v1/edit", {"text": EURO * (MB // 2), "instruction": "a"}, "1 MB"),
+        ("/v1/extract", {"text": EURO * (MB // 2), "schema": {}}, "1 MB"),
         ("/tokenize", {"content": EURO * (MB // 2)}, "1 MB"),
         ("/tokenize", {"messages": [{"role": "user", "content": EURO * (MB // 2)}]}, "1 MB"),
     ],
@@ -109,3 +110,17 @@ def test_a_client_that_leaves_during_preparation_costs_no_pass(serve):
     toy.free()
     assert server.http.post("/v1/completions", json=LONG | {"max_tokens": 1}).status_code == 200
     assert len(toy.runtime.passes) == 1
+
+
+def test_large_bodies_take_turns_and_small_ones_pass_them(serve, monkeypatch):
+    monkeypatch.setattr("tokentree.server.service.MAX_RUNNING", MB)
+    server, large = serve(toy := Stepped()), {"content": "a", "user": "x" * 600_000}
+    with ThreadPoolExecutor(1) as pool:
+        with raw_request(server, LONG | {"user": large["user"]}):
+            assert toy.waiting.wait(30)
+            second = pool.submit(server.http.post, "/tokenize", json=large)
+            until(server, "active_requests 2")
+            assert server.http.post("/tokenize", json={"content": "a"}).status_code == 200
+            assert not second.done()
+        assert second.result().status_code == 200
+    toy.free()

@@ -18,12 +18,12 @@ from . import playground
 from .chat import Chat, ChatRequest
 from .choose import Choose, ChooseRequest
 from .completions import CompletionRequest, Completions
-from .exchange import Service
 from .guards import Access, BodyLimits, checked_keys
 from .llama import Infill, InfillRequest, Llama, LlamaRequest
 from .messages import Messages, MessagesRequest
 from .metrics import Measured, Metrics
 from .responses import Responses, ResponsesRequest
+from .service import Service
 from .texts import Edit, EditRequest, Extract, ExtractRequest
 from .tokens import CountTokens, Detokenize, DetokenizeRequest, Tokenize, TokenizeRequest
 from .wire import Json, Plain, Rejection, failure

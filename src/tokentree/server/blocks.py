@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 from .. import Chunk, Completion, PartialCall, Prompt, TokenLogprob
 from .conversation import ConversationBody
-from .exchange import Service
 from .generating import Generating, Samples
+from .service import Service
 from .wire import Json, Rejection
 
 

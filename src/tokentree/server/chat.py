@@ -8,9 +8,9 @@ from pydantic import Field
 from .. import Chunk, Completion, Model, PartialCall, Prompt, TokenLogprob
 from .completions import Completions, OpenAIBody
 from .conversation import ConversationBody, chat_of
-from .exchange import Service
 from .fields import Objects, present
 from .logprobs import entries
+from .service import Service
 from .wire import Json, Rejection
 
 

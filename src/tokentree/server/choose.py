@@ -7,9 +7,10 @@ from pydantic import Field
 from .. import Choice, Prompt
 from ..extend import ChoiceOptions
 from .conversation import chat_of
-from .exchange import Emit, Exchange, Service
+from .exchange import Emit, Exchange
 from .fields import ChooseBody, Ids, Objects, Texts
 from .limits import MAX_OPTIONS, check_options
+from .service import Service
 from .wire import Json, Rejection
 
 

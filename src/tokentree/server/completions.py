@@ -10,10 +10,10 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import BaseModel, Field
 
 from .. import Chunk, Completion, Model, Prompt, Stats, TokenLogprob
-from .exchange import Service
 from .fields import Prompts
 from .generating import GenerateBody, Generating, Samples, joined, prompts_of, raw
 from .logprobs import Columns, trace_step
+from .service import Service
 from .wire import Json, Rejection
 
 
@@ -152,11 +152,13 @@ def usage(stats: Stats) -> Json:
 
 
 def ending(sample: Completion) -> Json:
-    fields: Json = {"finish_reason": sample.finish_reason}
+    found: Json = {"finish_reason": sample.finish_reason}
     if sample.stop is not None:
-        fields["stop_reason"] = sample.stop
+        found["stop_reason"] = sample.stop
+    if sample.fields:
+        found["fields"] = {name: asdict(field) for name, field in sample.fields.items()}
     if sample.score is not None:
-        fields["score"] = max(sample.score, -1e30)
+        found["score"] = max(sample.score, -1e30)
     if sample.trace is not None:
-        fields["trace"] = [trace_step(step) for step in sample.trace]
-    return fields
+        found["trace"] = [trace_step(step) for step in sample.trace]
+    return found

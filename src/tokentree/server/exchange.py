@@ -3,18 +3,18 @@
 import asyncio
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import asdict
 from typing import Any, Generic, TypeVar
 
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
-from .. import AsyncStream, Chunk, Model, Stats
+from .. import AsyncStream, Chunk, Stats
 from .limits import SILENCE_SECONDS
-from .metrics import Metrics
+from .service import Service
 from .wire import Json, Rejection, describe, encode, encode_gently, failure
 
 Result = TypeVar("Result")
@@ -22,34 +22,6 @@ Emit = Callable[[Chunk], bool | None]
 
 _EVENTS = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
 _PART = 1 << 20
-
-
-@dataclass
-class Service:
-    model: Model
-    name: str
-    metrics: Metrics
-    queue: int
-    defaults: Json
-    """`think` and `template_args`, for the chats that say nothing of them."""
-    active: int = 0
-
-    def with_defaults(self, keywords: Json) -> Json:
-        merged = self.defaults | keywords
-        if "template_args" in self.defaults and isinstance(merged["template_args"], dict):
-            merged["template_args"] = self.defaults["template_args"] | merged["template_args"]
-        return merged
-
-    @contextmanager
-    def place(self) -> Iterator[None]:
-        """Count a request as running or waiting."""
-        if self.active >= self.queue:
-            raise Rejection(429, f"{self.queue} requests are already running or waiting; try again shortly")
-        self.active += 1
-        try:
-            yield
-        finally:
-            self.active -= 1
 
 
 class Exchange(Response, ABC, Generic[Result]):
@@ -131,7 +103,7 @@ class Exchange(Response, ABC, Generic[Result]):
             await self._send_events(send, self._encoded(self.error_events(body)), last=True)
 
     async def _work(self, emit: Emit) -> Any:
-        with self.service.place():
+        async with self.service.place(self._scope["large"]):
             await run_in_threadpool(self.prepare)
             return await self.run(emit)
 

@@ -1,5 +1,6 @@
 """What the routes that generate text share: vLLM's and llama-server's names for options, and the call."""
 
+import asyncio
 import math
 from abc import abstractmethod
 from contextlib import aclosing
@@ -9,11 +10,12 @@ from typing import Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from .. import Chunk, Completion, Model, Prompt, Request
+from .. import CallTimeoutError, Chunk, Completion, Model, Prompt, Request
 from ..extend import Options
-from .exchange import Emit, Exchange, Service
+from .exchange import Emit, Exchange
 from .fields import OptionsBody, Prompts, Texts, present
 from .limits import MAX_LOGPROBS, MAX_PROMPTS, output_room, within_limits
+from .service import Service
 from .wire import Json, Rejection
 
 Samples = dict[int, Completion]
@@ -169,12 +171,21 @@ class Generating(Exchange[Samples]):
         if len(requests) == 1:
             results = [await aio.generate(requests[0].prompt, **requests[0].options)]
         else:
-            many: Any = aio.generate_many(requests)
-            async with aclosing(many):
-                results = [result async for result in many]
+            results = await self._generate_many(requests)
         self.count([result.stats for result in results])
         return {
             index: sample
             for at, result in enumerate(results)
             for index, sample in enumerate(result.alternatives, at * self.options.n)
         }
+
+    async def _generate_many(self, requests: list[Request]) -> list[Completion]:
+        """The library's `timeout` is for each prompt, and a client's is for its whole request."""
+        many: Any = self.service.model.aio.generate_many(requests)
+        try:
+            async with asyncio.timeout(self.options.timeout), aclosing(many):
+                return [result async for result in many]
+        except TimeoutError:
+            raise CallTimeoutError(
+                f"the request was not done after {self.options.timeout} s; raise timeout"
+            ) from None

@@ -43,7 +43,8 @@ class Access:
         if scope["type"] == "http":
             headers, path = Headers(scope=scope), scope["path"]
             try:
-                self._check_origin(headers)
+                if not path.startswith("/playground/"):  # The page needs its scripts to explain a refusal.
+                    self._check_origin(headers)
                 if self._keys and path not in _OPEN_PATHS and not path.startswith(_OPEN_FOLDERS):
                     key = self._find_key(headers)
                     scope["key"] = self._keys.index(key) + 1
@@ -77,7 +78,10 @@ class Access:
 
 
 class BodyLimits:
-    """Reads the body, and bounds both its size and that of all the bodies being served."""
+    """Reads the body, and bounds both its size and that of all the bodies being served.
+
+    Sets `scope["large"]` to the size of a large body, and to 0 for a small one.
+    """
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -98,6 +102,7 @@ class BodyLimits:
         except Rejection as error:
             await failure(error, scope["path"])(scope, receive, send)
         else:
+            scope["large"] = self._held.get(request, 0)
             # curl calls its body a form unless told otherwise. `Access` has stopped forms from other sites.
             others = [pair for pair in scope["headers"] if pair[0] != b"content-type"]
             scope["headers"] = [*others, (b"content-type", b"application/json")]

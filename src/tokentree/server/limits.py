@@ -14,6 +14,8 @@ MAX_VALUES = 1_000_000
 SMALL_BODY = 256 << 10
 MAX_BODIES = 64 << 20
 """The bodies above `SMALL_BODY` together."""
+MAX_RUNNING = 4 << 20
+"""Those of them that run at once. A grammar or an index takes hundreds of times the memory of its text."""
 SILENCE_SECONDS = 120
 """How long a client may send nothing of its body, or read nothing of its answer."""
 
@@ -27,10 +29,8 @@ MAX_LIST = 1000
 """Entries in `stop`, `banned` or `banned_tokens`, and the length of each."""
 MAX_OPTIONS = 20_000
 MAX_OPTIONS_SIZE = 2 << 20
-MAX_TEXT = 4 << 20
-"""The text to edit or to extract from."""
-MAX_TOKENIZED = 1 << 20
-"""Less, because a tokenizer cannot be interrupted."""
+MAX_TEXT = 1 << 20
+"""The text to edit, to extract from or to tokenise."""
 
 
 def count_values(body: bytearray) -> int:
@@ -45,9 +45,9 @@ def size(text: str) -> int:
     return len(text.encode(errors="surrogatepass"))
 
 
-def check_text(text: str, name: str, limit: int = MAX_TEXT) -> None:
-    if size(text) > limit:
-        raise Rejection(400, f"{name} is over this server's limit of {limit >> 20} MB", name)
+def check_text(text: str, name: str) -> None:
+    if size(text) > MAX_TEXT:
+        raise Rejection(400, f"{name} is over this server's limit of {MAX_TEXT >> 20} MB", name)
 
 
 def check_options(options: Iterable[object], name: str) -> None:

@@ -12,10 +12,11 @@ from pydantic import BaseModel, Field
 
 from .. import Chunk, Completion, Model, Prompt, Stats, TokenLogprob
 from ..extend import at_cursor
-from .exchange import Emit, Service
+from .exchange import Emit
 from .fields import Prompts, Texts, present
 from .generating import GenerateBody, Generating, Samples, prompts_of, raw
 from .logprobs import entry
+from .service import Service
 from .wire import Json, Rejection
 
 _LINE_START = re.compile(r"\n([ \t]*)(?=[^ \t])")

@@ -11,9 +11,9 @@ from .. import Chunk, Completion, Model
 from .blocks import Block, InBlocks, blocks_of
 from .completions import ResponseFormat
 from .conversation import ConversationBody, text_of
-from .exchange import Service
 from .fields import Objects, Texts, present
 from .generating import Samples, joined
+from .service import Service
 from .wire import Json, Rejection
 
 _STOP_REASONS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use"}

@@ -11,10 +11,10 @@ from .. import Chunk, Completion, Model
 from .blocks import Block, InBlocks, blocks_of
 from .completions import ResponseFormat
 from .conversation import ConversationBody, Effort, text_of
-from .exchange import Service
 from .fields import Objects, Texts, present
 from .generating import Samples, joined
 from .logprobs import entries
+from .service import Service
 from .wire import Json, Rejection
 
 _PREFIXES = {"text": "msg", "reasoning": "rs", "tool_call": "fc"}

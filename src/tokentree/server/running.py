@@ -22,9 +22,9 @@ class _Server(uvicorn.Server):
             # The signal's default ends the process even inside a forward pass, and there is nothing to save.
             signal.signal(sig, signal.SIG_DFL)
             signal.raise_signal(sig)
+        super().handle_exit(sig, frame)
         if self.server_state.tasks:  # `print` is not safe in a signal handler.
             os.write(2, b"Finishing the running requests. Ctrl-C stops at once.\n")
-        super().handle_exit(sig, frame)
 
 
 def run(app: ASGIApp, listener: socket.socket, *, quiet: bool) -> None:

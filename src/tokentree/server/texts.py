@@ -9,9 +9,10 @@ from pydantic import Field, StrictInt
 from .. import Completion
 from ..extend import Options
 from .completions import ending, usage
-from .exchange import Emit, Exchange, Service
+from .exchange import Emit, Exchange
 from .fields import OptionsBody, present
 from .limits import check_text, within_limits
+from .service import Service
 from .wire import Json, Rejection
 
 
@@ -92,8 +93,5 @@ class Extract(_OnText):
         return result
 
     def fields(self, sample: Completion) -> Json:
-        fields = {
-            pointer: {"value": field.value, "span": field.span, "confidence": field.confidence}
-            for pointer, field in sample.fields.items()
-        }
-        return {"text": sample.text, "value": sample.value, "fields": fields}
+        """`ending` fills in `fields`, unless the record is empty."""
+        return {"text": sample.text, "value": sample.value, "fields": {}}

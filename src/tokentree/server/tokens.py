@@ -8,10 +8,11 @@ from pydantic import Field
 
 from ..extend import Tokenizer, prompt_tokens
 from .chat import ChatRequest
-from .exchange import Emit, Exchange, Service
+from .exchange import Emit, Exchange
 from .fields import Body, Ids, Objects
-from .limits import MAX_TOKENIZED, check_text
+from .limits import MAX_TEXT, check_text
 from .messages import MessagesRequest
+from .service import Service
 from .wire import Json, Rejection
 
 Asked = TypeVar("Asked", bound=Body)
@@ -56,7 +57,7 @@ class _Lookup(Exchange[Json], Generic[Asked]):
     def chat_tokens(self, tokenizer: Tokenizer, request: ChatRequest | MessagesRequest) -> list[int]:
         messages = request.chat()
         keywords = self.service.with_defaults(request.keywords(self.service.model))
-        check_text(json.dumps([messages, keywords], ensure_ascii=False), "messages", MAX_TOKENIZED)
+        check_text(json.dumps([messages, keywords], ensure_ascii=False), "messages")
         return prompt_tokens(tokenizer, messages, **{"think": "auto"} | keywords)
 
 
@@ -77,7 +78,7 @@ class Tokenize(_Lookup[TokenizeRequest]):
     def _text_tokens(self, tokenizer: Tokenizer) -> list[int]:
         request = self.request
         text = request.content or request.prompt or ""
-        check_text(text, "prompt" if request.prompt else "content", MAX_TOKENIZED)
+        check_text(text, "prompt" if request.prompt else "content")
         tokens = self.service.model.tokenize(text)
         if not request.parse_special and tokenizer.special_pattern.search(text):
             tokens = tokenizer.continuation(text.encode())
@@ -89,8 +90,8 @@ class Detokenize(_Lookup[DetokenizeRequest]):
     def look_up(self, tokenizer: Tokenizer) -> Json:
         tokenizer.vocabulary.check(self.request.tokens, "tokens")
         pieces = _pieces(tokenizer, self.request.tokens)
-        if sum(map(len, pieces)) > MAX_TOKENIZED:
-            raise Rejection(400, f"the text is over this server's limit of {MAX_TOKENIZED >> 20} MB", "tokens")
+        if sum(map(len, pieces)) > MAX_TEXT:
+            raise Rejection(400, f"the text is over this server's limit of {MAX_TEXT >> 20} MB", "tokens")
         text = b"".join(pieces).decode(errors="replace")
         return {"content": text, "prompt": text}
 
