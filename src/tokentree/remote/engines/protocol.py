@@ -18,7 +18,8 @@ from ..driver import RemoteTask
 
 Logprobs = dict[int, float]
 """Some tokens' log-probabilities."""
-_NAMED = 384  # In a set up to this size, every token's probability is asked for.
+NAMED = 384
+"""In a set up to this size, every token's probability is asked for."""
 LEAST = -200.0  # Stands for a probability that a server rounds to zero.
 
 
@@ -94,7 +95,7 @@ class EngineClient(ABC):
         for path in paths:
             named[path.parent].add(path.token)
             for tokens in path.focus() if path.focus else ():
-                if len(tokens) > _NAMED:
+                if len(tokens) > NAMED:
                     large[path].append(tokens)
                 else:
                     named[path].update(tokens.tolist())

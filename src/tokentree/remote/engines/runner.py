@@ -7,6 +7,7 @@ from typing import Any
 
 from ...choice.chooser import ChoiceMaker, Chooser
 from ...choice.scoring import scoring
+from ...constraints.formats import Schema
 from ...decoding.engine import Engine
 from ...decoding.generation import generation
 from ...decoding.plan import Plan
@@ -63,8 +64,12 @@ class EngineRunner:
         """The fields by which the server enforces the request's format itself, if it can and may."""
         options = plan.rules.options
         needs_steering = bool(options.constraints or options.banned or options.banned_tokens or plan.script)
+        # Only steering checks what a grammar cannot say, and gives the fields of a record a confidence.
+        if isinstance(plan.format, Schema) and not plan.format.is_exact:
+            needs_steering = True
+        wants_confidence = options.sources and options.means == "auto"
         native = None
-        if plan.format and not needs_steering and options.means != "steered":
+        if plan.format and not needs_steering and not wants_confidence and options.means != "steered":
             unhealed = len(plan.opening.roots) == 1 and not plan.opening.roots[0][1]
             if unhealed and not options.stop and not options.scored:
                 native = self._server.constraint(plan.format)
@@ -79,14 +84,14 @@ class EngineRunner:
         """If the server's grammar engine fails before the caller has seen any text, ours takes over."""
         may_take_over = native and plan.rules.options.means == "auto"
         try:
-            return Steering(self._server, plan, native, emit, task).run()
+            return Steering(self._server, plan, native, task).run(emit)
         except RemoteError as error:
             if not may_take_over or error.status not in (400, 500) or task.stats.prefill_seconds:
                 raise
         except ConstraintError:
             if not may_take_over or emit:
                 raise
-        return Steering(self._server, plan, None, emit, task).run()
+        return Steering(self._server, plan, None, task).run(emit)
 
     def _on_partial_rows(self, local: Task[Any], count: int, cache_salt: str) -> RemoteTask:
         """Run a local task's steps on the log-probabilities that the server reports."""

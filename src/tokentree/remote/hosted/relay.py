@@ -26,7 +26,7 @@ REASONING_ROOM = 4096
 _SAME = "seed", "n", "top_p", "presence_penalty", "frequency_penalty", "suffix"
 HANDLED = {
     *_SAME,
-    *("stop", "max_tokens", "temperature", "logit_bias", "logprobs", "prediction", "json_schema"),
+    *("stop", "max_tokens", "temperature", "logit_bias", "logprobs", "prediction", "json_schema", "sources"),
     *("heal", "means", "lookup", "cache_salt", "think", "tools", "tool_choice", "parallel_tool_calls"),
 }
 
@@ -237,6 +237,8 @@ class Relay:
             stop=reply.stop,
         )
         self._verify(result)
+        if self._format and finish == "stop":
+            return replace(result, fields=self._format.fields(result.text))
         return result
 
     def _verify(self, result: Completion) -> None:

@@ -1,5 +1,6 @@
 """Another `tokentree serve`, which takes the library's own options beside OpenAI's."""
 
+import json
 from dataclasses import replace
 from typing import Any
 
@@ -46,6 +47,10 @@ class TokentreeRelay(Relay):
         body |= {name: value for name, value in options.changed().items() if name not in HANDLED}
         body |= {"heal": options.heal, "lookup": options.lookup}
         body["logit_bias"] = {token: max(value, -1e30) for token, value in options.logit_bias.items()}
+        if options.sources:
+            body["sources"] = options.sources
+        if self._format and self._schema is not None:  # It gets the whole schema, and not only a grammar's share.
+            body["response_format"]["json_schema"]["schema"] = json.loads(self._format.source)
         if self._format and self._format.choices is not None:
             body["choices"] = self._format.choices
         return body
@@ -55,7 +60,8 @@ class TokentreeRelay(Relay):
             name: Field(one["value"], tuple(one["span"]) if one["span"] else None, one["confidence"], one["source"])
             for name, one in (reply.last.get("fields") or {}).items()
         }
-        return replace(super()._result(task, reply), fields=fields, stop=reply.last.get("stop_reason"))
+        result = super()._result(task, reply)
+        return replace(result, fields=fields or result.fields, stop=reply.last.get("stop_reason"))
 
     def _verify(self, result: Completion) -> None:
         """The server has enforced all of it, with this same code."""
