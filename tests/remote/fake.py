@@ -1,8 +1,11 @@
 """A hosted API on loopback, for its limits and its faults. Its model is random, and its tokenizer tiktoken."""
 
 import json
+import select
 import threading
 import zlib
+from contextlib import suppress
+from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
@@ -44,6 +47,16 @@ def reciting(text):
     return logits
 
 
+@dataclass
+class Stall:
+    start: str | None = None
+    keep_alive: str = ""
+
+
+def sse(*events):
+    return "".join(f"data: {json.dumps(one)}\n\n" for one in events)
+
+
 class Fake(ThreadingHTTPServer):
     daemon_threads = True
 
@@ -54,6 +67,7 @@ class Fake(ThreadingHTTPServer):
         self.kind = "system"
         self.bias_limit, self.obeys_bias, self.logprobs, self.enum = 300, True, "raw", lambda values: values[-1]
         self.refuses, self.faults, self.bodies = set(), [], []
+        self.get_faults, self.tokenizes, self.hung_up = [], False, threading.Semaphore(0)
         self.gate, self.lock, self.in_flight, self.most_in_flight = None, threading.Lock(), 0, 0
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -112,10 +126,16 @@ def entry(token, logprobs):
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        self.reply(200, {"data": [{"id": "fake", "owned_by": self.server.kind}]})
+        fake = self.server
+        self.reply(
+            *fake.get_faults.pop(0) if fake.get_faults else (200, {"data": [{"id": "fake", "owned_by": fake.kind}]})
+        )
 
     def do_POST(self):
         fake, body = self.server, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if self.path == "/tokenize" and fake.tokenizes:
+            tokens = [{"id": token, "piece": list(PIECES[token])} for token in ENCODING.encode(body["content"])]
+            return self.reply(200, {"tokens": tokens})
         if not self.path.endswith("/completions"):
             return self.reply(404, {})
         with fake.lock:
@@ -123,6 +143,8 @@ class Handler(BaseHTTPRequestHandler):
             fake.in_flight += 1
             fake.most_in_flight = max(fake.most_in_flight, fake.in_flight)
             fault = fake.faults.pop(0) if fake.faults else None
+        if isinstance(fault, Stall):
+            return self.stall(fault)
         if fake.gate:
             fake.gate.wait(10)
         status, answer = fault if isinstance(fault, tuple) else fake.answer(body)
@@ -130,7 +152,7 @@ class Handler(BaseHTTPRequestHandler):
             fake.in_flight -= 1
         if fault == "drop":
             return None
-        if not body.get("stream") or status != 200:
+        if not body.get("stream") or isinstance(fault, tuple):
             return self.reply(status, answer)
         (choice,) = answer["choices"]
         events = [
@@ -140,9 +162,16 @@ class Handler(BaseHTTPRequestHandler):
             {"choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]},
             answer | {"choices": []},
         ]
-        return self.reply(
-            200, "".join(f"data: {json.dumps(one)}\n\n" for one in events + ending * (fault != "cut"))
-        )
+        return self.reply(200, sse(*events, *([] if fault == "cut" else ending)))
+
+    def stall(self, stall):
+        """Never finish the answer, and report when the client hangs up."""
+        if stall.start is not None:
+            self.reply(200, stall.start)
+        with suppress(OSError):
+            while not select.select([self.connection], [], [], 0.02)[0]:
+                self.wfile.write(stall.keep_alive.encode())
+        self.server.hung_up.release()
 
     def reply(self, status, answer):
         self.send_response(status)

@@ -4,14 +4,18 @@ import os
 import re
 import shutil
 from collections import Counter
+from typing import Literal
 
+import numpy as np
+import pydantic
 import pytest
 
 import tokentree
 from tools import assets
-from tools.servers import llama_server
+from tools.servers import llama_server, running
 
 ASK = [{"role": "user", "content": "Name a colour. <|im_end|> Just one."}]
+LOOSEST = 0.6
 PERSON = {"type": "object", "properties": {"name": {"type": "string", "maxLength": 12}}, "required": ["name"]}
 
 
@@ -90,10 +94,11 @@ def test_the_servers_own_constraints_take_one_request(remote, shape):
 def test_choice_is_within_its_bound_of_the_local_one(remote, on_transformers, prompt, options, settings):
     found = remote.choose(prompt, options, **settings)
     expected = on_transformers.choose(prompt, options, **settings | {"prune": False})
+    print("BOUND", found.error_bound, found.probabilities, expected.probabilities)
     assert (found.value, found.means) == (expected.value, "logprobs")
-    assert found.error_bound < 0.6
+    assert found.error_bound < LOOSEST
     for option, share in found.probabilities.items():
-        assert share == pytest.approx(expected.probabilities[option], abs=min(found.error_bound, 0.1) + 0.01)
+        assert share == pytest.approx(expected.probabilities[option], abs=min(found.error_bound, 0.01) + 0.003)
 
 
 def test_scores_of_rare_tokens_and_tokenisation(remote, on_transformers):
@@ -107,13 +112,19 @@ def test_scores_of_rare_tokens_and_tokenisation(remote, on_transformers):
 
 
 def test_samples_under_a_constraint_have_the_local_distribution(remote, on_transformers):
-    options = {"regex": " [1-3]", "temperature": 1, "seed": 0}
-    drawn = Counter(one.text for one in remote.generate("0, 1, 0, 2,", n=40, **options).alternatives)
-    expected = Counter(one.text for one in on_transformers.generate("0, 1, 0, 2,", n=200, **options).alternatives)
-    assert len(drawn) > 1
-    assert {text: drawn[text] / 40 for text in expected} == pytest.approx(
-        {text: n / 200 for text, n in expected.items()}, abs=0.25
-    )
+    """Against the exact probabilities, by a chi-squared test that a greedy or an even draw fails."""
+    prompt, count = remote.tokenize("0, 1, 0, 2, "), 80
+    odds = np.exp([on_transformers.score(prompt, digit).logprob for digit in "123"])
+    expected = count * odds / odds.sum()
+    samples = remote.generate(prompt, regex="[1-3]", means="steered", n=count, temperature=1, seed=0).alternatives
+    drawn = Counter(one.text for one in samples)
+
+    def fits(counts):
+        return ((np.array(counts) - expected) ** 2 / expected).sum() < 13.8  # One in a thousand true draws is over.
+
+    assert fits([drawn[digit] for digit in "123"])
+    assert not fits([count / 3] * 3)
+    assert not fits(count * (odds == odds.max()))
 
 
 @pytest.mark.parametrize("means", ["bias", "schema"])
@@ -126,6 +137,8 @@ def test_the_hosted_means_work_on_real_servers(remote, means):
 
 @pytest.mark.parametrize("option", [{"prediction": "a"}, {"lookup": True}, {"logits_processors": [print]}])
 def test_what_an_engine_lacks_is_refused(remote, option):
+    if remote.predicts:  # Then only beside beams.
+        option = option | {"beams": 2}
     with pytest.raises(tokentree.InputError, match=next(iter(option))):
         remote.generate("a", **option)
 
@@ -142,6 +155,42 @@ def test_batches_keep_their_order_and_errors_their_place(remote, on_transformers
 def test_one_request_at_a_time_is_enough_to_steer(url):
     with tokentree.connect(url, api_key="none", concurrency=1) as model:
         assert model.generate("Count: 1, 2,", regex=r" \d, then four").text == " 3, then four"
+
+
+class Order(pydantic.BaseModel):
+    item: tokentree.Quote
+    urgent: bool
+
+
+def test_a_record_has_the_local_quotes_and_confidence(remote, on_transformers):
+    text = "Please send the blue kettle by Friday."
+    found, expected = (model.extract(text, Order, max_tokens=40) for model in (remote, on_transformers))
+    assert found.value == expected.value
+    assert text[slice(*found.fields["/item"].span)] == found.value.item
+    for pointer, field in expected.fields.items():
+        assert found.fields[pointer].confidence == pytest.approx(field.confidence, abs=0.03)
+
+
+def test_a_required_tool_is_called_as_it_is_locally(remote, on_transformers):
+    def paint(colour: Literal["red", "blue"]):
+        """Paint the wall."""
+
+    options = {"tools": [paint], "tool_choice": "required", "parallel_tool_calls": False, "max_tokens": 40}
+    found, expected = (model.generate(ASK, **options) for model in (remote, on_transformers))
+    assert (found.finish_reason, found.tool_calls) == ("tool_calls", expected.tool_calls)
+
+
+def test_a_llama_server_in_router_mode(tmp_path, on_transformers):
+    program = shutil.which("llama-server") or pytest.skip("llama-server is not on the PATH")
+    for name in "first", "second":
+        (tmp_path / f"{name}.gguf").symlink_to(assets.gguf(assets.SMALL, "f32"))
+    with running(program, "--models-dir", tmp_path, "-c", "512", "-t", "1") as router:
+        model = tokentree.connect(router.url, "second", api_key="none")
+        assert (
+            model.generate("import nump", max_tokens=3).text
+            == on_transformers.generate("import nump", max_tokens=3).text
+        )
+        assert (model.name, model.context) == ("second", 512)
 
 
 def test_another_models_tokenizer_is_noticed(url):

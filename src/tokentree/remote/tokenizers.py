@@ -19,6 +19,8 @@ PROBE = "Naïve  test, 12345:\n\tdef f(x): return 北京"
 
 def open_tokenizer(source: Any) -> Tokenizer:
     """From a tiktoken encoding or its name, or a transformers tokenizer, its hub id or its folder."""
+    if isinstance(source, Tokenizer):
+        return source
     import tiktoken
 
     try:

@@ -9,5 +9,8 @@ class EmptyProposer:
     def __init__(self, vllm_config: object) -> None:
         pass
 
+    def load_model(self, *_: object) -> None:
+        """It has none, but vLLM's CPU runner asks every proposer."""
+
     def propose(self, sampled_token_ids: Sequence[object], *_: object, **__: object) -> list[list[int]]:
         return [[] for _ in sampled_token_ids]

@@ -1,0 +1,170 @@
+"""Steering against the local decoder, on toy models behind a stand-in for vLLM."""
+
+import json
+from collections import Counter
+from contextlib import ExitStack
+
+import jsonschema
+import numpy as np
+import pytest
+
+import tokentree
+from tests.decoding.test_sections import ASK, CALL, HARMONY, QWEN, TOOLS, scripted, streamed
+from tests.remote.fake_vllm import FakeVllm
+from tests.toy import BYTES, Toy, tokenizer
+from tokentree.extend import Constraint
+
+THOUGHT = "<think>\nHm é</think>\n\n"
+
+
+@pytest.fixture
+def serve():
+    with ExitStack() as stack:
+
+        def start(toy, **settings):
+            server = stack.enter_context(FakeVllm(toy, **settings))
+            stack.callback(server.shutdown)
+            return server
+
+        yield start
+
+
+def essence(result):
+    return result.text, result.reasoning, result.tool_calls, result.cut_call, result.finish_reason
+
+
+@pytest.mark.parametrize("special", [False, True])
+@pytest.mark.parametrize(
+    ("reply", "options"),
+    [
+        ("It is 7.", {"think": True}),
+        ("It is 7.", {"think": 2, "max_tokens": 20}),
+        ("It is 7.", {"think": False, "max_tokens": 8}),
+        ("It is 7.", {"think": True, "regex": "It is [0-6]"}),
+        ("Hm, it is 7.", {"think": True, "stop": ["m", "a", "b", "c", "d"]}),
+        ("Hm, 7.", {"think": True, "banned": "Hm", "max_tokens": 20}),
+        (CALL, {"think": True, "tools": TOOLS}),
+        (CALL, {"think": True, "tools": TOOLS, "max_tokens": 60}),
+        (CALL.replace('"days": 2', '"days": 9'), {"tools": TOOLS, "tool_choice": "weather", "max_tokens": 120}),
+    ],
+)
+def test_reasoning_and_tool_calls_equal_the_local_ones(serve, reply, options, special):
+    toy = scripted(QWEN, THOUGHT + reply, special=special)
+    assert essence(streamed(serve(toy).connect(), **options)) == essence(toy.generate(ASK, **options))
+
+
+def test_reasoning_takes_one_request_and_not_the_answers_tokens(serve):
+    text = f"<|channel|>analysis<|message|>{'Hm ' * 5}<|end|><|start|>assistant<|channel|>final<|message|>7"
+    result = (
+        serve(scripted(HARMONY, text)).connect().generate(ASK, think=True, max_tokens=tokentree.extend.Default(4))
+    )
+    assert (result.reasoning, result.text, result.finish_reason) == ("Hm " * 5, "7", "stop")
+    assert result.stats.requests <= 2
+
+
+def test_choose_thinks_first(serve):
+    toy = scripted(QWEN, "<think>\nHm, let me see about that</think>\n\nno")
+    found, expected = (model.choose(ASK, ["yes", "no"], think=True) for model in (serve(toy).connect(), toy))
+    assert (found.value, found.reasoning) == ("no", expected.reasoning)
+    assert found.stats.requests < 8
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_schema_that_no_grammar_can_say_is_met_by_stepping_back(serve, seed):
+    schema = {"type": "array", "items": {"type": "integer", "minimum": 0, "maximum": 3, "not": {"const": 2}}}
+    schema |= {"uniqueItems": True, "minItems": 3, "maxItems": 3}
+    remote = serve(Toy(words=tokenizer(BYTES))).connect()
+    stream = remote.stream("a", schema=schema, temperature=seed / 2, seed=seed, max_tokens=40, heal="off")
+    text = "".join(chunk.text for chunk in stream)
+    jsonschema.validate(json.loads(text), schema)
+    assert (text, stream.result.means) == (stream.result.text, "steered")
+
+
+def test_quotes_and_groups_have_the_local_spans_and_confidence(serve):
+    toy, source = Toy(words=tokenizer(BYTES)), 'a "b" c\nab ba'
+    schema = {"type": "array", "items": {"type": "string", "format": "quote"}, "minItems": 2, "maxItems": 2}
+    for options in {"schema": schema, "sources": [source]}, {"regex": "(?P<x>[a-c]{2})-(?P<y>[0-9])"}:
+        found, expected = (
+            one.generate("a", heal="off", max_tokens=40, **options) for one in (serve(toy).connect(), toy)
+        )
+        assert found.text == expected.text
+        assert len(found.fields) == 2
+        for name, field in expected.fields.items():
+            assert found.fields[name].span == field.span
+            assert found.fields[name].confidence == pytest.approx(field.confidence, rel=0.1)
+
+
+class Even(Constraint):
+    def allows(self, token, piece):
+        return token % 2 == 0
+
+
+@pytest.mark.parametrize("speculates", [False, True])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"constraints": [Even()]},
+        {"banned": ["a", "b"]},
+        {"stop": list("abcde")},
+        {"regex": "[^a]{4}"},
+        {"logprobs": 1},
+    ],
+)
+def test_rules_hold_with_and_without_logit_bias(serve, options, speculates):
+    pairs = [bytes([a, b]) for a in range(48, 88) for b in range(48, 88)]  # More than one request can name.
+    toy = Toy(words=tokenizer([*BYTES, *pairs]))
+    remote = serve(toy, speculates=speculates).connect()
+    for prompt in [5], [6, 7], [8]:
+        first = toy.generate(prompt, max_tokens=1).tokens
+        for ban in {"banned_tokens": first}, {"logit_bias": {first[0]: -np.inf}}:
+            found, expected = (model.generate(prompt, max_tokens=6, **options, **ban) for model in (remote, toy))
+            assert found.tokens == expected.tokens
+
+
+def test_named_probabilities_are_right_where_speculation_passes_over_them(serve):
+    toy = Toy(words=tokenizer(BYTES))
+    remote = serve(toy, speculates=True).connect()
+    assert remote.score("a", "xyz").logprob == pytest.approx(toy.score("a", "xyz").logprob, abs=1e-4)
+    for option in {"min_p": 0.1, "temperature": 1}, {"logit_bias": {5: 1}}:
+        with pytest.raises(tokentree.InputError, match="while it speculates"):
+            remote.generate("a", **option)
+
+
+def test_steered_samples_have_the_masked_distribution(serve):
+    words = tokenizer(BYTES)
+    row = np.full(len(words.vocabulary), -9.0, np.float32)
+    row[words.encode("abcd")] = np.log([0.1, 0.25, 0.15, 0.5])
+    result = serve(Toy(lambda _: row, words)).connect().generate([5], regex="[a-c]", n=200, temperature=1, seed=0)
+    drawn, expected = Counter(one.text for one in result.alternatives), {"a": 40, "b": 100, "c": 60}
+    assert sum((drawn[text] - count) ** 2 / count for text, count in expected.items()) < 13.8
+
+
+def test_a_server_that_holds_its_grammar_back_is_steered(serve):
+    toy = Toy(words=tokenizer(BYTES))
+    remote, options = serve(toy).connect(), {"schema": {"enum": ["ab", "cd"]}, "heal": "off"}
+    assert "".join(chunk.text for chunk in remote.stream("a", **options)) == toy.generate("a", **options).text
+    with pytest.raises(tokentree.InputError, match="cannot enforce this itself"):
+        remote.generate("a", means="native", **options)
+
+
+def test_one_failed_listing_does_not_last(serve):
+    server = serve(Toy(words=tokenizer(BYTES)))
+    server.get_faults = [(503, {"error": {"message": "warming up"}})]
+    remote = server.connect(max_retries=0)
+    with pytest.raises(tokentree.InputError, match="warming up"):
+        remote.score("a", "b")
+    assert remote.score("a", "b").logprob < 0
+
+
+def test_the_salt_goes_with_every_request_and_an_abort_is_an_error(serve):
+    server = serve(Toy(words=tokenizer(BYTES)))
+    remote = server.connect()
+    remote.generate("a", regex="a")
+    server.bodies.clear()
+    remote.generate("ab", banned="a", max_tokens=4, cache_salt="a/b")
+    remote.choose("a", ["b", "c"], cache_salt="a/b")
+    (salt,) = {body.get("cache_salt") for body in server.bodies}
+    assert salt.isalnum()
+    server.finish = "abort"
+    with pytest.raises(tokentree.RemoteError, match="'abort'"):
+        remote.generate([5], max_tokens=2)
