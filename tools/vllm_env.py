@@ -1,8 +1,9 @@
 """vLLM's CPU build, in an environment of its own, since its pins differ from ours.
 
-As a command, it installs that, starts `tokentree vllm`, and runs the tests that need it. Arguments go to pytest.
+As a command, it installs that, starts `tokentree vllm` and runs its tests. Other arguments go to pytest.
 """
 
+import argparse
 import os
 import subprocess
 import sys
@@ -49,13 +50,16 @@ def vllm_server(*flags: str, plug_in: bool = True, model: str = SMALL) -> Abstra
 
 
 def main() -> int:
-    # So small a cache makes vLLM preempt requests under the tests' load.
-    with vllm_server("--enable-prompt-tokens-details", "--num-gpu-blocks-override", "12") as server:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--replicas", type=int, default=1, help="engines, in vLLM's data-parallel mode")
+    arguments, for_pytest = parser.parse_known_args()
+    flags = ["--enable-prompt-tokens-details", "--data-parallel-size", str(arguments.replicas)]
+    flags += ["--num-gpu-blocks-override", "12"]  # So small a cache makes it preempt requests in the tests.
+    with vllm_server(*flags) as server:
         settings = {"TOKENTREE_TEST_VLLM_URL": server.url, "TOKENTREE_TEST_VLLM_LOG": str(server.log)}
+        settings["TOKENTREE_TEST_VLLM_REPLICAS"] = str(arguments.replicas)
         command = [sys.executable, "-m", "pytest", "tests/vllm", "tests/remote/test_engines.py", "-k", "not llama"]
-        return subprocess.run(
-            [*command, *sys.argv[1:]], cwd=ROOT, env=os.environ | settings, check=False
-        ).returncode
+        return subprocess.run([*command, *for_pytest], cwd=ROOT, env=os.environ | settings, check=False).returncode
 
 
 if __name__ == "__main__":

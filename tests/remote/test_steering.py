@@ -13,6 +13,7 @@ from tests.decoding.test_sections import ASK, CALL, HARMONY, QWEN, TOOLS, script
 from tests.remote.fake_vllm import FakeVllm
 from tests.toy import BYTES, Toy, tokenizer
 from tokentree.extend import Constraint
+from tokentree.options import Default
 
 THOUGHT = "<think>\nHm é</think>\n\n"
 
@@ -54,11 +55,9 @@ def test_reasoning_and_tool_calls_equal_the_local_ones(serve, reply, options, sp
 
 
 def test_reasoning_takes_one_request_and_not_the_answers_tokens(serve):
-    text = f"<|channel|>analysis<|message|>{'Hm ' * 5}<|end|><|start|>assistant<|channel|>final<|message|>7"
-    result = (
-        serve(scripted(HARMONY, text)).connect().generate(ASK, think=True, max_tokens=tokentree.extend.Default(4))
-    )
-    assert (result.reasoning, result.text, result.finish_reason) == ("Hm " * 5, "7", "stop")
+    text = "<|channel|>analysis<|message|>Hm, then so on<|end|><|start|>assistant<|channel|>final<|message|>7"
+    result = serve(scripted(HARMONY, text)).connect().generate(ASK, think=True, max_tokens=Default(4))
+    assert (result.reasoning, result.text, result.finish_reason) == ("Hm, then so on", "7", "stop")
     assert result.stats.requests <= 2
 
 
@@ -133,7 +132,7 @@ def test_named_probabilities_are_right_where_speculation_passes_over_them(serve)
 def test_steered_samples_have_the_masked_distribution(serve):
     words = tokenizer(BYTES)
     row = np.full(len(words.vocabulary), -9.0, np.float32)
-    row[words.encode("abcd")] = np.log([0.1, 0.25, 0.15, 0.5])
+    row[[words.encode(letter)[0] for letter in "abcd"]] = np.log([0.1, 0.25, 0.15, 0.5])
     result = serve(Toy(lambda _: row, words)).connect().generate([5], regex="[a-c]", n=200, temperature=1, seed=0)
     drawn, expected = Counter(one.text for one in result.alternatives), {"a": 40, "b": 100, "c": 60}
     assert sum((drawn[text] - count) ** 2 / count for text, count in expected.items()) < 13.8

@@ -21,6 +21,8 @@ CODE = '''def total(items):
     return result
 '''
 ASK = [{"role": "user", "content": f"Repeat this code exactly.\n\n{CODE}"}]
+REPLICAS = int(os.environ.get("TOKENTREE_TEST_VLLM_REPLICAS", "1"))
+one_engine = pytest.mark.skipif(REPLICAS > 1, reason="each replica has a cache of its own")
 
 
 @pytest.fixture(scope="module")
@@ -44,9 +46,10 @@ def log():
 
 
 def metric(url, name):
+    """Its value on each engine."""
     with openai.OpenAI(base_url=url, api_key="none") as client:
         text = client.get("/metrics", cast_to=str)
-    return sum(map(float, re.findall(rf"(?m)^vllm:{name}\S* (\S+)$", text)))
+    return list(map(float, re.findall(rf"(?m)^vllm:{name}\S* (\S+)$", text)))
 
 
 def test_a_prediction_changes_the_steps_and_not_the_text(remote, expected):
@@ -91,6 +94,7 @@ def test_a_seed_repeats(remote, expected):
     assert remote.generate(ASK, prediction=expected.text, **options).text == remote.generate(ASK, **options).text
 
 
+@one_engine
 def test_a_salt_keeps_prompts_apart(remote):
     prompt = remote.tokenize(CODE * 4)
     salts = "ann", "ann", "b@b/" * 100
@@ -112,10 +116,11 @@ def test_choices_stay_exact_beside_other_callers_drafts(remote, expected):
     assert [one.tokens for one in writing.result()] == [expected.tokens] * 2
 
 
+@one_engine
 def test_preempted_and_aborted_requests_leave_nothing_behind(url, remote, on_transformers):
     """Each request grows into a third block of the cache, which has room for two each."""
     prompts = [remote.tokenize(f"# {number}\n{CODE * 6}")[:250] for number in range(6)]
-    before = metric(url, "num_preemptions_total")
+    before = sum(metric(url, "num_preemptions_total"))
 
     def ask(number):
         with remote.stream(prompts[number], max_tokens=40, prediction=CODE * 2) as stream:
@@ -124,10 +129,17 @@ def test_preempted_and_aborted_requests_leave_nothing_behind(url, remote, on_tra
     with ThreadPoolExecutor(6) as pool:
         *written, _ = pool.map(ask, range(6))
     assert written == [one.tokens for one in on_transformers.generate_many(prompts[:5], max_tokens=40)]
-    assert metric(url, "num_preemptions_total") > before
+    assert sum(metric(url, "num_preemptions_total")) > before
     remote.generate(ASK, max_tokens=4)
     assert re.findall(r"(\d+) requests held", log())[-1] == "0"
     assert "drafting failed" not in log()
+
+
+def test_every_replica_drafts(url, remote, expected):
+    results = list(remote.generate_many([ASK] * 4, max_tokens=48, prediction=expected.text))
+    assert [one.tokens for one in results] == [expected.tokens] * 4
+    accepted = metric(url, "spec_decode_num_accepted_tokens_total")
+    assert [count > 0 for count in accepted] == [True] * REPLICAS
 
 
 def test_any_openai_client_can_send_a_prediction(url, expected):

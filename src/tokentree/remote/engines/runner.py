@@ -50,7 +50,9 @@ class EngineRunner:
                 return by_chat(prompt, settings)
             if settings.deterministic:
                 raise InputError("deterministic cannot govern a server's batches; leave it out")
-            return self._on_partial_rows(exact().task(prompt, settings), 1, settings.cache_salt)
+            local = exact().task(prompt, settings, lambda plan: Steering(self._server, plan, None, task).run())
+            task: RemoteTask = self._on_partial_rows(local, 1, settings.cache_salt)
+            return task
 
         return make
 
