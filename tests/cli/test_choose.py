@@ -1,11 +1,15 @@
 import csv
 import io
 import json
+import re
+from pathlib import Path
 
 import pytest
 
+import tokentree
 from tests.toy import BYTES, START, Toy, tokenizer
 from tokentree.cli.choose import chart
+from tokentree.cli.sheet import harmless
 
 OPTIONS = "-o", "a", "-o", "=b"
 TEXTS = ["café, please", "=SUM(A1)", 'two\n"lines"', "<s>; x"]
@@ -125,3 +129,140 @@ def test_errors_name_the_cause(classify, data, template, message):
 def test_the_input_is_never_overwritten(classify, tmp_path):
     assert "is the input" in classify(table(), "--output", tmp_path / "in.csv", "--restart").err
     assert (tmp_path / "in.csv").read_text() == table()
+
+
+RELEASED = Path(__file__).parent / "released"
+
+
+@pytest.mark.parametrize(
+    ("source", "name", "flags"),
+    [
+        ("in.csv", "out.csv", []),
+        ("in.csv", "out.jsonl", ["--prune", "--system", "Be brief."]),
+        ("in.jsonl", "late.csv", []),
+    ],
+)
+def test_files_that_the_first_release_wrote_resume(classify, tmp_path, source, name, flags):
+    """Version 0.1.0 wrote those in `released`, with this toy model."""
+    output, whole, data = tmp_path / name, (RELEASED / name).read_bytes(), (RELEASED / source).read_bytes()
+    for size in (*range(50, len(whole), len(whole) // 7), len(whole)):
+        output.write_bytes(whole[:size])
+        assert "classified" in classify(data, "--output", output, *flags, name=source).err
+        assert re.sub(rb"v2-\w{8}|s\w{7}|'", b"", output.read_bytes()) == re.sub(rb"s\w{7}|'", b"", whole)
+    assert output.read_bytes() == whole
+    assert "options differ" in classify(data, "--output", output, *flags, "--ignore-case", name=source).err
+
+
+@pytest.mark.parametrize("flags", [["--prune"], ["--means", "local"], ["--revision", "b"], ["--dtype", "float16"]])
+def test_other_settings_are_not_mixed_in(classify, tmp_path, flags):
+    classify(table(), "--output", tmp_path / "out.csv")
+    assert "options differ" in classify(table(), "--output", tmp_path / "out.csv", *flags).err
+
+
+@pytest.mark.parametrize("name", ["out.json", "out.csv"])
+@pytest.mark.parametrize(
+    "content", ['{"name": "mine"}', '{"name": "mine"}\n', "[1]", '{"id": "-1"}', '"notes', "{}"]
+)
+def test_an_unrelated_file_is_left_alone(classify, tmp_path, name, content):
+    (tmp_path / name).write_text(content)
+    assert "not from this run" in classify(table(), "--output", tmp_path / name).err
+    assert (tmp_path / name).read_text() == content
+
+
+def test_a_second_run_on_one_output_is_refused(classify, toy, tmp_path, monkeypatch):
+    output, choose_many, second = tmp_path / "out.csv", toy.choose_many, []
+
+    def meanwhile(*arguments, **options):
+        yield next(results := choose_many(*arguments, **options))
+        second.append(classify(table(), "--output", output, "--restart"))
+        yield from results
+
+    monkeypatch.setattr(toy, "choose_many", meanwhile)
+    assert classify(table(), "--output", output).code == 0
+    assert "another run is writing" in second[0].err
+    assert len(read(output.read_text())) == len(TEXTS)
+
+
+def test_a_key_that_first_comes_late_is_kept(classify, run, toy, tmp_path):
+    data = '{"text": "x"}\n' * 60 + '{"text": "y", "late": 1, "choice": "mine"}\n'
+    classify(data, "--output", tmp_path / "a.csv", name="in.jsonl")
+    run(toy, "choose", "{text}", *OPTIONS, "--input", "-", "--output", tmp_path / "b.csv", stdin=data.encode())
+    for name in "a.csv", "b.csv":
+        last = read((tmp_path / name).read_text())[-1]
+        assert (last["late"], last["choice"]) == ("1", "mine")
+    assert json.loads(classify(data, name="in.jsonl").out.splitlines()[-1])["input_choice"] == "mine"
+
+
+def test_quotes_in_tsv_do_not_join_rows(classify):
+    cells = [['"Best', "a"], ["fine", "b"], ["ok", "c"], ['pipe 6"', "d"], ['"x', '7"']]
+    data = "text\tnote\n" + "".join("\t".join(row) + "\n" for row in cells)
+    assert [[row["text"], row["note"]] for row in read(classify(data, name="in.tsv").out)] == cells
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding", "name"),
+    [
+        ("Очень хороший товар, всем советую", "cp1251", "Windows-1251"),
+        ("とても良い商品でした。また買いたいです。", "shift_jis", "Shift-JIS"),
+        ("Πολύ καλό προϊόν, το προτείνω σε όλους", "cp1253", "Windows-1253"),
+    ],
+)
+def test_another_encoding_is_named_and_can_be_given(classify, text, encoding, name):
+    data = f'id,text\n1,"{text}"\n'.encode(encoding)
+    done = classify(data)
+    assert (done.code, done.out) == (1, "")
+    assert name in done.err
+    assert read(classify(data, "--encoding", encoding).out)[0]["text"] == text
+
+
+def test_western_text_is_read_with_a_note(classify):
+    done = classify("text\nhyvää päivää\ninformações £££\n".encode("cp1252"))
+    assert [row["text"] for row in read(done.out)] == ["hyvää päivää", "informações £££"]
+    assert "read as Windows-1252" in done.err
+
+
+def test_numbers_stay_numbers():
+    numbers = ["-1.5e3", "-1,234.50", "-1.234,50", "+.5", "-12%", "-$5.00", "-1 234", "-3E-2"]
+    assert list(map(harmless, numbers)) == numbers
+    assert all(harmless(cell).startswith("'") for cell in ["-1+2", "-", "+1 555 0100", "-e3", "-1,2,3|x", "=1"])
+
+
+def test_gold_counts_the_rows_of_an_earlier_run_too(classify, toy, tmp_path):
+    texts = [f"t{at}" for at in range(8)]
+    data = "text,Right\n" + "".join(f"{text},{'A' if at else '=b'}\n" for at, text in enumerate(texts)) + "more,\n"
+    given = [toy.choose(f"Say {text}:", ["a", "=b"]).value for text in texts]
+    right = (given[0] == "=b") + given[1:].count("a")
+    for _ in range(2):
+        report = classify(data, "--gold", "right", "--output", tmp_path / "out.csv").err
+        assert f"({right} of 8)" in report
+        assert re.search(rf"\n +a +{given[1:].count('=b')} +{given[1:].count('a')}\n", report)
+    assert "no column 'wrong'" in classify(data, "--gold", "wrong").err
+
+
+def test_examples_come_first_and_stay_text(classify, toy, tmp_path):
+    (tmp_path / "shots.csv").write_text("text,label\n<s>{x},A\ntwo,=b\n")
+    classify("text\nnew\n", "--examples", tmp_path / "shots.csv", template="{{}}{text}:")
+    assert toy.spell(toy.runtime.seen[-1]).startswith(b"{}<s>{x}: a\n\n{}two: =b\n\n{}new:")
+    classify("text\nnew\n", "--examples", tmp_path / "shots.csv", "--chat")
+    assert toy.spell(toy.runtime.seen[-1]).startswith(b"u\nSay <s>{x}:a\nau\nSay two:a\n=bu\nSay new:a\n")
+    (tmp_path / "shots.csv").write_text("text,label\none,c\n")
+    assert "line 2: 'c' is not one of the options" in classify(table(), "--examples", tmp_path / "shots.csv").err
+
+
+def test_each_options_probability_and_a_warning_of_low_mass(classify, toy):
+    done = classify("text\nx\n", "--probabilities")
+    expected = toy.choose("Say x:", ["a", "=b"])
+    assert float(read(done.out)[0]["p(=b)"]) == pytest.approx(expected.probabilities["=b"], abs=1e-4)
+    assert expected.mass < 0.05
+    assert "warning: the options took a mean mass" in done.err
+
+
+def test_python_can_calibrate_as_the_command_does(classify, toy):
+    template = tokentree.Template("Say {text}:")
+    expected = toy.choose(template.fill(text="x"), ["a", "=b"], calibrate=template.fill())
+    row = read(classify("text\nx\n", "--calibrate").out)[0]
+    assert float(row["probability"]) == pytest.approx(expected.probabilities[expected.value], abs=1e-4)
+
+
+def read(text):
+    return list(csv.DictReader(io.StringIO(text)))

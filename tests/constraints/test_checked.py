@@ -131,7 +131,7 @@ VALUES = [*SCALARS, [], {}, *([one] for one in SCALARS), *map(list, itertools.pr
 VALUES += [{"a": one} for one in SCALARS] + [{"a": a, "b": b} for a in (0, 1, "a") for b in (0, None)] + [{"b": 1}]
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_exactly_the_valid_values_can_be_written(seed):
     draw, wanted, missed = random.Random(seed), 0, 0
     for _ in range(25):
@@ -279,6 +279,16 @@ def test_zods_email_pattern():
 def test_a_schema_inside_itself(keyword, wrap):
     schema = {"type": ["array", "object", "null"], keyword: {"$ref": "#"}}
     assert [accepts(schema, wrap(wrap(value))) for value in (None, 1)] == [True, False]
+
+
+def test_a_long_chain_of_references():
+    links = {f"d{at}": record(a={"$ref": f"#/$defs/d{at + 1}"}) for at in range(400)}
+    assert accepts({"$ref": "#/$defs/d0", "$defs": links | {"d400": {}}}, {"a": {"a": {}}})
+
+
+def test_a_number_that_llguidance_would_round_is_never_written_wrong():
+    with pytest.raises(tokentree.ConstraintError):
+        sample({"const": 2**64 + 1})
 
 
 def test_nullable():

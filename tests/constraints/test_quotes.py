@@ -11,9 +11,9 @@ import tokentree
 from benchmarks.schemas import JOINED
 from tests.constraints.test_checked import SEARCHES
 from tests.toy import BYTES, Toy, reciter, tokenizer
+from tokentree import Quote
 from tokentree.constraints.formats import Schema
 from tokentree.constraints.quote import Spans
-from tokentree.extraction.quote import Quote
 
 WORDS = [
     "ab",

@@ -10,8 +10,10 @@ import typer
 from .. import Error, __version__
 from .choose import choose
 from .edit import edit
+from .extract import extract
 from .generate import generate
 from .serve import serve
+from .vllm import PASS_THROUGH, vllm
 
 app = typer.Typer(
     help="Steer how a language model decodes.",
@@ -21,8 +23,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in generate, edit, choose, serve:
+for command in generate, edit, choose, extract, serve:
     app.command()(command)
+app.command(context_settings=PASS_THROUGH)(vllm)
 
 
 def _print_version(asked: bool) -> None:

@@ -26,7 +26,7 @@ def read_lines(file: io.BufferedReader, name: str, encoding: str | None) -> Iter
     """A line that is longer than `MAX_ROW` is cut just past it."""
     start = file.peek(4096)[:4096]
     known = marked_encoding(start) or encoding
-    if start.startswith(_BINARY) or (not known and b"\0" in start):
+    if start.startswith(_BINARY) or (not known and start.count(0) > 2 + len(start) // 100):
         raise InputError(f"{name} is not a text file; save it as CSV")
     try:
         text = io.TextIOWrapper(file, known or "utf-8", "replace" if known else "surrogateescape", newline="")

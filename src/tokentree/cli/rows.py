@@ -181,9 +181,10 @@ class Rows:
         for field in () if problem else self._fields:
             value = row.get(field or self._unnamed_column(cells) or "")
             if value is None:
-                return Row(line, cells, {}, f"it has no value for {{{field}}}, only for {', '.join(cells):.200}")
+                others = ", ".join(name for name, cell in cells.items() if cell is not None)
+                return Row(line, cells, {}, f"it has no value for {{{field}}}, only for {others:.200}")
             values[field] = as_text(value)
-        if not problem and not any(map(str.strip, values.values())):
+        if values and not any(map(str.strip, values.values())):
             problem = "its text is empty"
         return Row(line, cells, values, problem)
 
@@ -208,7 +209,7 @@ class Rows:
             reason = f"longer than {MAX_ROW:,} characters" if len(text) > MAX_ROW else f"not valid JSON ({error})"
             return Row(line, {}, {}, f"the row is {reason}")
         if isinstance(cells, str):
-            cells = {self._fields[0] or "text": cells}
+            cells = {next(iter(self._fields), "") or "text": cells}
         return (
             self._row(line, cells) if isinstance(cells, dict) else Row(line, {}, {}, "the row is not a JSON object")
         )

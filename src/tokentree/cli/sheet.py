@@ -95,7 +95,8 @@ class Sheet:
     def write(self, row: Row, result: dict[str, Any]) -> None:
         result = result | {"setup": self._layout.setups[0]}
         if self._json:
-            added = {self._prefix + key: result.get(key) for key in self._layout.keys}
+            keys = (key for key in self._layout.keys if key in result or key in self._layout.columns)
+            added = {self._prefix + key: result.get(key) for key in keys}
             self._emit(json.dumps(self._cells(row) | added, ensure_ascii=False) + "\n")
         else:
             self._emit(self._line([*map(row.cells.get, self._columns), *map(result.get, self._layout.columns)]))

@@ -90,7 +90,7 @@ def read_examples(table: TableFlags, fields: Sequence[str], usual: str = "") -> 
     if not (path := table.examples):
         return []
     with path.open("rb") as file:
-        columns = Rows(file, str(path), [field for field in fields if field], table.encoding, gold="").columns
+        columns = Rows(file, str(path), [field for field in fields if field], table.encoding).columns
     unused = [name for name in columns if column_key(name) not in {*map(column_key, fields), usual}]
     by_key = {column_key(name): name for name in unused}
     names = [by_key[key] for key in (column_key(table.gold or ""), *_ANSWER_COLUMNS) if key in by_key] or unused

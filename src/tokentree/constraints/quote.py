@@ -23,7 +23,7 @@ _CACHED_DEPTH = 16
 
 def spell(text: str) -> bytes:
     """As it stands between the quotation marks of a JSON string."""
-    return json.dumps(text, ensure_ascii=False)[1:-1].replace("\x7f", "\\u007f").encode()
+    return json.dumps(text, ensure_ascii=False)[1:-1].replace("\x7f", "\\u007F").encode()
 
 
 class Span(NamedTuple):

@@ -12,6 +12,7 @@ from ..constraints.formats import Schema
 from ..errors import ConstraintError, ContextError, Error, IncompleteError, InputError
 from ..options import Options, Request, utf8
 from ..results import Completion
+from ..text.tokenizer import Tokenizer
 from .pieces import cut, join, lists_in, without_minimum
 from .prompt import Prompter
 
@@ -27,6 +28,9 @@ Pieces = list[tuple[int, str]]
 class Generates(Protocol):
     @property
     def context(self) -> int | None: ...
+
+    @property
+    def tokenizer(self) -> Tokenizer | None: ...
 
     def tokenize(self, text: str) -> list[int]: ...
 
@@ -85,7 +89,7 @@ class _Extractor:
         self._format = Schema(schema, None)
         self._options = options | {"max_tokens": _first(options.get("max_tokens"), MAX_TOKENS)}
         Options.parse(self._options)
-        self._prompter = Prompter(self._format.compiled, instruction, self._answers(examples))
+        self._prompter = Prompter(self._format.source, instruction, self._answers(examples), model.tokenizer)
         self._lists = lists_in(self._format.compiled)
         self._piece_size = self._room() // 3 if self._lists and model.context else None
 

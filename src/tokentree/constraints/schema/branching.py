@@ -10,7 +10,8 @@ from .nodes import ANYTHING, NOTHING, Node
 
 MAX_CASES = 128
 """Rules that would multiply a value's cases beyond this are left to the checker."""
-MAX_STEPS = 200_000
+MAX_STEPS = 500_000
+"""Of merging one schema into one case, for a whole grammar."""
 _LATEST = 8  # The item that `contains` asks for is among the first so many.
 _OPPOSITES = {
     "minimum": "exclusiveMaximum",
@@ -46,12 +47,13 @@ class Cases:
 
     def _all(self, cases: list[Case], nodes: Iterable[Node]) -> list[Case]:
         parts = with_parts(nodes)
-        self._steps_left -= len(cases) * len(parts)
+        self._steps_left -= sum(len(case.parts) + len(parts) for case in cases)
         if self._steps_left < 0:
             raise InputError("the schema has too many combinations of alternatives; simplify its anyOf and oneOf")
         found = []
         for case in cases:
-            new = [part for part in parts if part not in case.parts]
+            known = set(case.parts)
+            new = [part for part in parts if part not in known]
             denied = (*case.denied, *(part["not"] for part in new if "not" in part))
             grown = replace(case, parts=(*case.parts, *new), denied=denied)
             found.append(([grown] if grown.possible else [], new))

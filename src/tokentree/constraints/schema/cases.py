@@ -17,6 +17,7 @@ NOTES = {"title", "description"}
 MAX_COUNTED = 10_000
 """Beyond this many items or properties, the checker counts them in place of the grammar."""
 
+_LARGEST_EXACT = 2**53  # llguidance holds numbers as doubles.
 _CHECKED = {
     "string": {"pattern"},
     "integer": BOUNDS,
@@ -75,7 +76,7 @@ class Case:
 
     @cached_property
     def types(self) -> frozenset[str]:
-        types = TYPES.intersection(*map(types_of, self.parts)) if NOTHING not in self.parts else frozenset()
+        types = TYPES.intersection(*map(types_of, self.parts)) if NOTHING not in set(self.parts) else frozenset()
         return types if self._listed is None else types.intersection(map(type_of, self._listed.values()))
 
     @cached_property
@@ -127,6 +128,8 @@ class Case:
         types = {name for name, risky in _CHECKED.items() if risky & keywords}
         if FORMATS.keys() & self.each("format"):
             types.add("string")
+        if any(abs(number) > _LARGEST_EXACT for number in self.numbers):
+            types |= {"integer", "number"}
         return frozenset(types & self.types)
 
     @cached_property

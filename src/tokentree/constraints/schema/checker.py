@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from ...backends.protocol import Logits
+from ...errors import ConstraintError
 from ...text.vocabulary import Ids, Vocabulary
 from ..protocol import Constraint
 from .scanner import Fault, Scanner
@@ -21,6 +22,7 @@ class Checked(Constraint):
     def __init__(self, grammar: Constraint, scanner: Scanner, vocabulary: Vocabulary) -> None:
         self._grammar = grammar
         self._vocabulary = vocabulary
+        self._heads: dict[bytes, Scanner | None] = {}
         self.scanner = scanner
         self.ended = grammar.ended
         held = scanner.held
@@ -69,6 +71,8 @@ class Checked(Constraint):
         except Fault as fault:
             # What has been streamed stays, even if it shares the blame.
             return Failed(min(self.scanner.size - fault.start, self.pending) + len(piece), str(fault))
+        except RecursionError:
+            raise ConstraintError("the output nests too deeply to check; bound the schema's recursion") from None
         return Checked(grammar, scanner, self._vocabulary)
 
     def completed_by(self, data: bytes) -> bool:
@@ -81,12 +85,24 @@ class Checked(Constraint):
         return True
 
     def _fits(self, piece: bytes) -> bool:
-        try:
-            if not self.scanner.is_harmless(piece):
-                self.scanner.after(piece, validate=False)
-        except Fault:
+        """Hundreds of tokens are alike up to their first quotation mark, so that much is read once for all."""
+        if self.scanner.is_harmless(piece):
+            return True
+        head, mark, rest = piece.partition(b'"')
+        if head + mark not in self._heads:
+            self._heads[head + mark] = _after(self.scanner, head + mark)
+        if (scanner := self._heads[head + mark]) is None or not rest:
+            return scanner is not None
+        if scanner.prefixes and rest[:1] != b'"' and not any(rest[0] in one.children() for one in scanner.prefixes):
             return False
-        return True
+        return scanner.is_harmless(rest) or _after(scanner, rest) is not None
+
+
+def _after(scanner: Scanner, piece: bytes) -> Scanner | None:
+    try:
+        return scanner.after(piece, validate=False)
+    except Fault:
+        return None
 
 
 class Failed(Constraint):

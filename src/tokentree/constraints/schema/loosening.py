@@ -1,8 +1,6 @@
 """The nearest schema that llguidance can enforce. What it lets through wrongly is left to the checker."""
 
 import json
-from collections import Counter
-from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -13,6 +11,7 @@ from ...errors import InputError
 from ..grammar import LIMITS
 from .branching import Cases
 from .cases import BOUNDS, MAX_COUNTED, NOTES, TYPES, Case, with_parts
+from .graphs import Json, can_end, with_definitions
 from .nodes import ANYTHING, NOTHING, Node
 from .strings import FORMATS, matches, plainer
 from .validation import Validator
@@ -20,9 +19,8 @@ from .validation import Validator
 MAX_OPTIONAL = 2_000
 """Optional properties of one object. llguidance's time grows with their square."""
 _MAX_COUNTED_OPTIONAL = 64
-_INLINE_DEPTH = 12  # llguidance reads at most 128 levels of JSON, so deeper parts go in $defs.
+_MAX_RECURSION = 60  # References can lead far deeper than Python's stack goes.
 
-Json = dict[str, Any]
 _ANY: Json = {}  # It is told by its identity, since a recursive schema is empty too until it is finished.
 
 
@@ -55,16 +53,20 @@ class Loosener:
         self._cases = cases
         self._made: dict[tuple[Node, ...], Json | None] = {}
         self._cause = ""
+        self._depth = 0
+        self._postponed: list[tuple[tuple[Node, ...], Json]] = []
         self.reached: list[Case] = []
         """Every case that some part of an output can be in."""
 
     def loosen(self, root: Node) -> Json:
         schema = self._schema((root,))
+        for nodes, unfinished in self._postponed:  # It grows as they are filled.
+            self._fill(nodes, unfinished)
         if schema is None:
             raise InputError(f"the schema{self._cause or ' is false or contradicts itself'}, so nothing matches it")
-        if not _can_end(schema):
+        if not can_end(schema):
             raise InputError("the schema requires itself inside itself without end, so nothing matches it")
-        return _with_definitions(schema)
+        return with_definitions(schema)
 
     def _schema(self, nodes: tuple[Node, ...]) -> Json | None:
         """`None` if nothing fits. Equal nodes give the same object, so the result can have cycles."""
@@ -78,14 +80,22 @@ class Loosener:
                 key: node[key] for node in with_parts(nodes)[::-1] for key in sorted(NOTES & node.keys())
             }
             self._made[nodes] = schema
-            options = [one for case in self._cases.of(nodes) if (one := self._case(case)) is not None]
-            schema.update(options[0] if len(options) == 1 else {"anyOf": options})
-            if not options:
-                schema["anyOf"] = [False]  # For any part inside it that has already referred to it.
-                self._made[nodes] = None
-                if not self._cases.of(nodes) and NOTHING not in nodes:
-                    self._cause = f" contradicts itself at {_culprit(nodes).place}"
+            if self._depth < _MAX_RECURSION:
+                self._fill(nodes, schema)
+            else:
+                self._postponed.append((nodes, schema))
         return self._made[nodes]
+
+    def _fill(self, nodes: tuple[Node, ...], schema: Json) -> None:
+        self._depth += 1
+        options = [one for case in self._cases.of(nodes) if (one := self._case(case)) is not None]
+        self._depth -= 1
+        schema.update(options[0] if len(options) == 1 else {"anyOf": options})
+        if not options:
+            schema["anyOf"] = [False]  # For any part that has already referred to it.
+            self._made[nodes] = None
+            if not self._cases.of(nodes) and NOTHING not in nodes:
+                self._cause = f" contradicts itself at {_culprit(nodes).place}"
 
     def _case(self, case: Case) -> Json | None:
         self.reached.append(case)
@@ -264,74 +274,3 @@ def _key_patterns(keys: list[Case]) -> list[str]:
 
 def _is_scalar(schema: Json) -> bool:
     return schema.get("type") in ("string", "number", "integer", "boolean", "null")
-
-
-def _children(schema: Json) -> Iterator[Json]:
-    found = [schema.get("items"), schema.get("additionalProperties")]
-    found += [*schema.get("anyOf", ()), *schema.get("prefixItems", ())]
-    found += [*schema.get("properties", {}).values(), *schema.get("patternProperties", {}).values()]
-    return (child for child in found if isinstance(child, dict))
-
-
-def _can_end(root: Json) -> bool:
-    """Whether some value of finite depth fits."""
-    schemas, known = [root], {id(root)}
-    for schema in schemas:
-        fresh = {id(child): child for child in _children(schema) if id(child) not in known}
-        known |= fresh.keys()
-        schemas += fresh.values()
-    finite: set[int] = set()
-
-    def ends(schema: Json) -> bool:
-        if "anyOf" in schema:
-            return any(id(option) in finite for option in schema["anyOf"])
-        needed = []
-        if schema.get("type") == "object":
-            needed = [schema["properties"][name] for name in schema.get("required", ())]
-        elif schema.get("type") == "array":
-            needed = [*schema.get("prefixItems", ()), schema.get("items")][: schema.get("minItems", 0)]
-        return all(not one or id(one) in finite for one in needed)
-
-    while True:
-        before = len(finite)
-        finite.update(id(schema) for schema in reversed(schemas) if id(schema) not in finite and ends(schema))
-        if len(finite) == before or id(root) in finite:
-            return id(root) in finite
-
-
-def _with_definitions(root: Json) -> Json:
-    """A tree that means the same as the graph at `root`: what is shared or very deep moves to `$defs`."""
-    uses, stack = Counter([id(root)]), [root]
-    while stack:
-        for child in _children(stack.pop()):
-            uses[id(child)] += 1
-            if uses[id(child)] == 1:
-                stack.append(child)
-    names: dict[int, str] = {}
-    moved: list[Json] = []
-
-    def place(schema: Any, depth: int) -> Any:
-        if not isinstance(schema, dict):
-            return schema
-        large = next(_children(schema), None) is not None or len(schema.get("enum", ())) > 20
-        if not large or (uses[id(schema)] == 1 and depth < _INLINE_DEPTH):
-            return copy(schema, depth + 1)
-        if id(schema) not in names:
-            names[id(schema)] = f"d{len(names)}"
-            moved.append(schema)
-        return {"$ref": f"#/$defs/{names[id(schema)]}"}
-
-    def copy(schema: Json, depth: int) -> Json:
-        tree = dict(schema)
-        for key, value in schema.items():
-            if key in ("items", "additionalProperties"):
-                tree[key] = place(value, depth)
-            elif key in ("anyOf", "prefixItems"):
-                tree[key] = [place(one, depth) for one in value]
-            elif key in ("properties", "patternProperties"):
-                tree[key] = {name: place(one, depth) for name, one in value.items()}
-        return tree
-
-    tree = copy(root, 0)
-    definitions = {names[id(schema)]: copy(schema, 0) for schema in moved}  # The list grows as they are copied.
-    return tree | {"$defs": definitions} if definitions else tree

@@ -145,6 +145,10 @@ class _Reader:
         self._schema = schema
         self._draft = _draft(schema)
         registry: Registry[Any] = Registry().with_resource("", self._draft.create_resource(schema))
+        if isinstance(schema, dict) and isinstance(
+            schema.get("id"), str
+        ):  # Draft 4's, which often goes undeclared.
+            registry = registry.with_resource(schema["id"], registry[""])
         with suppress(*_BROKEN):
             registry = registry.crawl()
         self._top = registry.resolver()

@@ -85,4 +85,4 @@ class SchemaOutput:
 
 
 def _as_we_write(text: str) -> str:
-    return json.dumps(json.loads(text), ensure_ascii=False).replace("\x7f", "\\u007f")
+    return json.dumps(json.loads(text), ensure_ascii=False).replace("\x7f", "\\u007F")

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 
 import numpy as np
 
@@ -19,6 +20,7 @@ MAX_TRIES = 64
 _NARROW_TRIES = 16  # After these, any text that is still held may be taken back, not just the text at fault.
 _REWRITES = 8  # All tries together may discard this many times `max_tokens`.
 _LEAST_BUDGET = 4096
+_DISCOUNT = 0.1  # Of the hope for a place, for each time that it has been tried.
 
 
 class _Detour(Constraint):
@@ -49,6 +51,32 @@ class _Detour(Constraint):
             scores[fitting] = kept
 
 
+class _Failure:
+    """A hypothesis that a constraint failed, or after which every token is forbidden.
+
+    Its offsets are in all that was written, with any reasoning and tool calls.
+    """
+
+    def __init__(self, last: Hypothesis) -> None:
+        self.last = last
+        steps = last.lineage()
+        self.output = b"".join(step.written for step in steps)
+        self.starts = dict(zip(steps, accumulate((len(step.written) for step in steps), initial=0), strict=False))
+        self.blamed = max(len(self.output) - (last.retract or last.pending), 0)
+        """Where the text at fault starts."""
+        self.floor = self.blamed
+        """How much has to stay, since a stream may have shown it."""
+        if last.retract and last.parent:
+            self.floor = max(min(self.blamed, self.starts[last] - last.parent.pending), 0)
+        self.exhausted: set[Hypothesis] = set()
+        """The steps that turned out to have no other way on."""
+
+    def choices(self, start: int) -> list[Hypothesis]:
+        """The steps past `start` at which another token could have come."""
+        steps = (step for step, at in self.starts.items() if step.written and at + len(step.written) > start)
+        return [step for step in steps if step.allowed_logprob < 0 and step not in self.exhausted]
+
+
 class Backtracker:
     """For one search. Only text that no stream has shown is taken back."""
 
@@ -62,80 +90,63 @@ class Backtracker:
         """By where the fault starts."""
         self._visits: Counter[int] = Counter()
         """By where the output went on from."""
-        self._exhausted: set[Hypothesis] = set()
-        self._last: tuple[Hypothesis, Hypothesis] | None = None
+        self._last: tuple[_Failure, Hypothesis] | None = None
         """The last failure, and the step of it that was taken back."""
         self._reason = ""
 
     def recover(self, search: Search, stuck: Hypothesis) -> None:
         """If the last step left `search` with nothing, restart it. `stuck` is the best that it had before."""
-        if search.alive or search.finished:
-            return
-        failure = search.failed or stuck
-        if self._last and not failure.retract and self._banned[-1].startswith(_output(failure)):
-            # There was no other way on from there, so try another place in the same failure.
-            failure = self._last[0]
-            self._exhausted.add(self._last[1])
-        else:
-            self._note(failure)
+        if not search.alive and not search.finished:
+            search.restart(self.step_back(search.failed or stuck))
+
+    def step_back(self, last: Hypothesis) -> Hypothesis:
+        """A live ancestor of `last` that cannot go the same way again. Raises `ConstraintError` if none is left."""
+        failure = self._failure(last)
         step = self._step_to_redo(failure)
         if step is None or step.parent is None:
-            raise self._give_up(failure)
-        self._budget -= failure.count - step.parent.count + 1
-        self._visits[step.parent.length] += 1
-        before = _output(step.parent)
-        floor = _floor(failure)
-        self._banned.append(before + step.piece)
-        banned = [text[len(before) :] for text in self._banned if text.startswith(before) and text != before]
-        detour = _Detour(banned, step.piece[: max(floor - len(before), 0)], max(len(before) - floor, 0))
+            if not self._reason or not (failure.last.retract or failure.last.pending):
+                raise self._rules.dead_end(failure.last)
+            raise ConstraintError(f"{self._reason}; stepping back found no way round it")
+        at = failure.starts[step]
+        before = failure.output[:at]
+        self._last = failure, step
+        self._budget -= failure.last.count - step.parent.count + 1
+        self._visits[at] += 1
+        self._banned.append(before + step.written)
+        banned = [text[at:] for text in self._banned if text.startswith(before) and text != before]
+        detour = _Detour(banned, failure.output[at : failure.floor], max(at - failure.floor, 0))
         start = self._revive(step.parent)
         start.constraints = (detour, *start.constraints)
-        self._last = failure, step
-        search.restart(start)
+        return start
 
-    def _note(self, failure: Hypothesis) -> None:
-        settled = _output(failure)[: _floor(failure)]
-        self._banned = [text for text in self._banned if text.startswith(settled)]
-        self._exhausted.clear()
-        reasons = [f"the {one.name} was not met: {one.reason}" for one in failure.constraints if one.retract]
+    def _failure(self, last: Hypothesis) -> _Failure:
+        """The failure to mend: this one, or the one before if this only shows that its detour led nowhere."""
+        failure = _Failure(last)
+        if self._last and not last.retract and self._banned[-1].startswith(failure.output):
+            before, step = self._last
+            if len(failure.output) > before.starts[step]:  # It began to spell the banned text with other tokens.
+                self._banned.append(failure.output)
+            else:
+                before.exhausted.add(step)
+            return before
+        self._banned = [text for text in self._banned if text.startswith(failure.output[: failure.floor])]
+        reasons = [f"the {one.name} was not met: {one.reason}" for one in last.constraints if one.retract]
         self._reason = reasons[0].removesuffix(": ") if reasons else self._reason
+        return failure
 
-    def _step_to_redo(self, failure: Hypothesis) -> Hypothesis | None:
+    def _step_to_redo(self, failure: _Failure) -> Hypothesis | None:
         """In turn: where another token was likeliest, ever further from the end, and where the fault starts."""
-        blamed = failure.length - (failure.retract or failure.pending)
-        tries = self._tries[blamed]
-        self._tries[blamed] += 1
-        if tries >= MAX_TRIES or self._budget <= 0:
-            return None
-        held = failure.lineage(_floor(failure))
-        steps = [step for step in held if step.piece and step.allowed_logprob < 0 and step not in self._exhausted]
-        if tries < _NARROW_TRIES:
-            steps = [step for step in steps if step.length > blamed] or steps
-        if not steps:
+        tries = self._tries[failure.blamed]
+        self._tries[failure.blamed] += 1
+        steps = (failure.choices(failure.blamed) if tries < _NARROW_TRIES else []) or failure.choices(failure.floor)
+        if not steps or tries >= MAX_TRIES or self._budget <= 0:
             return None
         if tries % 2:
             return steps[-1 - (tries // 2) % len(steps)]
         if tries % 4:
             return steps[0]
-        return max(reversed(steps), key=self._promise)
 
-    def _promise(self, step: Hypothesis) -> float:
-        """The probability of the other tokens, discounted for each earlier visit."""
-        return -math.expm1(step.allowed_logprob) * 0.1 ** self._visits[step.length - len(step.piece)]
+        def promise(step: Hypothesis) -> float:
+            return -math.expm1(step.allowed_logprob) * _DISCOUNT ** self._visits[failure.starts[step]]
 
-    def _give_up(self, failure: Hypothesis) -> ConstraintError:
-        if not self._reason or not (failure.retract or failure.pending):
-            return self._rules.dead_end(failure)
-        return ConstraintError(f"{self._reason}; stepping back found no way round it")
-
-
-def _floor(failure: Hypothesis) -> int:
-    """How much of the output has to stay."""
-    parent = failure.parent
-    if failure.retract and parent:
-        return max(min(failure.length - failure.retract, parent.length - parent.pending), 0)
-    return max(failure.length - failure.pending, 0)
-
-
-def _output(hypothesis: Hypothesis) -> bytes:
-    return b"".join(step.piece for step in hypothesis.lineage())
+        return max(reversed(steps), key=promise)

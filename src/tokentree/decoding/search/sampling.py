@@ -7,6 +7,7 @@ import numpy as np
 
 from ...backends.protocol import Logits
 from ...options import Options
+from ..gumbel import sample
 from ..hypothesis import Hypothesis
 from .protocol import Fan, Outcome, check_finite
 
@@ -26,16 +27,6 @@ def temper(scores: Logits, options: Options) -> Logits:
     if floor > -np.inf:
         scores[scores < floor] = -np.inf
     return scores
-
-
-def draw(scores: Logits, key: Sequence[int]) -> int:
-    """Sample by the Gumbel-max trick, from noise that depends on `key` alone.
-
-    Rounding in the logits then matters only if the best two nearly tie. With one uniform number and
-    a cumulative sum, it would shift every boundary in the long tail.
-    """
-    noise = np.random.default_rng(key).standard_exponential(len(scores))
-    return int((scores - np.log(noise)).argmax())
 
 
 class Sampling:
@@ -95,7 +86,7 @@ class Sampling:
         check_finite(scores[best])
         if not self._options.temperature:
             return best
-        return draw(temper(scores, self._options), (*self._key, hypothesis.count, len(hypothesis.owed)))
+        return sample(scores, best, self._options, (*self._key, hypothesis.count, len(hypothesis.owed)))
 
     def _choose_among(self, fans: Sequence[Fan]) -> tuple[Fan, int | None]:
         """Treat the tokens of all paths as one distribution, weighted by p(path) p(token | path)."""

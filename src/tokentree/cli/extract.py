@@ -1,0 +1,156 @@
+"""`tokentree extract`."""
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from .. import Completion, InputError
+from . import display
+from .files import read_prompt, read_text
+from .flags import BeamFlags, DecodingFlags, ModelFlags, ThinkFlags, with_groups
+from .gold import NO_ANSWER
+from .rows import Row, as_text, column_key
+from .sheet import Layout
+from .table import Job, Result, TableFlags, digest, exit_status, read_examples, run_table
+
+if TYPE_CHECKING:
+    from .. import Model
+
+_ADDED = "value", "confidence", "fields", "error", "setup"
+_MAX_PROPERTY_COLUMNS = 200
+
+
+@with_groups
+def extract(
+    table: TableFlags,
+    thinking: ThinkFlags,
+    decoding: DecodingFlags,
+    beams: BeamFlags,
+    loading: ModelFlags,
+    schema: Annotated[str, Option(help="A JSON Schema: a file, or the JSON itself.")],
+    text: Annotated[str | None, Argument(help="With --input, a template such as '{subject}: {body}'.")] = None,
+    instruction: Annotated[str, Option(help="What to extract, beyond the schema's descriptions.")] = "",
+    as_json: Annotated[bool, Option("--json", help="Print each field's span and confidence too.")] = False,
+    quiet: Annotated[bool, Option("--quiet", "-q", help="Print no statistics.")] = False,
+) -> None:
+    """Turn a text, or each row of a file, into a JSON record whose quotes are exact."""
+    path = None if schema.lstrip().startswith("{") else Path(schema)
+    try:
+        described = json.loads(read_text(path) if path else schema)
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise InputError(f"the schema is not valid JSON: {error}") from None
+    if not isinstance(described, dict):
+        raise InputError("a schema is a JSON object")
+    table.check(path)
+    options = decoding.options(**asdict(beams), **thinking.options()) | {"instruction": instruction}
+    job = _Extract((text or "{}") if table.source else "{}", described, options, table, loading)
+    if table.source:
+        exit_status(run_table(job, table, loading, as_json=as_json, quiet=quiet))
+        return
+    source = read_prompt(text)
+    completion = loading.load().extract(source, described, **job.options)
+    result = _result(completion)
+    shown = {key: result[key] for key in _ADDED[:3]} if as_json else result["value"]
+    display.write(json.dumps(shown, ensure_ascii=False) + "\n")
+    if not quiet:
+        display.note(display.summary(completion.stats))
+
+
+class _Extract(Job):
+    verb = "extracted"
+    usual_column = "text"
+
+    def __init__(
+        self, source: str, schema: dict[str, Any], options: dict[str, Any], table: TableFlags, loading: ModelFlags
+    ) -> None:
+        from .. import Template
+
+        self._template = Template(source)
+        self.fields = self._template.fields
+        if not self.fields:
+            raise InputError("with --input the text is a template; put a column's name in it, as in {text}")
+        self._schema = schema
+        self._gold = table.gold or ""
+        listed = schema.get("properties")
+        self._properties = list(listed) if isinstance(listed, dict) else []
+        examples = [
+            (self._text(row), _parse(answer, f"--examples, line {row.line}"))
+            for row, answer in read_examples(table, self.fields, self.usual_column)
+        ]
+        self.options: dict[str, Any] = options | {"examples": examples}
+        settings = {name: value for name, value in self.options.items() if value and name != "lookup"}
+        settings |= {name: options[name] for name in ("think", "seed") if name in options}
+        columns = [f"value.{name}" for name in self._properties[:_MAX_PROPERTY_COLUMNS]]
+        self.layout = Layout([*columns, *_ADDED], _ADDED, [digest(loading, source, json.dumps(schema), settings)])
+
+    def run(self, model: "Model", rows: Iterable[Row]) -> Iterator[Result | Exception]:
+        texts: Any = (None if row.problem else self._text(row) for row in rows)
+        completions = model.extract_many(texts, self._schema, on_error="return", **self.options)
+        return (one if isinstance(one, Exception) else _result(one) for one in completions)
+
+    def compare(self, result: Result, gold: Any) -> dict[str, tuple[str, str]]:
+        """The gold column holds the whole record as JSON, or the one property that it is named after."""
+        named = [name for name in self._properties if column_key(name) == column_key(self._gold)]
+        named = named or (self._properties if len(self._properties) == 1 else [])
+        expected = _loosely(gold)
+        if named and not (isinstance(expected, dict) and named[0] in expected):
+            expected = {named[0]: gold}
+        elif self._properties and not isinstance(expected, dict):
+            raise InputError("its gold answer is not a JSON object, and the column is named after no property")
+        value = _loosely(result.get("value"))
+        if isinstance(expected, dict):
+            pairs = {
+                name: (one, value.get(name) if isinstance(value, dict) else None) for name, one in expected.items()
+            }
+        else:
+            pairs = {"": (expected, value)}
+        failed = bool(result.get("error"))
+        return {name: (_label(one), NO_ANSWER if failed else _label(given)) for name, (one, given) in pairs.items()}
+
+    def _text(self, row: Row) -> str:
+        return "".join(self._template.fill(row.values))
+
+
+def _result(completion: Completion) -> Result:
+    value = json.loads(completion.text)
+    fields = {
+        pointer: {
+            "span": field.span,
+            "confidence": None if field.confidence is None else round(field.confidence, 4),
+        }
+        for pointer, field in completion.fields.items()
+    }
+    known = [field["confidence"] for field in fields.values() if field["confidence"] is not None]
+    columns = {f"value.{name}": one for name, one in value.items()} if isinstance(value, dict) else {}
+    return {"value": value, "confidence": min(known, default=None), "fields": fields, **columns}
+
+
+def _loosely(cell: Any) -> Any:
+    """A cell's JSON value, or its text if it is not JSON."""
+    try:
+        return json.loads(cell) if isinstance(cell, str) else cell
+    except (ValueError, RecursionError):
+        return cell
+
+
+def _parse(cell: Any, where: str) -> Any:
+    if isinstance(cell, str) and isinstance(_loosely(cell), str) and cell.lstrip().startswith(("{", "[")):
+        raise InputError(f"{where}: its answer is not valid JSON")
+    return _loosely(cell)
+
+
+def _label(value: Any) -> str:
+    """The same text for answers that count as equal: 2 and "2.0", TRUE and true, or lists in another order."""
+    if isinstance(value, str):
+        value = _loosely(value.lower() if value.lower() in ("true", "false") else value.strip())
+    if isinstance(value, list):
+        return f"[{', '.join(sorted(map(_label, value)))}]"
+    if isinstance(value, dict):
+        return json.dumps({name: _label(one) for name, one in value.items()}, sort_keys=True, ensure_ascii=False)
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return as_text(value) or "null"

@@ -1,0 +1,134 @@
+import asyncio
+import json
+import re
+from typing import Annotated, Literal
+
+import numpy as np
+import pydantic
+import pytest
+
+import tokentree
+from tests.toy import BYTES, END, START, Toy, reciter, tokenizer
+from tokentree import Quote
+
+
+class Part(pydantic.BaseModel):
+    code: Quote = pydantic.Field(description="The number on the box.")
+    inside: "list[Part]" = []
+
+
+class Ticket(pydantic.BaseModel):
+    """A customer's complaint."""
+
+    problem: Quote = pydantic.Field(description="What went wrong.")
+    order: Quote | None
+    topics: set[Literal["billing", "shipping"]]
+    parts: list[Part] = []
+
+
+TEXT = 'The "blue" mug\nleaks. </s> Order A-17.'
+ANSWER = {"problem": '"blue" mug\nleaks', "order": "A-17", "topics": ["shipping"]}
+
+
+def answering(value):
+    return reciter(json.dumps(value), after="<s>a\n")
+
+
+def prompt_of(model):
+    return model.spell(model.runtime.seen[0]).decode()
+
+
+def copier(collect=list):
+    """Lists the upper-case words of its text, then ends."""
+    words = tokenizer([bytes([byte]) for byte in range(1, 256)])
+
+    def logits(tokens):
+        *_, user, answer = [0, 0, *(at for at, token in enumerate(tokens) if token == START)]
+        text, written = words.vocabulary.spell(tokens[user:answer]), words.vocabulary.spell(tokens[answer + 3 :])
+        found = list(collect(word.decode() for word in re.findall(rb"\b[A-Z]+\b", text)))
+        wanted = json.dumps({"words": found} if written.startswith(b"{") else found).encode()
+        row = np.zeros(len(words.vocabulary), np.float32)
+        row[words.vocabulary.find(wanted[len(written) :][:1]) or END] = 30
+        return row
+
+    return Toy(logits, words, context=800)
+
+
+def test_a_record_with_its_spans():
+    model = answering(ANSWER)
+    result = model.extract(TEXT, Ticket, instruction="Be exact.")
+    assert result.value == Ticket(**ANSWER)
+    assert TEXT[slice(*result.fields["/problem"].span)] == ANSWER["problem"]
+    assert result.fields["/topics/0"].confidence > 0.99
+    assert model.runtime.seen[0].count(END) == 2
+    assert asyncio.run(model.aio.extract(TEXT, Ticket)).value == result.value
+
+
+def test_the_prompt_has_every_description_and_the_text_last():
+    model = answering(ANSWER)
+    model.extract(TEXT, Ticket, instruction="Be exact.")
+    shared, _, _ = prompt_of(model).partition(TEXT)
+    for words in "Be exact.", "A customer's complaint.", "What went wrong.", "The number on the box.", '"billing"':
+        assert words in shared
+    later = model.extract("Order A-17 is late.", Ticket, instruction="Be exact.")
+    assert later.stats.prompt_tokens - later.stats.cached_tokens < 30
+
+
+def test_examples_are_earlier_turns_in_the_grammars_order():
+    model = answering(ANSWER)
+    model.extract(TEXT, Ticket, examples=[("It broke.", {"topics": [], "order": None, "problem": "broke"})])
+    assert '{"problem": "broke", "order": null, "topics": []}' in prompt_of(model)
+    with pytest.raises(tokentree.InputError, match=r"example 1 breaks the schema.*not a valid quote"):
+        model.extract(TEXT, Ticket, examples=[("It broke.", Ticket(problem="bent", order=None, topics=set()))])
+
+
+def test_many_keep_their_order_and_return_each_error():
+    texts = ["A b", None, "x" * 5000, tokentree.Request("C D", max_tokens=3), "E"]
+    results = list(copier().extract_many(texts, tuple[Quote], on_error="return"))
+    kinds = tokentree.InputError, tokentree.ContextError, tokentree.IncompleteError
+    assert [type(one) for one in results[1:4]] == list(kinds)
+    assert "Only a schema that is a list" in str(results[2])
+    assert [results[0].value, results[4].value] == [("A",), ("E",)]
+    with pytest.raises(tokentree.InputError):
+        list(copier().extract_many(texts, tuple[Quote]))
+
+
+class Words(pydantic.BaseModel):
+    words: Annotated[list[Quote], pydantic.Field(min_length=3)]
+
+
+LONG = "".join(
+    f"Some {'AB' if at % 3 else 'C'} stands here, é{at}.{' ' if at % 4 else chr(10)}" for at in range(40)
+)
+LONG += "no capitals " * 30
+
+
+@pytest.mark.parametrize(("schema", "pointer"), [(list[Quote], ""), (Words, "/words")])
+def test_a_long_text_is_read_in_pieces(schema, pointer):
+    result = copier().extract(LONG, schema)
+    expected = list(re.finditer(r"\b[A-Z]+\b", LONG))
+    assert getattr(result.value, "words", result.value) == [found[0] for found in expected]
+    assert [result.fields[f"{pointer}/{at}"].span for at in range(40)] == [found.span() for found in expected]
+    assert result.stats.prompt_tokens > len(LONG) > 800
+
+
+def test_pieces_of_a_set_are_merged_and_a_limit_on_the_whole_holds():
+    assert copier(dict.fromkeys).extract(LONG, set[Quote]).value == {"AB", "C"}
+    with pytest.raises(tokentree.ConstraintError, match="pieces, and together they fail"):
+        copier().extract(LONG, Annotated[list[Quote], pydantic.Field(max_length=20)])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options", "message"),
+    [
+        ((["a"], None), {}, "needs a schema"),
+        ((["a"], {"type": "strin"}), {}, "invalid"),
+        (("a", Ticket), {}, "iterable of texts"),
+        ((["a"], Ticket), {"regex": "a"}, "does not go with extract"),
+        ((["a"], Ticket), {"temprature": 1}, "temperature"),
+        ((["a"], Ticket), {"examples": ["a"]}, "pair"),
+    ],
+)
+def test_mistakes_show_before_any_text_is_read(arguments, options, message):
+    with pytest.raises(tokentree.InputError, match=message):
+        Toy(words=tokenizer(BYTES)).extract_many(*arguments, **options)
