@@ -9,6 +9,7 @@ from fastapi import FastAPI, Request
 from fastapi.testclient import TestClient
 
 import tokentree
+from tokentree.cli import app
 from tokentree.options import MAX_PREDICTION
 from tokentree.vllm.launch import Installed, launch
 from tokentree.vllm.middleware import Predictions
@@ -52,15 +53,15 @@ def test_the_plug_in_imports_no_runtime():
 
 @pytest.fixture
 def client():
-    app = FastAPI()
-    app.add_middleware(Predictions, vllm=Installed("0.32.0"))
-    app.get("/v1/models")(lambda: {"data": [{"id": "m"}]})
+    api = FastAPI()
+    api.add_middleware(Predictions, vllm=Installed("0.32.0"))
+    api.get("/v1/models")(lambda: {"data": [{"id": "m"}]})
 
-    @app.post("/v1/chat/completions")
+    @api.post("/v1/chat/completions")
     async def echo(request: Request):
         return {"body": (await request.body()).decode(), "length": int(request.headers["content-length"])}
 
-    return TestClient(app)
+    return TestClient(api)
 
 
 def test_the_list_of_models_announces_the_plug_in(client):
@@ -95,3 +96,12 @@ def test_a_bad_prediction_is_refused(client, make, cause):
     answer = client.post("/v1/chat/completions", content=json.dumps(make()))
     assert answer.status_code == 400
     assert cause in answer.json()["error"]["message"]
+
+
+def test_the_command_passes_vllms_flags_on_as_they_are(monkeypatch):
+    started = []
+    monkeypatch.setattr("tokentree.vllm.launch.installed", lambda: Installed("0.33.0"))
+    monkeypatch.setattr("os.execv", lambda _, command: started.extend(command))
+    flags = ["org/model", "-dp", "2", "--port=1", "-q", "awq", "--help"]
+    app(["vllm", *flags], standalone_mode=False)
+    assert started[4 : 4 + len(flags)] == flags
