@@ -69,7 +69,7 @@ def theirs(file: Path, text: str, mode: str, limit: float) -> tuple[float, bool]
         "512",
         "--cache-ram",
         "0",
-        *MODES[mode],
+        *MODES[mode].split(),
     )
     with llama_server(program(), file, *flags) as url:
         start, written = time.perf_counter(), ""

@@ -230,3 +230,9 @@ def test_a_method_keeps_the_comma_after_it():
     )
     model = replacing("return 3", "return 4", "},", "};")
     assert model.edit(text, "In f_3, return 4.", filename="a.js").text == text.replace("return 3", "return 4")
+
+
+def test_each_of_several_named_functions_gets_only_its_own_rewrite():
+    both = "def filler_1(value):\n    return value - 1\n\ndef filler_2(value):\n    return value - 2\n"
+    result = Scripted(lambda _: both).edit(SHOP, "In filler_1 and filler_2, subtract.")
+    assert result.text == SHOP.replace("value + 1\n", "value - 1\n").replace("value + 2\n", "value - 2\n")

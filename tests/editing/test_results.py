@@ -78,3 +78,9 @@ def test_a_copy_is_tried_again_from_where_the_model_hesitated(doubt, digits):
 
     result = Toy(logits, words, context=4096).edit(SHOP, "In round_cents, keep three digits.", heal="off")
     assert result.text == SHOP.replace("amount, 2", f"amount, {digits}")
+
+
+def test_a_timeout_stops_the_splitting_of_a_long_text():
+    toy = reciter("x")
+    with pytest.raises(TimeoutError):
+        toy.edit(SHOP * 50, "Rename TAX_RATE to VAT.", filename="a.py", timeout=1e-9)

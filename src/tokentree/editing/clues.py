@@ -22,10 +22,11 @@ def lines_with(document: Document, text: str, region: Part) -> list[int]:
 
 
 def quoted_lines(document: Document, clause: Instruction, region: Part) -> list[int]:
-    """The lines with the first quoted text or identifier that occurs, unless that is the new text."""
+    """The lines with the first quoted text, identifier or long number that occurs, unless that is the new text."""
     quotes = [(quote.start, quote.text.strip().split("\n")[0].removesuffix("()")) for quote in clause.quotes]
     words = [(one.start(), one[0]) for one in re.finditer(NAME, clause.unquoted) if looks_like_code(one[0])]
-    for start, text in quotes + words:
+    numbers = [(one.start(), one[0]) for one in re.finditer(r"\b\d{4,}\b", clause.unquoted)]
+    for start, text in quotes + words + numbers:
         is_old = text and text not in region.path and not _BEFORE_NEW_TEXT.search(clause.unquoted[:start][-20:])
         if is_old and (lines := lines_with(document, text, region)):
             return lines

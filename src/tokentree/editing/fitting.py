@@ -33,7 +33,7 @@ def fit(document: Document, place: Place, lines: list[str], margin: str, *, hois
     if place.inserts:
         return Fitted(_insertion(document, place, lines), imports)
     if part.kind == "function" and place.snippet is None:
-        lines = _without_extras(document, place, lines)
+        lines = _without_extras(document, place, _without_others(document, part, lines))
     lines = _indented(lines, old, margin)
     if docstring := foldable(document, place):
         lines = unfolded(document, part, docstring, lines)
@@ -112,6 +112,16 @@ def _indented(lines: list[str], old: Sequence[str], margin: str) -> list[str]:
     if have.startswith(want) and margin_of(lines) == have:
         return [line.removeprefix(have[len(want) :]) for line in lines]
     return [margin + line if line.strip() else line for line in lines]
+
+
+def _without_others(document: Document, part: Part, lines: list[str]) -> list[str]:
+    """Leaves out the model's own version of a function that the instruction names, but that stands elsewhere."""
+    siblings = {one.name for one in (part.parent.children if part.parent else ()) if one.kind == "function"}
+    blocks = Document(joined(lines), language=document.language).root.children
+    if all(block.name != part.name for block in blocks):
+        return lines
+    others = [block for block in blocks if block.kind == "function" and block.name in siblings - {part.name}]
+    return _trimmed([line for at, line in enumerate(lines) if not any(one.start <= at < one.end for one in others)])
 
 
 def _without_extras(document: Document, place: Place, lines: list[str]) -> list[str]:

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from ..scheduling.deadline import check_deadline
 from .syntax import Definition, Kind, Syntax
 
 _MAX_DEPTH = 40
@@ -146,6 +147,7 @@ class _Splitter:
             if not self._lines[start].strip():
                 start += 1
                 continue
+            check_deadline()
             head = start
             while self._leads_in(head) and head + 1 < end and self._lines[head + 1].strip():
                 head += 1

@@ -13,6 +13,7 @@ from typing import Literal
 import tree_sitter
 from markdown_it import MarkdownIt
 
+from ..scheduling.deadline import check_deadline
 from .languages import MARKDOWN, PLAIN, PYTHON, Language, suspects
 
 Kind = Literal["file", "class", "function", "variable", "section", "imports", "block"]
@@ -116,6 +117,7 @@ def _scan_code(language: Language, lines: Sequence[str], text: str) -> Syntax:
             if _is_remark(node, language) and not lines[rows[0]].encode()[: node.start_point[1]].strip():
                 syntax.comments.update(rows)
         elif definition := _definition(node):
+            check_deadline()
             syntax.definitions.append(definition)
         if node.type not in _STRINGS or node.has_error:
             stack += reversed(node.children if node.has_error else node.named_children)
