@@ -91,3 +91,8 @@ def test_tokens_comments_and_line_breaks(toy):
 def test_errors_name_the_place(toy, grammar, message):
     with pytest.raises(tokentree.InputError, match=message):
         toy.generate("Q", grammar=grammar)
+
+
+def test_too_many_characters_are_refused_before_llguidance_reads_them(toy):
+    with pytest.raises(tokentree.InputError, match="more than 500,000 characters"):
+        accepts(toy, "root ::= " + " | ".join([f'"{"a" * 100}"'] * 6000), "a")

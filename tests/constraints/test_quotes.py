@@ -10,6 +10,7 @@ import pytest
 import tokentree
 from benchmarks.schemas import JOINED
 from tests.constraints.test_checked import SEARCHES
+from tests.decoding.test_sections import ASK, QWEN, words_for
 from tests.toy import BYTES, Toy, reciter, tokenizer
 from tokentree import Quote
 from tokentree.constraints.formats import Schema
@@ -119,6 +120,20 @@ def test_a_quote_or_a_constant():
     for text, span in ("none", None), ("b c", (2, 5)):
         result = reciter(f'"{text}"').generate("Q", schema=Quote | Literal["none"], sources="a b c")
         assert (result.value, result.fields[""].span) == (text, span)
+
+
+@pytest.mark.parametrize("options", SEARCHES)
+def test_quotes_and_stepping_back_after_thinking(options):
+    schema = tuple[Quote, Annotated[int, pydantic.Field(ge=0, le=9), pydantic.AfterValidator(seven)]]
+    stream = Toy(words=words_for(QWEN)).stream(ASK, think=8, schema=schema, sources="ab c", **options)
+    assert "".join(chunk.text for chunk in stream if chunk.kind == "text") == stream.result.text
+    assert stream.result.value == ("ab c"[slice(*stream.result.fields["/0"].span)], 7)
+    assert 0 < stream.result.fields["/0"].confidence < 1
+
+
+def seven(number):
+    assert number == 7
+    return number
 
 
 def test_a_quote_after_a_healed_prompt_and_under_a_ban():

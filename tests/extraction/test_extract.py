@@ -112,6 +112,13 @@ def test_a_long_text_is_read_in_pieces(schema, pointer):
     assert result.stats.prompt_tokens > len(LONG) > 800
 
 
+def test_a_timeout_covers_the_cutting():
+    model = copier()
+    with pytest.raises(tokentree.CallTimeoutError):
+        model.extract(LONG * 100, list[Quote], timeout=1e-6)
+    assert not model.runtime.passes
+
+
 def test_pieces_of_a_set_are_merged_and_a_limit_on_the_whole_holds():
     assert copier(dict.fromkeys).extract(LONG, set[Quote]).value == {"AB", "C"}
     with pytest.raises(tokentree.ConstraintError, match="pieces, and together they fail"):

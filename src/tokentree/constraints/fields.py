@@ -12,7 +12,8 @@ from ..results import Field
 
 if TYPE_CHECKING:
     from .quote import Span, Spans
-    from .schema.scanner import Scanner, Value
+    from .schema.partial import Value
+    from .schema.scanner import Scanner
 
 
 class Step(NamedTuple):
@@ -84,9 +85,7 @@ def json_fields(
             confidence = min(shares.get(value.pointer, confidence), least.get(value.pointer, 1.0))
             if value.parent:
                 least[value.parent.pointer] = min(confidence, least.get(value.parent.pointer, 1.0))
-        span = (
-            places.take(value, parsed) if value.kind == "string" and any(c.is_quote for c in value.cases) else None
-        )
+        span = places.take(value, parsed) if value.is_quote else None
         fields[value.pointer] = Field(parsed, span and (span.start, span.end), confidence, span and span.source)
     return fields
 

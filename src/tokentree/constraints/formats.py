@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 MAX_SOURCE = 1 << 20
 """Bytes of a regex, schema or grammar, or of all choices together."""
-MAX_SOURCES = 8 << 20
+MAX_SOURCES = 4 << 20
 """Bytes of all the texts that quotes may come from."""
 
 

@@ -12,12 +12,14 @@ from ..errors import InputError
 
 MAX_NESTING = 25  # llguidance allows 30, and needs a few for itself.
 MAX_REPEAT = 100_000
+MAX_CHARACTERS = 500_000  # Each is a symbol, and llguidance takes no more than that.
 
 _RULE_START = re.compile(r"^\s*[\w-]+\s*::=", re.MULTILINE)
 _BLANK = re.compile(r"(?:\s|#[^\r\n]*)*")
 _NAME = re.compile(r"[A-Za-z0-9_-]+")
 _REPEAT = re.compile(r"[*+?]|\{\s*(\d{1,9})\s*(?:(,)\s*(\d{1,9})?\s*)?\}")
 _CHARACTER = re.compile(r"\\(x[0-9A-Fa-f]{2}|u[0-9A-Fa-f]{4}|U[0-9A-Fa-f]{8}|[trn\\\"\[\]-])|([^\\])")
+_PLAIN = re.compile(r'[^"\\]+')
 _TOKEN = re.compile(r"(!?)(<\[(\d{1,9})\]>|<[^>]*>)")
 
 
@@ -34,6 +36,7 @@ class _Parser:
         self._source = source
         self._specials = specials
         self._at = 0
+        self._characters = 0
         self._numbers: dict[str, int] = {"root": 0}
         self._first_use = {"root": 0}
 
@@ -45,9 +48,9 @@ class _Parser:
                 self._fail("expected ::=")
             self._at += 3
             rules[name[0]] = f"{self._rule(name[0])}: {self._alternatives(0)}"
-        for missing in self._numbers.keys() - rules.keys():
-            self._at = self._first_use[missing]
-            self._fail(f"the rule {missing!r} is not defined")
+        if missing := [name for name in self._numbers if name not in rules]:
+            self._at = self._first_use[missing[0]]
+            self._fail(f"the rule {missing[0]!r} is not defined")
         return "\n".join(["start: r0", *rules.values(), ""])
 
     def _rule(self, name: str) -> str:
@@ -82,7 +85,7 @@ class _Parser:
             number = token[3] or self._specials.get(token[2])
             if number is None:
                 self._fail(f"{token[2]} is not a special token of this model")
-            return f"<[{'^' * len(token[1])}{number}]>"
+            return f"<[{'^' if token[1] else ''}{number}]>"
         if name := self._take(_NAME):
             return self._rule(name[0])
         opening = self._source[self._at]
@@ -94,14 +97,21 @@ class _Parser:
         if opening == "[":
             return self._class()
         if opening == '"':
-            characters = []
-            while not self._skip('"'):
-                characters.append(f"/{self._character()}/")
-            return " ".join(characters) or '""'
+            return self._string()
         inner = self._alternatives(depth + 1)
         if not self._skip(")"):
             self._fail("expected )")
         return f"({inner})"
+
+    def _string(self) -> str:
+        characters: list[str] = []
+        while not self._skip('"'):
+            plain = self._take(_PLAIN)
+            characters += [f"\\U{ord(one):08X}" for one in plain[0]] if plain else [self._character()]
+        self._characters += len(characters)
+        if self._characters > MAX_CHARACTERS:
+            self._fail(f"its strings have more than {MAX_CHARACTERS:,} characters; use Lark, or choices")
+        return " ".join(f"/{character}/" for character in characters) or '""'
 
     def _class(self) -> str:
         negated, members = self._skip("^"), []
@@ -114,7 +124,7 @@ class _Parser:
                 members[-1] = f"{low}-{high}"
         if not members:
             self._fail("the character class is empty")
-        return f"/[{'^' * negated}{''.join(members)}]/"
+        return f"/[{'^' if negated else ''}{''.join(members)}]/"
 
     def _character(self) -> str:
         """As a regex escape of fixed width, so that characters compare as strings."""
@@ -132,7 +142,8 @@ class _Parser:
 
     def _skip(self, text: str) -> bool:
         found = self._source.startswith(text, self._at)
-        self._at += len(text) * found
+        if found:
+            self._at += len(text)
         return found
 
     def _take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:

@@ -1,9 +1,9 @@
 """The spans of some texts, as a JSON string spells them, searched a byte at a time."""
 
-import json
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from json.encoder import encode_basestring
 from typing import NamedTuple
 
 import numpy as np
@@ -16,14 +16,16 @@ _UNSPACED = "".join(
     for script in ("Han", "Hiragana", "Katakana", "Thai", "Lao", "Tibetan", "Myanmar", "Khmer")
 )
 # A quote never splits one of these: a word, or elsewhere a character with its marks.
-_UNIT = regex.compile(rf"(?:(?=[\w\p{{N}}])(?:(?=\p{{Latin}})|(?![{_UNSPACED}]))\X)+|\X")
+_WORD = rf"(?:(?=[\w\p{{N}}])(?:(?=\p{{Latin}})|(?![{_UNSPACED}]))\X)+"
+_ASCII = r"(?:[A-Za-z0-9_]++|[ -/:-@\n])(?=[\x00-\x7f])"  # The usual cases, found far sooner.
+_UNIT = regex.compile(rf"{_ASCII}|{_WORD}|\X")
 _GAP = 0xFF  # It stands after each text. No UTF-8 has it, so no span crosses it.
 _CACHED_DEPTH = 16
 
 
 def spell(text: str) -> bytes:
     """As it stands between the quotation marks of a JSON string."""
-    return json.dumps(text, ensure_ascii=False)[1:-1].replace("\x7f", "\\u007F").encode()
+    return encode_basestring(text)[1:-1].replace("\x7f", "\\u007F").encode()
 
 
 class Span(NamedTuple):

@@ -13,20 +13,24 @@ from ..constraints.schema.nodes import Node, escape
 from ..constraints.schema.validation import identity
 from ..errors import ContextError
 from ..results import Completion, Field, Stats
+from ..scheduling.deadline import check_deadline
 
+_FILL = 0.9  # A piece is aimed a little short, so that it is seldom counted twice.
 # Where to cut, best first: between paragraphs, lines, sentences, words, or next to punctuation.
 _BREAKS = [re.compile(pattern) for pattern in (r"\n\s*\n", r"\n", r"[.!?]\s|[。！？]", r"\s", r"\W")]
 
 
 def cut(text: str, tokens: int, count: Callable[[str], int]) -> list[tuple[int, str]]:
     """Pieces of at most `tokens` tokens that together are the text, each with its offset."""
-    pieces, start = [], 0
+    pieces, start, length = [], 0, 4 * tokens
     while start < len(text):
-        piece = text[start : start + 6 * tokens]
+        check_deadline()
+        piece = text[start : start + length]
         while (size := count(piece)) > tokens:
             if len(piece) == 1:
                 raise ContextError("the prompt leaves no room for the text; shorten it, or load a larger context")
-            piece = piece[: max(min(len(piece) * tokens // size, len(piece) - 1), 1)]
+            piece = piece[: max(int(_FILL * len(piece) * tokens / size), 1)]
+        length = int(_FILL * len(piece) * tokens / max(size, tokens / 2)) + 1
         if start + len(piece) < len(text):
             piece = piece[: _last_break(piece)]
         if piece.strip():

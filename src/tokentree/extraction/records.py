@@ -1,6 +1,7 @@
 """`extract` and `extract_many`, composed of a model's public methods."""
 
 import json
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -12,6 +13,7 @@ from ..constraints.formats import Schema
 from ..errors import ConstraintError, ContextError, Error, IncompleteError, InputError
 from ..options import Options, Request, utf8
 from ..results import Completion
+from ..scheduling.deadline import time_limit
 from ..text.tokenizer import Tokenizer
 from .pieces import cut, join, lists_in, without_minimum
 from .prompt import Prompter
@@ -20,6 +22,7 @@ MAX_TOKENS = 2048
 """The default for one record, or for one piece of a long text."""
 _TURN_TOKENS = 24  # What a chat template may add to each message.
 _HEADER_TOKENS = 64  # And to the whole chat, such as a default system message.
+_MOMENT = 1e-9  # A timeout that is over at once.
 _OWN_OPTIONS = "regex", "grammar", "choices", "sources", "suffix"
 
 Pieces = list[tuple[int, str]]
@@ -87,7 +90,7 @@ class _Extractor:
         self._model = model
         self._schema = schema
         self._format = Schema(schema, None)
-        self._options = options | {"max_tokens": _first(options.get("max_tokens"), MAX_TOKENS)}
+        self._options = {"max_tokens": MAX_TOKENS} | {key: one for key, one in options.items() if one is not None}
         Options.parse(self._options)
         self._prompter = Prompter(self._format.source, instruction, self._answers(examples), model.tokenizer)
         self._lists = lists_in(self._format.compiled)
@@ -99,8 +102,10 @@ class _Extractor:
         def requests() -> Iterator[Request | None]:
             for one in texts:
                 text, more = (one.prompt, one.options) if isinstance(one, Request) else (one, {})
+                options, began = self._options | more, time.monotonic()
                 try:
-                    pieces = self._pieces(text, self._options | more)
+                    with time_limit(Options.parse(options).timeout if more else options.get("timeout")):
+                        pieces = self._pieces(text, options)
                 except Error as error:
                     plans.append(error)
                     yield None  # It keeps the text's place in the order, and fails at once.
@@ -109,7 +114,10 @@ class _Extractor:
                 plans.append((text, pieces))
                 schema = self._schema if len(pieces) == 1 else self._piece_schema()
                 for _, piece in pieces:
-                    yield Request(self._prompter.messages(piece), **{**more, "schema": schema, "sources": [piece]})
+                    own = {"schema": schema, "sources": [piece]}
+                    if len(pieces) > 1 and options.get("timeout"):  # It is for the whole text.
+                        own["timeout"] = max(began + options["timeout"] - time.monotonic(), _MOMENT)
+                    yield Request(self._prompter.messages(piece), **more | own)
 
         results = self._model.generate_many(requests(), on_error="return", **self._options)
         for first in results:
@@ -151,7 +159,7 @@ class _Extractor:
         size = len(utf8(text, "the text"))
         if self._piece_size is None or self._piece_size < 1 or size <= self._piece_size:
             return [(0, text)]
-        if size <= 64 * self._piece_size and len(self._model.tokenize(text)) <= self._piece_size:
+        if size <= 16 * self._piece_size and len(self._model.tokenize(text)) <= self._piece_size:
             return [(0, text)]
         tokens = min(self._piece_size, max(options["max_tokens"] or 0, MAX_TOKENS))
         pieces = cut(text, tokens, lambda piece: len(self._model.tokenize(piece)))
@@ -185,7 +193,3 @@ class _Extractor:
             raise ConstraintError(f"the text was read in {len(pieces)} pieces, and together they fail: {problem}")
         whole = replace(whole, _read=self._format.read)
         return replace(whole, alternatives=[whole])
-
-
-def _first(value: Any, default: Any) -> Any:
-    return default if value is None else value

@@ -1,7 +1,6 @@
 """JSON Schema: a grammar enforces most of it, and a checker tests the rest as each value closes."""
 
 import warnings
-from decimal import Decimal
 from functools import cached_property
 from threading import Lock
 from typing import Any
@@ -10,10 +9,10 @@ from cachetools import LRUCache, cached
 
 from ...errors import ConstraintError, InputError
 from .branching import Cases
+from .digits import extra_digits
 from .loosening import Loosener, refusal, to_grammar
 from .nodes import Node, read
 from .output import SchemaOutput
-from .scanner import MAX_FRACTION_DIGITS, MAX_WHOLE_DIGITS
 
 __all__ = ["CompiledSchema", "SchemaOutput", "check_value", "closed"]
 
@@ -41,7 +40,7 @@ class CompiledSchema:
         self.has_quotes = any(case.is_quote for case in loosener.reached)
         self.has_sets = any(True in case.each("uniqueItems") for case in loosener.reached)
         numbers = (one for case in loosener.reached for one in case.numbers)
-        self.extra_digits = max(map(_extra_digits, numbers), default=0)
+        self.extra_digits = max(map(extra_digits, numbers), default=0)
         """How many more digits than usual it takes to write some number that the schema names."""
         self.is_exact = not any(case.checked or case.checks_members for case in loosener.reached)
         """Whether every output of the grammar is valid."""
@@ -74,11 +73,6 @@ class CompiledSchema:
             warnings.warn(
                 f"the schema's unknown keyword {', and '.join(doubts[:_DOUBTS_SHOWN])}{more}", stacklevel=3
             )
-
-
-def _extra_digits(number: float) -> int:
-    whole, _, fraction = format(abs(Decimal(str(number))), "f").partition(".")
-    return max(len(whole) + 1 - MAX_WHOLE_DIGITS, len(fraction) + 1 - MAX_FRACTION_DIGITS, 0)
 
 
 def closed(text: str) -> Any:

@@ -9,7 +9,8 @@ from ...backends.protocol import Logits
 from ...errors import ConstraintError
 from ...text.vocabulary import Ids, Vocabulary
 from ..protocol import Constraint
-from .scanner import Fault, Scanner
+from .partial import Fault
+from .scanner import Scanner
 
 _with_quotes: WeakKeyDictionary[Vocabulary, Ids] = WeakKeyDictionary()
 

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 from ...results import Field
 from ..fields import Contest, Step, json_fields
 from ..quote import Spans, spell
-from .scanner import Fault, Scanner, Value
+from .partial import Fault, Value
+from .scanner import Scanner
 from .validation import Check, Validator, identity
 
 if TYPE_CHECKING:

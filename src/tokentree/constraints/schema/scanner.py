@@ -5,21 +5,19 @@ import math
 import re
 from collections.abc import Hashable, Iterator
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from ..quote import Prefix, Spans
 from .cases import Case
-from .nodes import NOTHING, Node, escape
+from .digits import MAX_FRACTION_DIGITS, digits_left
+from .nodes import NOTHING, escape
+from .partial import Closed, Value
 from .validation import Validator, identity
 
 if TYPE_CHECKING:
     from . import CompiledSchema
-
-MAX_WHOLE_DIGITS = 40
-MAX_FRACTION_DIGITS = 17
-MAX_EXPONENT_DIGITS = 3
 
 _QUOTE, _BACKSLASH = b'"\\'
 _NUMBER_BYTES = frozenset(b"0123456789+-.eE")
@@ -28,50 +26,6 @@ _OPENINGS = {ord("{"): "object", ord("["): "array", _QUOTE: "string", ord("n"): 
 _OPENINGS |= {ord("t"): "boolean", ord("f"): "boolean"}
 _CONTAINERS = "array", "object"
 _WORD_SIZES = {ord("t"): 4, ord("f"): 5, ord("n"): 4}
-
-
-class Fault(Exception):
-    """The output cannot become valid. The bytes from `start` on are to blame."""
-
-    def __init__(self, start: int, reason: str) -> None:
-        super().__init__(reason)
-        self.start = start
-
-
-@dataclass(slots=True)
-class Value:
-    """A value that has begun. It is never changed; a newer one takes its place."""
-
-    kind: str
-    start: int
-    token_start: int
-    """Where the token starts that holds its first byte."""
-    cases: list[Case]
-    """Those that it can still be."""
-    parent: "Value | None"
-    pointer: str
-    held: int | None
-    """Where the text starts that a fault in an enclosing value would take back."""
-    ambiguous: bool
-    # The rest is for arrays and objects.
-    count: int = 0
-    key: str | None = None
-    member_start: int | None = None
-    """Where the token starts that began the current member, with the bracket or comma before it."""
-    seen: frozenset[Hashable] = frozenset()
-    """The keys so far, or the items, where they must differ."""
-
-    def asks(self, case: Case) -> tuple[Node, ...]:
-        """What `case` asks of the current member."""
-        return case.item(self.count) if self.key is None else case.member(self.key)
-
-
-class Closed(NamedTuple):
-    """A finished value, and the one that finished before it."""
-
-    value: Value
-    end: int
-    before: "Closed | None"
 
 
 class Scanner:
@@ -188,7 +142,7 @@ class Scanner:
         self.open = value = Value(kind, at, self._token_start, cases, parent, pointer, self.held, ambiguous)
         self._scalar = bytes([byte])
         if not cases and self._validates:
-            raise self._fault(value, f"no {kind} fits")
+            raise value.fault(f"no {kind} fits")
         if kind in _CONTAINERS:
             value.member_start = self._token_start
         elif kind == "string":
@@ -198,7 +152,7 @@ class Scanner:
         """For a string that the grammar leaves freer than it is, what it may be."""
         if not value.cases or not all(case.is_quote or case.values is not None for case in value.cases):
             return ()
-        quotes = any(case.is_quote for case in value.cases)
+        quotes = value.is_quote
         taken = value.parent.seen if value.parent and value.parent.kind == "array" else frozenset()
         if not quotes and not taken:
             return ()
@@ -207,7 +161,7 @@ class Scanner:
         starts = [self._spans.start] if quotes else []
         starts += [self._literals(texts).start] if texts else []
         if not any(prefix.starts for prefix in starts):
-            raise self._fault(value, "there is nothing to quote" if quotes else "every value is taken")
+            raise value.fault("there is nothing to quote" if quotes else "every value is taken")
         return tuple(starts)
 
     def _read_character(self, value: Value, byte: int, at: int) -> None:
@@ -215,34 +169,27 @@ class Scanner:
         self._escaped = byte == _BACKSLASH and not self._escaped
         if self.prefixes and closes:
             if not any(prefix.whole for prefix in self.prefixes):
-                raise self._fault(value, "the quote does not end with a whole word")
+                raise value.fault("the quote does not end with a whole word")
             self.prefixes = ()
         elif self.prefixes:
             self.prefixes = tuple(child for prefix in self.prefixes if (child := prefix.children().get(byte)))
             if not self.prefixes:
-                raise self._fault(value, "the quote is not in the sources")
+                raise value.fault("the quote is not in the sources")
         if closes and value.kind == "key":
             self._close_key(value, at + 1)
         elif closes:
             self._close(value, at + 1)
 
     def _read_digit(self, value: Value, byte: int) -> None:
-        """Numbers are kept short, since a model that is denied the number it wants goes on with zeros for ever."""
         self._scalar += bytes([byte])
         if not self._limits_digits or not self._scalar[-1:].isdigit():
             return
-        mantissa, _, exponent = self._scalar.lower().partition(b"e")
-        whole, _, fraction = mantissa.lstrip(b"-").partition(b".")
-        extra = self._schema.extra_digits
-        if exponent:
-            room = MAX_EXPONENT_DIGITS - len(exponent.lstrip(b"+-")) if math.isfinite(float(self._scalar)) else -1
-        else:
-            room = (
-                MAX_FRACTION_DIGITS + extra - len(fraction) if fraction else MAX_WHOLE_DIGITS + extra - len(whole)
-            )
+        room = digits_left(self._scalar, self._schema.extra_digits)
         if room < 0:
-            raise self._fault(value, "the number has too many digits")
-        if not room and (fraction or exponent) and self._needs_test(value):  # Nothing can mend it after this.
+            raise value.fault("the number has too many digits")
+        if (
+            not room and not self._scalar.lstrip(b"-").isdigit() and self._needs_test(value)
+        ):  # Nothing can mend it after this.
             self._survivors(value, json.loads(self._scalar))
 
     def _close_key(self, key: Value, end: int) -> None:
@@ -251,7 +198,7 @@ class Scanner:
         name = json.loads(self.text(key.start, end))
         cases = [case for case in parent.cases if self._admits(case, name, parent.count)]
         if self._validates and (not cases or name in parent.seen):
-            raise self._fault(key, f"the property {name!r:.80} cannot come here", member=True)
+            raise key.fault(f"the property {name!r:.80} cannot come here", member=True)
         named = all(name in case.names for case in cases)  # The grammar never repeats those.
         self.open = replace(parent, key=name, cases=cases, seen=parent.seen if named else parent.seen | {name})
 
@@ -263,8 +210,8 @@ class Scanner:
 
     def _close(self, value: Value, end: int) -> None:
         parent = value.parent
-        distinct = parent is not None and self._wants_distinct(parent, value)
-        distinct = distinct and (self._validates or any(case.is_quote for case in value.cases))
+        quoted = value.is_quote
+        distinct = parent and ((parent.is_set and (self._validates or quoted)) or (quoted and parent.is_list))
         tests = self._validates and (self._needs_test(value, closing=True) or self._must_sort(value))
         data = json.loads(self.text(value.start, end)) if tests or distinct else None
         self.closed = Closed(value, end, self.closed)
@@ -276,7 +223,7 @@ class Scanner:
         if parent.kind == "array" and self._validates:
             cases = [case for case in cases if parent.count < min(case.each("maxItems"), default=math.inf)]
             if not cases:
-                raise self._fault(value, "the list is too long", member=True)
+                raise value.fault("the list is too long", member=True)
         seen = self._with_item(parent, value, data) if distinct else parent.seen
         self.open = replace(parent, cases=cases, count=parent.count + 1, key=None, member_start=None, seen=seen)
 
@@ -284,28 +231,24 @@ class Scanner:
         """Test a finished value, and return the cases of its parent that accept it."""
         if (parent := value.parent) is None:
             if problem := self._validator.problem([self._schema.root], data):
-                raise self._fault(value, problem)
+                raise value.fault(problem)
             return []
         asked = [parent.asks(case) for case in parent.cases]
         problems = {nodes: self._validator.problem(nodes, data) for nodes in dict.fromkeys(asked)}
         cases = [case for case, nodes in zip(parent.cases, asked, strict=True) if not problems[nodes]]
         if not cases:
-            raise self._fault(value, problems[asked[0]], member=len(parent.cases) > 1)
+            raise value.fault(problems[asked[0]], member=len(parent.cases) > 1)
         return cases
 
     def _with_item(self, parent: Value, value: Value, data: Any) -> frozenset[Hashable]:
         """A quote can be an item as often as the sources have it, and anything else once."""
         key = identity(data)
-        times = 1 if _is_set(parent) else len(self._spans.find(data))
+        times = 1 if parent.is_set else len(self._spans.find(data))
         if not times:  # It is some other string that the items may be.
             return parent.seen
         if (unused := next((time for time in range(times) if (key, time) not in parent.seen), None)) is None:
-            raise self._fault(value, f"{data!r:.80} is in the list already", member=True)
+            raise value.fault(f"{data!r:.80} is in the list already", member=True)
         return parent.seen | {(key, unused)}
-
-    def _wants_distinct(self, parent: Value, value: Value) -> bool:
-        is_quote = value.kind == "string" and any(case.is_quote for case in value.cases)
-        return parent.kind == "array" and (_is_set(parent) or (is_quote and _is_list(parent)))
 
     def _needs_test(self, value: Value, *, closing: bool = False) -> bool:
         """Whether the value could turn out to be wrong when it closes."""
@@ -319,7 +262,7 @@ class Scanner:
             and any(case.checks_members for case in value.parent.cases)
         ):
             return True
-        return any(value.kind in case.checked or _checks_integer(value, case) for case in value.cases)
+        return any(value.types & case.checked for case in value.cases)
 
     def _must_sort(self, value: Value) -> bool:
         """Whether the value tells apart the cases of its parent, as a tag does."""
@@ -333,20 +276,3 @@ class Scanner:
             return False
         items = (one for case in value.cases for one in self._schema.cases.of(case.item(value.count)))
         return any(case.checks_members for case in value.cases) or any(one.is_quote for one in items)
-
-    def _fault(self, value: Value, reason: str, *, member: bool = False) -> Fault:
-        start = value.parent.member_start if member and value.parent else None
-        return Fault(value.token_start if start is None else start, f"at {value.pointer or 'the top'}, {reason}")
-
-
-def _checks_integer(value: Value, case: Case) -> bool:
-    return value.kind == "number" and "integer" in case.checked
-
-
-def _is_set(array: Value) -> bool:
-    return all(True in case.each("uniqueItems") for case in array.cases)
-
-
-def _is_list(array: Value) -> bool:
-    """As opposed to a tuple, whose places each have their own meaning."""
-    return not any(array.count < len(places) for case in array.cases for places in case.each("prefixItems"))
