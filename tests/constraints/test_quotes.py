@@ -116,6 +116,11 @@ def test_a_list_ends_when_nothing_is_left_to_quote():
     assert result.value == ["a"]
 
 
+def test_keys_can_be_quotes():
+    result = reciter('{"ab": 1, "zz": 2}').generate("Q", schema=dict[Quote, Literal[1, 2]], sources="ab c")
+    assert {"ab"} < result.value.keys() <= {"ab", "c", "ab c"}
+
+
 def test_a_quote_or_a_constant():
     for text, span in ("none", None), ("b c", (2, 5)):
         result = reciter(f'"{text}"').generate("Q", schema=Quote | Literal["none"], sources="a b c")

@@ -20,6 +20,7 @@ from .prompt import Prompter
 
 MAX_TOKENS = 2048
 """The default for one record, or for one piece of a long text."""
+_REASONING_TOKENS = 16_384  # Added to that where `think` sets no limit.
 _TURN_TOKENS = 24  # What a chat template may add to each message.
 _HEADER_TOKENS = 64  # And to the whole chat, such as a default system message.
 _MOMENT = 1e-9  # A timeout that is over at once.
@@ -90,8 +91,10 @@ class _Extractor:
         self._model = model
         self._schema = schema
         self._format = Schema(schema, None)
-        self._options = {"max_tokens": MAX_TOKENS} | {key: one for key, one in options.items() if one is not None}
-        Options.parse(self._options)
+        self._options = {key: one for key, one in options.items() if one is not None}
+        think = Options.parse(self._options).think
+        reasoning = 0 if not think else think if type(think) is int else _REASONING_TOKENS
+        self._options.setdefault("max_tokens", MAX_TOKENS + reasoning)
         self._prompter = Prompter(self._format.source, instruction, self._answers(examples), model.tokenizer)
         self._lists = lists_in(self._format.compiled)
         self._piece_size = self._room() // 3 if self._lists and model.context else None
@@ -161,7 +164,7 @@ class _Extractor:
             return [(0, text)]
         if size <= 16 * self._piece_size and len(self._model.tokenize(text)) <= self._piece_size:
             return [(0, text)]
-        tokens = min(self._piece_size, max(options["max_tokens"] or 0, MAX_TOKENS))
+        tokens = min(self._piece_size, MAX_TOKENS)
         pieces = cut(text, tokens, lambda piece: len(self._model.tokenize(piece)))
         if len(pieces) > 1 and ((options.get("n") or 1) > 1 or options.get("trace")):
             raise ContextError("the text has to be read in pieces, so n and trace cannot be given; shorten it")

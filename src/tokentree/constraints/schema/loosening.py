@@ -176,6 +176,7 @@ class Loosener:
     def _object(self, case: Case) -> Json | None:
         rules = case.each("propertyNames")
         keys = [one for one in self._cases.of(tuple(rules)) if "string" in one.types]
+        self.reached += keys
         listed = all(one.values is not None for one in keys)
         offered = [name for one in keys for name in (one.values or {}).values() if isinstance(name, str)]
         properties: Json = {}

@@ -127,6 +127,8 @@ class Scanner:
             self.open = replace(value, member_start=self._token_start)
         elif value and value.kind == "object" and value.key is None and byte == _QUOTE:
             self.open = Value("key", at, self._token_start, [], value, value.pointer, self.held, ambiguous=False)
+            if self._schema.has_quotes and all(map(self._quotes_its_keys, value.cases)):
+                self.prefixes = (self._spans.start,)
         elif byte not in b": \t\r\n":
             self._begin(byte, at)
         return None
@@ -147,6 +149,10 @@ class Scanner:
             value.member_start = self._token_start
         elif kind == "string":
             self.prefixes = self._candidates(value)
+
+    def _quotes_its_keys(self, case: Case) -> bool:
+        keys = self._schema.cases.of(tuple(case.each("propertyNames")))
+        return not case.names and all(key.is_quote for key in keys)
 
     def _candidates(self, value: Value) -> tuple[Prefix, ...]:
         """For a string that the grammar leaves freer than it is, what it may be."""
