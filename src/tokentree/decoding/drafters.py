@@ -37,7 +37,9 @@ class Drafters:
         history = engine.history(options.cache_salt) if options.lookup and not options.deterministic else None
         self._sources: Sources | None = None
         if engine.traits.branches and (prediction or options.lookup):
-            self._sources = Sources(engine.tokenizer, tokens, prediction, bool(options.lookup), history)
+            # The index takes some hundred times the text's memory, so it ends well past what an output can reach.
+            reachable = prediction[: max(1 << 16, 16 * min(engine.context, options.max_tokens))]
+            self._sources = Sources(engine.tokenizer, tokens, reachable, bool(options.lookup), history)
 
     @property
     def may_be_slow(self) -> bool:
