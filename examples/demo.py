@@ -1,7 +1,6 @@
 """A real model edits a real file, Python's own argparse.py, in memory. Run it with `make demo`."""
 
 import argparse
-import ast
 import os
 import sys
 import time
@@ -11,22 +10,14 @@ import tokentree
 
 MODEL = os.environ.get("TOKENTREE_MODEL", "HuggingFaceTB/SmolLM3-3B")
 FILE = Path(argparse.__file__)
-INSTRUCTION = "In ArgumentParser.error, first log the message with logging.error."
+INSTRUCTION = "In ArgumentParser.convert_arg_line_to_args, split the line with shlex.split."
 BROKEN = "import nump", "The link is http:", "print('Hello, worl"
 
 
 def is_right(source: str, result: tokentree.EditResult) -> bool:
-    """Whether the edit added the call to that method and the import to the module, and did nothing else."""
-    tree = ast.parse(result.text)
-    parser = next(node for node in tree.body if getattr(node, "name", "") == "ArgumentParser")
-    method = next(node for node in parser.body if getattr(node, "name", "") == "error")
-    calls = [node for node in method.body if ast.unparse(node).startswith("logging.error(")]
-    imports = [node for node in tree.body if ast.unparse(node) == "import logging"]
-    if len(calls) != 1 or len(imports) != 1 or calls[0] is method.body[-1]:
-        return False
-    method.body.remove(calls[0])
-    tree.body.remove(imports[0])
-    return "message" in ast.unparse(calls[0]) and ast.dump(tree) == ast.dump(ast.parse(source))
+    """Whether the edit changed that method's one line, added the import, and did nothing else."""
+    expected = source.replace("return [arg_line]", "return shlex.split(arg_line)")
+    return "\nimport shlex\n" in result.text and result.text.replace("import shlex\n", "", 1) == expected
 
 
 def main() -> None:

@@ -15,6 +15,7 @@ def with_endings(draw, text):
     return draw.choice([text, text.rstrip("\r\n")])
 
 
+@pytest.mark.filterwarnings("ignore:the edit removes")
 @pytest.mark.parametrize("seed", range(25))
 def test_changes_and_diff_each_give_the_text(seed, tmp_path):
     draw = random.Random(seed)

@@ -189,7 +189,7 @@ class _Editor:
     def _after_no_change(self, place: Place, draft: Draft, others: Mapping[Place, object]) -> Place | None:
         """Another way to try a place that came back as it was."""
         one = draft.fitted.replacement
-        if list(one.lines) != self._document.lines[one.start : one.end] or draft.fitted.imports:
+        if list(one.lines) != self._document.lines[one.start : one.end]:
             return None
         copied = draft.completion if self._calls.tokenizer and not place.begun else None
         if copied and (begun := hesitation(copied)):
