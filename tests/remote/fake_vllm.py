@@ -39,7 +39,7 @@ class FakeVllm(ThreadingHTTPServer):
             if body["temperature"]:
                 scores = scores / body["temperature"] + noise.gumbel(size=len(scores))
             tokens.append(token := int(scores.argmax()))
-            named = None if self.speculates else body.get("logprob_token_ids")
+            named = body.get("logprob_token_ids")
             listed = [token, *(named or np.argsort(-raw)[: body.get("logprobs", 0)])]
             finish = "length" if count == body["max_tokens"] else None
             finish = "stop" if token in self.toy.tokenizer.vocabulary.ends else finish
@@ -69,6 +69,8 @@ class VllmHandler(Handler):
         fake.bodies.append(body)
         if refusal := fake.refusal(body):
             return self.reply(400, {"error": {"message": refusal}})
+        if fake.speculates and "logprob_token_ids" in body:
+            return self.reply(500, {"error": {"message": "list index out of range"}})
 
         def choice(index, steps):
             tokens, logprobs, finishes = zip(*steps, strict=True)

@@ -55,9 +55,14 @@ def test_reasoning_and_tool_calls_equal_the_local_ones(serve, reply, options, sp
 
 
 def test_reasoning_takes_one_request_and_not_the_answers_tokens(serve):
-    text = "<|channel|>analysis<|message|>Hm, then so on<|end|><|start|>assistant<|channel|>final<|message|>7"
-    result = serve(scripted(HARMONY, text)).connect().generate(ASK, think=True, max_tokens=Default(4))
-    assert (result.reasoning, result.text, result.finish_reason) == ("Hm, then so on", "7", "stop")
+    thought = "Hm, it takes more than 25 tokens to see why"
+    text = f"<|channel|>analysis<|message|>{thought}<|end|><|start|>assistant<|channel|>final<|message|>7"
+    result = serve(scripted(HARMONY, text)).connect().generate(ASK, think=True, max_tokens=Default(25))
+    assert (result.reasoning, result.text, result.finish_reason) == (
+        "Hm, it takes more than 25 tokens to see why",
+        "7",
+        "stop",
+    )
     assert result.stats.requests <= 2
 
 
@@ -120,10 +125,13 @@ def test_rules_hold_with_and_without_logit_bias(serve, options, speculates):
             assert found.tokens == expected.tokens
 
 
-def test_named_probabilities_are_right_where_speculation_passes_over_them(serve):
+def test_named_probabilities_are_right_where_speculation_cannot_list_them(serve):
     toy = Toy(words=tokenizer(BYTES))
     remote = serve(toy, speculates=True).connect()
     assert remote.score("a", "xyz").logprob == pytest.approx(toy.score("a", "xyz").logprob, abs=1e-4)
+    found, expected = (model.choose("a", list("bcdxyz"), heal="off") for model in (remote, toy))
+    assert found.probabilities == pytest.approx(expected.probabilities, abs=found.error_bound + 1e-3)
+    assert found.error_bound < 0.1
     for option in {"min_p": 0.1, "temperature": 1}, {"logit_bias": {5: 1}}:
         with pytest.raises(tokentree.InputError, match="while it speculates"):
             remote.generate("a", **option)

@@ -28,7 +28,7 @@ def test_each_version_gets_its_settings(version, method, warned):
     command, warning = launch(["org/model", "-dp", "2"], Installed(version))
     assert command[3:7] == ["serve", "org/model", "-dp", "2"]
     assert json.loads(command[command.index("--speculative-config") + 1])["method"] == method
-    assert ("--worker-cls" in command, bool(warning)) == (warned, warned)
+    assert ("Copying" in command[command.index("--worker-cls") + 1], bool(warning)) == (warned, warned)
 
 
 @pytest.mark.parametrize("version", ["0.31.9", "0.4.0", "dev"])

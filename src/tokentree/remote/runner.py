@@ -106,7 +106,7 @@ class RemoteRunner:
         self._compare_tokenizers(client, card["id"])
         chat = runner(hosted.api, client.tokenizer, self._bias_limit)
         chat.lack = "that needs means='logprobs'"
-        return EngineRunner(client, chat), client.branches
+        return EngineRunner(client, chat), True
 
     def _compare_tokenizers(self, client: EngineClient, model: str) -> None:
         theirs = route_speller(self._client, model)

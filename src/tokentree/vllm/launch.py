@@ -78,7 +78,8 @@ def _settings(version: tuple[int, int]) -> dict[str, str]:
     if version < REGISTERS:
         proposer = "tokentree.vllm.proposer.EmptyProposer"
         speculation = {"method": "custom_class", "model": proposer, "num_speculative_tokens": 64}
+        settings["--worker-cls"] = "tokentree.vllm.proposer.PlainStepWorker"
     else:  # These versions size their buffers and graphs for a full draft in every request.
         speculation = {"method": METHOD, "num_speculative_tokens": 16}
-        settings["--worker-cls"] = "tokentree.vllm.worker.DraftCopyingWorker"
+        settings["--worker-cls"] = "tokentree.vllm.speculator.DraftCopyingWorker"
     return settings | {"--speculative-config": json.dumps(speculation)}

@@ -4,4 +4,4 @@ from vllm.v1.worker.gpu.spec_decode.speculator_config import SpeculatorConfig
 
 
 class MethodConfig(SpeculatorConfig):
-    speculator_class = "tokentree.vllm.worker.BlankSpeculator"
+    speculator_class = "tokentree.vllm.speculator.BlankSpeculator"

@@ -24,8 +24,8 @@ class Predictions:
     def __init__(self, app: App, vllm: Installed | None = None) -> None:
         self._app = app
         self._announcement: dict[str, object] = {"version": __version__, "max_prediction_bytes": MAX_PREDICTION}
-        if (vllm or installed()).series < REGISTERS:  # Their sampler takes a mask of any size.
-            self._announcement["max_allowed_token_ids"] = 1 << 30
+        if (vllm or installed()).series < REGISTERS:
+            self._announcement |= {"max_allowed_token_ids": 1 << 30, "logprob_token_ids": True}
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         method, path = scope.get("method"), scope.get("path", "")

@@ -43,9 +43,7 @@ class EngineClient(ABC):
     predicts = False
     """Whether a request can bring a prediction, and switch lookup."""
     max_batch_size = 1
-    trees = partial = True
-    branches = True
-    """Whether it gives the probabilities of named tokens."""
+    trees = partial = branches = True
 
     def __init__(self, client: Client, tokenizer: Tokenizer) -> None:
         self.client = client

@@ -46,7 +46,7 @@ class EngineRunner:
         by_chat = self.chat.chooser(members)
 
         def make(prompt: Prompt, settings: ChoiceOptions) -> Task[Choice]:
-            if not self._server.branches or settings.means not in ("auto", "logprobs"):
+            if settings.means not in ("auto", "logprobs"):
                 return by_chat(prompt, settings)
             if settings.deterministic:
                 raise InputError("deterministic cannot govern a server's batches; leave it out")

@@ -25,6 +25,7 @@ _NAMED = 128
 _MASK = 1024  # The most allowed ids, and the most biases.
 _PROMPTS = 64
 _TRIES = 8
+_MASKED_NAMES = 16  # The most requests for one prompt's named tokens, where each takes its own.
 _GREEDY = Options(max_tokens=1)
 _SAME = "max_tokens", "seed", "temperature", "top_k", "presence_penalty", "frequency_penalty", "repetition_penalty"
 
@@ -53,13 +54,14 @@ class VllmClient(EngineClient):
     def __init__(self, client: Client, card: Json, tokenizer: Tokenizer) -> None:
         super().__init__(client, tokenizer)
         self.context = card["max_model_len"]
-        plug_in = card.get("tokentree") or {}
-        self.predicts = bool(plug_in)
-        self._max_allowed = plug_in.get("max_allowed_token_ids", _MASK)
+        self._plug_in: Json = card.get("tokentree") or {}
+        self.predicts = bool(self._plug_in)
+        self._max_allowed = self._plug_in.get("max_allowed_token_ids", _MASK)
         self._model = card["id"]
         self._enforces = Finding(self._probe_grammars)
         self._compare_chat_template()
-        self.branches = self._probe_fields()
+        self._lists_named = Finding(self._probe_named)
+        self.takes_bias = self._probe_bias()
 
     def write(
         self, task: RemoteTask, prompt: list[int], options: Options, more: Json, *, stream: bool
@@ -157,14 +159,34 @@ class VllmClient(EngineClient):
     def _named(
         self, task: RemoteTask, prompts: list[list[int]], tokens: list[set[int]], known: list[Logprobs]
     ) -> None:
+        if not any(tokens):
+            return
+        if not self._lists_named():
+            self._named_by_masks(task, prompts, tokens, known)
+            return
         for members, ids in _packed(tokens):
             batch = [prompts[at] for at in members]
             answers = self._score(task, batch, logprobs=len(ids), logprob_token_ids=sorted(ids))
             for at, logprobs in zip(members, answers, strict=True):
+                if not ids <= logprobs.keys():
+                    raise RemoteError("vLLM left out the probabilities of some named tokens; try again")
                 known[at].update(logprobs)
-                # In a step that verifies any request's draft, vLLM's own speculation passes over the list.
-                for token in sorted((ids & tokens[at]) - known[at].keys()):
-                    known[at].update([self._draw(task, prompts[at], _GREEDY, np.array([token]))])
+
+    def _named_by_masks(
+        self, task: RemoteTask, prompts: list[list[int]], tokens: list[set[int]], known: list[Logprobs]
+    ) -> None:
+        """The likeliest tokens, and then the best of those still missing, one request for each."""
+        bare = [at for at, logprobs in enumerate(known) if len(tokens[at]) > 1 and not logprobs]
+        for at, logprobs in zip(bare, self._top(task, [prompts[at] for at in bare], 1), strict=True):
+            known[at].update(logprobs)
+        for prompt, wanted, logprobs in zip(prompts, tokens, known, strict=True):
+            for _ in range(_MASKED_NAMES):
+                if not (missing := wanted - logprobs.keys()):
+                    break
+                token, logprob = self._draw(task, prompt, _GREEDY, np.array(sorted(missing)))
+                logprobs[token] = logprob
+                if len(missing) > _MASKED_NAMES and logprob < max(logprobs.get(one, logprob) for one in wanted) - 8:
+                    break  # The rest are negligible beside the best.
 
     def _among(self, task: RemoteTask, prompt: list[int], tokens: Ids, count: int, known: Logprobs) -> None:
         """It cannot list the likeliest of a set. This gets the best, and the commonest: those with low ids."""
@@ -218,18 +240,28 @@ class VllmClient(EngineClient):
         bias = {token: max(value, -100.0) for token, value in options.logit_bias.items()}
         return bias | {tokens[0]: -100.0 for tokens in options.banned_tokens if len(tokens) == 1}
 
-    def _probe_fields(self) -> bool:
-        """Find out whether it takes a bias, and return whether it gives the probabilities of named tokens."""
-        named = {"logprobs": 2, "logprob_token_ids": [0, 1]}
+    def _probe_bias(self) -> bool:
+        """With any speculation on, releases up to 0.34 refuse one."""
         try:
-            (logprobs,) = self._score(RemoteTask(), [[0]], logit_bias={0: 1.0}, **named)
+            self._post(RemoteTask(), self._body(RemoteTask(), [[0]], _GREEDY) | {"logit_bias": {0: 1.0}})
         except RemoteError as error:
             if error.status != 400 or "logit_bias" not in str(error):
                 raise
-            self.takes_bias = False
-            self._score(RemoteTask(), [[0]], **named)
-            return True  # Under speculation, the answer would depend on other callers' drafts.
-        return {0, 1} <= logprobs.keys()  # An older release passes over the field.
+            return False
+        return True
+
+    def _probe_named(self) -> tuple[bool, bool]:
+        """Whether it lists named tokens' probabilities. Under its own speculation it does not."""
+        if self._plug_in or not self.takes_bias:
+            return bool(self._plug_in.get("logprob_token_ids")), True
+        try:
+            (logprobs,) = self._score(RemoteTask(), [[0]], logprobs=2, logprob_token_ids=[0, 1])
+        except RemoteError as error:
+            if error.status not in (400, 500):
+                raise
+            return False, False
+        lists = {0, 1} <= logprobs.keys()
+        return lists, lists
 
     def _probe_grammars(self) -> tuple[bool, bool]:
         """With a reasoning parser, it holds a grammar back until the text has closed a block of reasoning."""

@@ -3,14 +3,9 @@
 from typing import Any
 
 import torch
-from vllm.platforms import current_platform
-from vllm.utils.import_utils import resolve_obj_by_qualname
 from vllm.v1.worker.gpu.spec_decode.speculator import BaseSpeculator
 
-_WORKERS = {"cpu": "cpu_worker.CPUWorker", "xpu": "xpu_worker.XPUWorker"}
-_Worker: Any = resolve_obj_by_qualname(
-    f"vllm.v1.worker.{_WORKERS.get(current_platform.device_type, 'gpu_worker.Worker')}"
-)
+from .platform import Worker
 
 
 class BlankSpeculator(BaseSpeculator):
@@ -30,7 +25,7 @@ class BlankSpeculator(BaseSpeculator):
         return torch.zeros((input_batch.num_reqs, self._width), dtype=torch.int64, device=self._device)
 
 
-class DraftCopyingWorker(_Worker):
+class DraftCopyingWorker(Worker):
     def execute_model(self, scheduler_output: Any) -> Any:
         states = self.model_runner.req_states
         table = states.draft_tokens
