@@ -42,13 +42,20 @@ def by_parts(model: tokentree.Model, task: Task, options: dict[str, Any]) -> str
 
 def whole_file(model: tokentree.Model, task: Task, options: dict[str, Any]) -> str:
     """To save time, the answer is ended as soon as it can no longer be right."""
-    written: list[str] = []
+    written, complete = "", False
 
     def is_lost(chunk: tokentree.Chunk) -> bool:
-        written.append(chunk.text)
-        return "\n" in chunk.text and not task.could_become_right("".join(written).rstrip("`\n"))
+        nonlocal written, complete
+        written += chunk.text
+        if "\n" not in chunk.text or complete:
+            return False
+        complete = task.is_right(written.rsplit("\n```", 1)[0])  # A remark may follow the right text.
+        return not complete and not task.could_become_right(written.rstrip("`\n"))
 
-    return model.edit(task.text, task.instruction, scope="whole", check=False, on_chunk=is_lost, **options).text
+    try:
+        return model.edit(task.text, task.instruction, scope="whole", check=False, on_chunk=is_lost, **options).text
+    except tokentree.IncompleteError as error:
+        return error.text
 
 
 def search_and_replace(model: tokentree.Model, task: Task, options: dict[str, Any]) -> str:
