@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import httpx
+import jsonschema
 
 import tokentree
 from tokentree.extraction.prompt import Prompter
@@ -105,7 +106,11 @@ def served(arguments: argparse.Namespace, records: Records, mode: str, slots: in
             body = {"messages": prompter.messages(text), "temperature": 0, "top_k": 1, "max_tokens": most}
             reply = client.post("/v1/chat/completions", json=body | {"json_schema": schema(quotes=False)})
             choice = reply.raise_for_status().json()["choices"][0]
-            return json.loads(choice["message"]["content"]) if choice["finish_reason"] == "stop" else {}
+            if choice["finish_reason"] != "stop":
+                return {}
+            value = json.loads(choice["message"]["content"])
+            jsonschema.validate(value, schema(quotes=False))  # Otherwise the server has ignored the schema.
+            return value
 
         if len(records) < arguments.records:  # In a short trial, each slot's first prompt would count for too much.
             list(pool.map(lambda text: ask(text, 1), ["Hello"] * slots))
