@@ -232,6 +232,12 @@ def test_a_method_keeps_the_comma_after_it():
     assert model.edit(text, "In f_3, return 4.", filename="a.js").text == text.replace("return 3", "return 4")
 
 
+def test_each_of_several_named_variables_gets_only_its_own_rewrite():
+    text = f"{SHOP}\n\nLIMIT = 1\n"
+    result = Scripted(lambda _: "TAX_RATE = 0.3\nLIMIT = 2\n").edit(text, "Set TAX_RATE to 0.3 and LIMIT to 2.")
+    assert result.text == text.replace("0.2", "0.3").replace("LIMIT = 1", "LIMIT = 2")
+
+
 def test_each_of_several_named_functions_gets_only_its_own_rewrite():
     both = "def filler_1(value):\n    return value - 1\n\ndef filler_2(value):\n    return value - 2\n"
     result = Scripted(lambda _: both).edit(SHOP, "In filler_1 and filler_2, subtract.")

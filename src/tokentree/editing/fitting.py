@@ -32,8 +32,10 @@ def fit(document: Document, place: Place, lines: list[str], margin: str, *, hois
     lines = _unwrapped(document, part, lines)
     if place.inserts:
         return Fitted(_insertion(document, place, lines), imports)
+    if part.kind in ("function", "variable") and place.snippet is None:
+        lines = _without_others(document, part, lines)
     if part.kind == "function" and place.snippet is None:
-        lines = _without_extras(document, place, _without_others(document, part, lines))
+        lines = _without_extras(document, place, lines)
     lines = _indented(lines, old, margin)
     if docstring := foldable(document, place):
         lines = unfolded(document, part, docstring, lines)
@@ -115,12 +117,12 @@ def _indented(lines: list[str], old: Sequence[str], margin: str) -> list[str]:
 
 
 def _without_others(document: Document, part: Part, lines: list[str]) -> list[str]:
-    """Leaves out the model's own version of a function that the instruction names, but that stands elsewhere."""
-    siblings = {one.name for one in (part.parent.children if part.parent else ()) if one.kind == "function"}
+    """Leaves out the model's own version of a function or variable that stands elsewhere in the file."""
+    siblings = {one.name for one in (part.parent.children if part.parent else ()) if one.kind == part.kind}
     blocks = Document(joined(lines), language=document.language).root.children
     if all(block.name != part.name for block in blocks):
         return lines
-    others = [block for block in blocks if block.kind == "function" and block.name in siblings - {part.name}]
+    others = [block for block in blocks if block.kind == part.kind and block.name in siblings - {part.name}]
     return _trimmed([line for at, line in enumerate(lines) if not any(one.start <= at < one.end for one in others)])
 
 
