@@ -53,7 +53,7 @@ def _for_model(schema: Any, name: str = "") -> Any:
             shown[key] = value if key in _DATA else _for_model(value)
     if shown.get("format") == "quote":
         del shown["format"]
-        shown["description"] = f"{shown.get('description', '')} {_VERBATIM}".strip()
+        shown.setdefault("description", _VERBATIM)
     return shown
 
 
