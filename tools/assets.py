@@ -79,7 +79,9 @@ def gguf(model: str, kind: str = "q8_0") -> Path:
         return target
     if kind == "q4_0":  # The converter stops at eight bits.
         return _quantize(gguf(model, "f16"), target)
-    return convert(snapshot_download(model, allow_patterns=["*.json", "*.txt", "*.jinja", "*.safetensors"]), target, kind)
+    return convert(
+        snapshot_download(model, allow_patterns=["*.json", "*.txt", "*.jinja", "*.safetensors"]), target, kind
+    )
 
 
 def _quantize(source: Path, target: Path) -> Path:

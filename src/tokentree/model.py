@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 
 from .backends.loading import check_counts, extra, open_model, wrap_transformers
+from .encoding import utf8
 from .keywords import ChooseKeywords, DecodingKeywords, ExtractKeywords, GenerateKeywords
-from .options import ChoiceOptions, Options, Prompt, Request, utf8
+from .options import ChoiceOptions, Options, Prompt, Request
 from .results import Choice, Chunk, Completion, Emit, Score
 from .runner import LocalRunner, Runner
 from .scheduling.batching import run_many

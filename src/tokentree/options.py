@@ -20,7 +20,9 @@ from pydantic import (
     model_validator,
 )
 
+from .encoding import utf8
 from .errors import InputError
+from .tools import read_choice, read_tools
 
 Prompt = str | Sequence[Mapping[str, Any]] | Sequence[int]
 LogitsProcessor = Callable[[list[int], list[int], NDArray[np.float32]], NDArray[np.float32]]
@@ -30,18 +32,6 @@ MAX_BEAMS = 256
 MAX_OPTIONS = 100_000
 MAX_PREDICTION = 4 << 20
 """Bytes."""
-
-
-def utf8(text: str, name: str) -> bytes:
-    """The bytes of a caller's text."""
-    if not isinstance(text, str):
-        raise InputError(f"{name} must be a string, not {type(text).__name__}")
-    try:
-        return text.encode()
-    except UnicodeEncodeError as error:
-        raise InputError(
-            f"{name} is not valid Unicode at offset {error.start}; decode it with the right encoding"
-        ) from None
 
 
 def labels(options: Any, name: str, *, empty: bool = False) -> dict[str, Any]:
@@ -189,7 +179,7 @@ class Options(_Keywords):
     grammar: str | None = None
     choices: Any = None
     tools: Any = ()
-    """Once parsed, a tuple of `text.tools.Tool`."""
+    """Once parsed, a tuple of `Tool`."""
     tool_choice: Any = "auto"
     parallel_tool_calls: bool = True
     skip_special_tokens: bool = True
@@ -243,14 +233,10 @@ class Options(_Keywords):
     @field_validator("tools")
     @classmethod
     def _read_tools(cls, tools: Any) -> Any:
-        from .text.tools import read_tools
-
         return read_tools(tools)
 
     @model_validator(mode="after")
     def _check_tool_choice(self) -> Self:
-        from .text.tools import read_choice
-
         read_choice(self.tool_choice, self.tools)
         return self
 

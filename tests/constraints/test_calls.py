@@ -16,7 +16,7 @@ from tokentree.constraints.grammar import Grammars
 from tokentree.text.replies import symbols
 from tokentree.text.replies.parser import CallParser
 from tokentree.text.replies.styles import tool_format_of
-from tokentree.text.tools import read_tools
+from tokentree.tools import read_tools
 
 FAMILIES = [
     *("ibm-granite-granite-4.0", "Qwen3-Coder", "meta-llama-Llama-3.1-8B-Instruct", "GLM-4.6"),

@@ -19,7 +19,7 @@ from tokentree.text.replies.parser import CallParser
 from tokentree.text.replies.reader import Reader, exits
 from tokentree.text.replies.styles import tool_format_of
 from tokentree.text.sandbox import render
-from tokentree.text.tools import read_tools
+from tokentree.tools import read_tools
 
 
 def described(**properties):

@@ -9,7 +9,7 @@ import pytest
 from tests.text.templates import NAMES, shown, tokenizer_for
 from tokentree import InputError
 from tokentree.text.chat import Turn, encode_chat, encode_turn
-from tokentree.text.tools import read_choice, read_tools
+from tokentree.tools import read_choice, read_tools
 
 ASK = [{"role": "user", "content": "Q"}]
 

@@ -8,8 +8,9 @@ import numpy as np
 from ..backends.protocol import Path, logit_rows
 from ..decoding.engine import Engine
 from ..decoding.search.protocol import log_sum_exp
+from ..encoding import utf8
 from ..errors import InputError
-from ..options import Prompt, utf8
+from ..options import Prompt
 from ..results import Score, TokenLogprob
 from ..scheduling.steps import Steps
 from ..scheduling.tasks import Task

@@ -5,8 +5,8 @@ from copy import copy
 import numpy as np
 
 from ..backends.protocol import Logits
+from ..encoding import utf8
 from ..errors import InputError
-from ..options import utf8
 from ..text.patterns import Patterns
 from ..text.vocabulary import Vocabulary
 from .protocol import Constraint

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..backends.protocol import Logits
-from ..options import Options, utf8
+from ..encoding import utf8
+from ..options import Options
 from ..text.patterns import Patterns
 from ..text.vocabulary import Ids, Vocabulary
 from .protocol import Constraint

@@ -13,7 +13,7 @@ from ..text.replies.parser import CallParser
 from ..text.replies.symbols import of_markup
 from ..text.schemas import alternatives
 from ..text.tokenizer import Tokenizer
-from ..text.tools import Tool
+from ..tools import Tool
 from .arguments import Check, CheckedCalls, Checks
 from .protocol import Constraint
 from .schema import CompiledSchema, SchemaOutput

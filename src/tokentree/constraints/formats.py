@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import pydantic
 
+from ..encoding import utf8
 from ..errors import ConstraintError, InputError
-from ..options import Options, labels, utf8
+from ..options import Options, labels
 from ..results import Field
 from .fields import Contest, Step, group_fields
 from .patterns import lark_with_ascii_digits, with_ascii_digits

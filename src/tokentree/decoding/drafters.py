@@ -5,8 +5,9 @@ from ..drafting.copying.sources import Sources
 from ..drafting.draft_model import DraftModel, ModelDrafter
 from ..drafting.ensemble import Calibrated, Ensemble
 from ..drafting.protocol import Drafter
+from ..encoding import utf8
 from ..errors import InputError
-from ..options import MAX_PREDICTION, Options, utf8
+from ..options import MAX_PREDICTION, Options
 from ..text.replies.layouts import layout_of
 from .engine import Engine
 from .plan import Plan

@@ -13,7 +13,7 @@ from ..text.replies import symbols as sym
 from ..text.replies.layouts import layout_of
 from ..text.replies.styles import tool_format_of
 from ..text.tokenizer import Tokenizer
-from ..text.tools import read_choice
+from ..tools import read_choice
 from .engine import Engine
 from .script import Script
 

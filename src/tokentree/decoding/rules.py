@@ -9,8 +9,9 @@ import numpy as np
 from ..backends.protocol import Logits, Path
 from ..constraints.processors import run_processors
 from ..constraints.protocol import Constraint
+from ..encoding import utf8
 from ..errors import ConstraintError
-from ..options import Options, utf8
+from ..options import Options
 from ..results import FinishReason, Source
 from ..text.patterns import Patterns
 from ..text.replies.reader import of_kind

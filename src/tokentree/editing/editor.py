@@ -6,8 +6,9 @@ from dataclasses import fields, replace
 from numbers import Integral
 from typing import Any
 
+from ..encoding import utf8
 from ..errors import ContextError, EditError, IncompleteError, InputError, RemoteError
-from ..options import Options, utf8
+from ..options import Options
 from ..results import Completion
 from .answers import similarity
 from .calls import Calls, LanguageModel, OnProgress

@@ -10,8 +10,9 @@ from typing import Any, Protocol
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from ..constraints.formats import Schema
+from ..encoding import utf8
 from ..errors import ConstraintError, ContextError, Error, IncompleteError, InputError
-from ..options import Options, Request, utf8
+from ..options import Options, Request
 from ..results import Completion
 from ..scheduling.deadline import time_limit
 from ..text.tokenizer import Tokenizer

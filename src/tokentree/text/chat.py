@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ..encoding import utf8
 from ..errors import InputError
-from ..options import utf8
+from ..tools import Tool
 from . import history
 from .replies.formats import Layout
 from .replies.layouts import layout_of
@@ -15,7 +16,6 @@ from .replies.reader import Section
 from .replies.styles import tool_format_of
 from .sandbox import render
 from .tokenizer import Tokenizer, UnspellableError
-from .tools import Tool
 
 _MAX_NESTING = 100
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..options import utf8
+from ..encoding import utf8
 from .prompts import AtCursor
 from .tokenizer import Tokenizer
 

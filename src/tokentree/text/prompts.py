@@ -6,8 +6,9 @@ from typing import Any, Self, cast
 
 import numpy as np
 
+from ..encoding import utf8
 from ..errors import ContextError, InputError
-from ..options import Prompt, utf8
+from ..options import Prompt
 from .chat import Encoded, Turn, encode_turn, unused_characters
 from .tokenizer import Tokenizer
 

@@ -11,8 +11,9 @@ from ...constraints.formats import Schema
 from ...decoding.engine import Engine
 from ...decoding.generation import generation
 from ...decoding.plan import Plan
+from ...encoding import utf8
 from ...errors import ConstraintError, InputError, RemoteError
-from ...options import MAX_PREDICTION, ChoiceOptions, Options, Prompt, utf8
+from ...options import MAX_PREDICTION, ChoiceOptions, Options, Prompt
 from ...results import Choice, Completion, Emit, Score
 from ...scheduling.tasks import Task
 from ..client import Json

@@ -8,13 +8,14 @@ from contextlib import closing
 from dataclasses import replace
 
 from ...constraints.formats import output_format
+from ...encoding import utf8
 from ...errors import ConstraintError, IncompleteError, InputError, RemoteError
-from ...options import Options, Prompt, utf8
+from ...options import Options, Prompt
 from ...results import Chunk, Completion, Emit
 from ...text.chat import flatten, is_unfinished
 from ...text.history import read_calls
 from ...text.tokenizer import Tokenizer
-from ...text.tools import read_choice
+from ...tools import read_choice
 from ..client import Json, cut_off
 from ..driver import RemoteTask
 from .api import HostedApi, Refused

@@ -8,7 +8,7 @@ from typing import Any
 from ...errors import ConstraintError
 from ...results import Chunk, FinishReason, PartialCall, TokenLogprob, ToolCall
 from ...text.schemas import is_valid
-from ...text.tools import Tool
+from ...tools import Tool
 from ..client import Json
 from .api import finish_of, message_of, reasoning_of
 

@@ -10,8 +10,8 @@ from typing import Any
 import pydantic
 from pydantic.json_schema import GenerateJsonSchema
 
-from ..errors import InputError
-from ..options import utf8
+from .encoding import utf8
+from .errors import InputError
 
 MAX_TOOLS = 1024
 MAX_BYTES = 4 << 20
