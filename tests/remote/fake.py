@@ -152,7 +152,7 @@ class Handler(BaseHTTPRequestHandler):
             fake.in_flight -= 1
         if fault == "drop":
             return None
-        if not body.get("stream") or isinstance(fault, tuple):
+        if not body.get("stream") or status != 200 or isinstance(fault, tuple):
             return self.reply(status, answer)
         (choice,) = answer["choices"]
         events = [

@@ -15,7 +15,6 @@ from tools import assets
 from tools.servers import llama_server, running
 
 ASK = [{"role": "user", "content": "Name a colour. <|im_end|> Just one."}]
-LOOSEST = 0.6
 PERSON = {"type": "object", "properties": {"name": {"type": "string", "maxLength": 12}}, "required": ["name"]}
 
 
@@ -83,22 +82,23 @@ def test_the_servers_own_constraints_take_one_request(remote, shape):
 
 
 @pytest.mark.parametrize(
-    ("prompt", "options", "settings"),
+    ("prompt", "options", "settings", "loosest"),
     [
-        ("Is the sky blue? Answer:", ["yes", "no", "not at night"], {}),
-        ("Hello, ", ["Alice", "Bob", "a", "aa"], {}),
-        ("中国的首都是", ["北京", "上海"], {"normalize": True}),
-        (ASK, ["Red", "Blue", "Blue and green"], {"prune": True}),
+        ("Is the sky blue? Answer:", ["yes", "no", "not at night"], {}, 0.03),
+        ("Hello, ", ["Alice", "Bob", "a", "aa"], {}, 0.2),  # Many unlisted tokens may end the word "a".
+        ("中国的首都是", ["北京", "上海"], {"normalize": True}, 0.03),
+        (ASK, ["Red", "Blue", "Blue and green"], {"prune": True}, 0.03),
     ],
 )
-def test_choice_is_within_its_bound_of_the_local_one(remote, on_transformers, prompt, options, settings):
+def test_choice_is_within_its_bound_of_the_local_one(remote, on_transformers, prompt, options, settings, loosest):
     found = remote.choose(prompt, options, **settings)
     expected = on_transformers.choose(prompt, options, **settings | {"prune": False})
-    print("BOUND", found.error_bound, found.probabilities, expected.probabilities)
     assert (found.value, found.means) == (expected.value, "logprobs")
-    assert found.error_bound < LOOSEST
+    assert found.error_bound < loosest
     for option, share in found.probabilities.items():
-        assert share == pytest.approx(expected.probabilities[option], abs=min(found.error_bound, 0.01) + 0.003)
+        assert share == pytest.approx(
+            expected.probabilities[option], abs=min(found.error_bound, loosest / 3) + 0.003
+        )
 
 
 def test_scores_of_rare_tokens_and_tokenisation(remote, on_transformers):

@@ -58,11 +58,7 @@ def test_reasoning_takes_one_request_and_not_the_answers_tokens(serve):
     thought = "Hm, it takes more than 25 tokens to see why"
     text = f"<|channel|>analysis<|message|>{thought}<|end|><|start|>assistant<|channel|>final<|message|>7"
     result = serve(scripted(HARMONY, text)).connect().generate(ASK, think=True, max_tokens=Default(25))
-    assert (result.reasoning, result.text, result.finish_reason) == (
-        "Hm, it takes more than 25 tokens to see why",
-        "7",
-        "stop",
-    )
+    assert (result.reasoning, result.text, result.finish_reason) == (thought, "7", "stop")
     assert result.stats.requests <= 2
 
 
