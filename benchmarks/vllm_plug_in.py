@@ -110,10 +110,10 @@ def compare(title: str, running: dict[str, Running], batches: Sequence[Sequence[
 
 
 def speed(running: dict[str, Running], edits: Sequence[Job], free: int) -> None:
-    warming = edits[0]._replace(max_tokens=24)
+    warming = edits[-1]._replace(max_tokens=24)
     for server in running.values():
         ask(server.url, warming)
-    alone, together = edits[1:-CLIENTS], edits[-CLIENTS:]
+    alone, together = edits[: -CLIENTS - 1], edits[-CLIENTS - 1 : -1]
     compare(f"{len(alone)} edits, 1 client", running, [[job] for job in alone])
     compare(f"{CLIENTS} edits, {CLIENTS} clients", running, [together])
     pair = {name: running[name] for name in ("plain", OURS)}
@@ -127,6 +127,7 @@ def main() -> None:
     parser.add_argument("--edits", type=int, default=4, help="how many are timed with one client")
     parser.add_argument("--free", type=int, default=6, help="pieces of free writing")
     parser.add_argument("--ngram", nargs="*", default=["2/6/15", "4/12/47"], help="shortest/longest match/draft")
+    parser.add_argument("--candidates", type=int, default=24, help="edits that are tried for a real change")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
 
@@ -137,10 +138,12 @@ def main() -> None:
         jobs = [job._replace(stop=None) for job in cut(edit_jobs(arguments.seed), 30)]
         with servers([]) as running:
             raise SystemExit(same_text(running["plain"].url, running[OURS].url, jobs) > 0)
+    wanted = 1 + arguments.edits + CLIENTS
     with tokentree.load(gguf(SMALL)) as model:  # A server that had written them could draft from its memory.
-        edits = cut(really_changing(model, edit_jobs(arguments.seed)), 1 + arguments.edits + CLIENTS)
-    if len(edits) < 2 + CLIENTS:
-        raise SystemExit(f"the model really changed the code in only {len(edits)} edits; try another --seed")
+        candidates = list(islice(edit_jobs(arguments.seed), arguments.candidates))
+        changing = list(islice(really_changing(model, iter(candidates)), wanted))
+    print(f"In {len(changing)} of the {wanted} edits the model changes the code, yet keeps half of it.")
+    edits = cut(iter([*changing, *(job for job in candidates if job not in changing)]), wanted)
     with servers(arguments.ngram) as running:
         speed(running, edits, arguments.free)
 
