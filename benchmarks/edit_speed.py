@@ -5,6 +5,7 @@ import ast
 import json
 import time
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 from statistics import mean
 
@@ -52,25 +53,13 @@ def ours(source: Path | str, text: str, dtype: str | None = None) -> tuple[float
     return mean(times), right
 
 
-def theirs(file: Path, text: str, mode: str, limit: float) -> tuple[float, bool]:
+def theirs(file: Path, text: str, mode: str, flash: str, limit: float) -> tuple[float, bool]:
     """The time for the first edit, and whether the whole file was written. It is given up after `limit` seconds."""
     with tokentree.load(file, device="cpu", context=256) as model:
         prompt = encode_chat(model.tokenizer, edit_request(text, EDITS[0][0]), {})
     body = {"prompt": prompt, "n_predict": len(prompt), "temperature": 0, "samplers": ["top_k"], "top_k": 1}
     body |= {"stop": [FENCE[1:]], "stream": True, "return_progress": True, "cache_prompt": False}
-    flags = (
-        "-c",
-        str(2 * len(prompt) + 256),
-        "-np",
-        "1",
-        "-fa",
-        "off",
-        "-b",
-        "512",
-        "--cache-ram",
-        "0",
-        *MODES[mode].split(),
-    )
+    flags = f"-c {2 * len(prompt) + 256} -np 1 -b 512 --cache-ram 0 -fa {flash} {MODES[mode]}".split()
     with llama_server(program(), file, *flags) as url:
         start, written = time.perf_counter(), ""
         with httpx.stream("POST", f"{url}/completion", json=body, timeout=600) as answer:
@@ -97,15 +86,15 @@ def main() -> None:
         seconds, right = ours(file, text)
         row = [text.count("\n"), seconds, f"{right} of {len(EDITS)}", "", "", ""]
         if size in arguments.against:
-            results: dict[str, tuple[float, bool]] = {}
-            for mode in modes:  # A mode that has lost already need not finish.
+            results: dict[tuple[str, str], tuple[float, bool]] = {}
+            for mode, flash in product(modes, ["on", "off"]):  # A setting that has lost already need not finish.
                 limit = min([arguments.limit, *(time for time, _ in results.values())])
-                results[mode] = theirs(file, text, mode, limit)
-            best = min(results, key=lambda mode: results[mode][0])
+                results[mode, flash] = theirs(file, text, mode, flash, limit)
+            best = min(results, key=lambda setting: results[setting][0])
             peer, finished = results[best]
             bound = "" if finished else "over "
-            row[3:] = [f"{bound}{peer:.1f}", best, f"{bound}{peer / seconds:.1f}x"]
-            modes = [best]  # Longer files are run only in the best mode so far.
+            row[3:] = [f"{bound}{peer:.1f}", f"{best[0]}, flash {best[1]}", f"{bound}{peer / seconds:.1f}x"]
+            modes = [best[0]]  # Longer files are run only in the best mode so far.
         seconds, right = ours(arguments.model, text, "int8")
         rows.append([*row, seconds, f"{right} of {len(EDITS)}"])
     header = ["lines", "tokentree, s", "right", "llama-server, s", "its best mode", "ratio", "int8, s", "right"]

@@ -17,7 +17,7 @@ Results go to standard output, and progress and statistics to standard error. St
 
 def render() -> str:
     sections = [_OPENING]
-    for name in "generate", "edit", "choose", "serve":
+    for name in "generate", "edit", "choose", "extract", "serve", "vllm":
         text = CliRunner().invoke(app, [name, "--help"], prog_name="tokentree", terminal_width=120).output
         sections.append(f"## {name}\n\n```text\n{text}```\n")
     return "\n".join(sections)
