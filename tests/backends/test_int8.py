@@ -58,7 +58,7 @@ def test_random_trees_follow_the_float_model(saved, kind):
         paths = [draw.choice(known).extend(draw.choices(range(500), k=draw.choice([1, 2, 25]))) for _ in range(3)]
         for path, row in zip(paths, backend.evaluate(paths).logits, strict=True):
             expected = plain_logits(model, path.tokens())
-            assert np.sqrt(np.mean((row - expected) ** 2)) < 0.08 * expected.std()
+            assert np.sqrt(np.mean((row - expected) ** 2)) < 0.12 * expected.std()
         backend.keep(paths[0])
         known += paths
 

@@ -44,6 +44,14 @@ def meet_in_first_pass(toy, callers=2):
     toy.runtime.forward = held
 
 
+@pytest.fixture
+def ctrl_c():
+    """A process that a shell starts in the background ignores the signal."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 def fail(*_):
     raise ZeroDivisionError
 
@@ -65,7 +73,7 @@ def test_a_failure_stays_with_its_own_call(place):
     assert innocent.result().tokens == expected(toy, PROMPT, 30)
 
 
-def test_ctrl_c_reaches_only_the_main_threads_call():
+def test_ctrl_c_reaches_only_the_main_threads_call(ctrl_c):
     toy, interrupted = endless(), threading.Event()
 
     def interrupt(_, output, logits):  # This runs inside the other thread's decoding.
@@ -178,7 +186,7 @@ def test_two_deterministic_streams_read_in_turn_take_linear_work():
     assert len(toy.runtime.passes) < 4 * 400
 
 
-def test_a_deterministic_stream_makes_the_same_passes_after_ctrl_c():
+def test_a_deterministic_stream_makes_the_same_passes_after_ctrl_c(ctrl_c):
     quiet, toy = endless(), endless()
     quiet.generate(PROMPT, max_tokens=9, deterministic=True, lookup=False)
     stream = toy.stream(PROMPT, max_tokens=9, deterministic=True, lookup=False)

@@ -40,6 +40,10 @@ class Scheduler:
         self._turn_left = 0
 
     def next_tasks(self, callers: Sequence[Caller]) -> list[Task[Any]]:
+        if len(callers) == 1 and not self._last_journal:
+            tasks = list(callers[0].tasks)
+            if len(tasks) == 1 and tasks[0].decoding and not tasks[0].done and not tasks[0].deterministic:
+                return tasks  # The usual step of a lone call, which leaves nothing to decide.
         wanted = dict.fromkeys(task for caller in callers for task in caller.tasks if not task.done)
         if len(wanted) > 1:
             wanted = dict.fromkeys(task for task in self._records if task in wanted) | wanted
