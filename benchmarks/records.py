@@ -95,7 +95,17 @@ def _finds_errors(judged: list[tuple[float, bool]]) -> list[object]:
 def served(arguments: argparse.Namespace, records: Records, mode: str, slots: int) -> tuple[float, list[Any]]:
     """llama-server's records a second, and its answers. It gets the prompt that `extract` writes."""
     prompter = Prompter(json.dumps(schema(quotes=True)))
-    flags = "-c", str(512 * slots), "-np", str(slots), "-fa", arguments.flash, "--cache-ram", "0", *MODES[mode]
+    flags = (
+        "-c",
+        str(512 * slots),
+        "-np",
+        str(slots),
+        "-fa",
+        arguments.flash,
+        "--cache-ram",
+        "0",
+        *MODES[mode].split(),
+    )
     with (
         llama_server(arguments.server or program(), gguf(arguments.model), *flags) as url,
         httpx.Client(base_url=url, timeout=600) as client,
