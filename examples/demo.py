@@ -21,6 +21,7 @@ def is_right(source: str, result: tokentree.EditResult) -> bool:
 
 
 def main() -> None:
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # It would say that it misses torch.
     source = FILE.read_text(encoding="utf-8")
     print(f"Loading {MODEL} (the first run downloads and converts it)", flush=True)
     with tokentree.load(MODEL, dtype=None if ".gguf" in MODEL or ":" in MODEL else "int8") as model:
