@@ -24,7 +24,7 @@ LAYERS = [
     {"constraints"},
     {"backends"},
     {"text"},
-    {"options", "tools", "results", "encoding", "errors"},
+    {"options", "tools", "results", "deadline", "encoding", "errors"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 

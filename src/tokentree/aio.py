@@ -8,10 +8,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 
 from .async_stream import AsyncStream
+from .deadline import Deadline
 from .keywords import ChooseKeywords, DecodingKeywords, ExtractKeywords, GenerateKeywords
 from .options import Prompt, Request
 from .results import Choice, Completion, Score
-from .scheduling.deadline import Deadline
 
 if TYPE_CHECKING:
     from .editing import EditResult

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 
 from .backends.loading import check_counts, extra, open_model, wrap_transformers
+from .deadline import time_limit
 from .encoding import utf8
 from .keywords import ChooseKeywords, DecodingKeywords, ExtractKeywords, GenerateKeywords
 from .options import ChoiceOptions, Options, Prompt, Request
 from .results import Choice, Chunk, Completion, Emit, Score
 from .runner import LocalRunner, Runner
 from .scheduling.batching import run_many
-from .scheduling.deadline import time_limit
 from .scheduling.tasks import Task
 from .stream import Stream
 from .text.tokenizer import Tokenizer

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..backends.protocol import Logits
+from ..deadline import check_deadline
 from ..decoding.search.protocol import check_finite, log_sum_exp, mass
 from ..errors import InputError
-from ..scheduling.deadline import check_deadline
 from ..text.tokenizer import Tokenizer, UnspellableError
 from ..text.vocabulary import Ids
 from .endings import Endings

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from ..scheduling.deadline import check_deadline
+from ..deadline import check_deadline
 from .syntax import Definition, Kind, Syntax
 
 _MAX_DEPTH = 40

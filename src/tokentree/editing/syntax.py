@@ -13,7 +13,7 @@ from typing import Literal
 import tree_sitter
 from markdown_it import MarkdownIt
 
-from ..scheduling.deadline import check_deadline
+from ..deadline import check_deadline
 from .languages import MARKDOWN, PLAIN, PYTHON, Language, suspects
 
 Kind = Literal["file", "class", "function", "variable", "section", "imports", "block"]

@@ -11,9 +11,9 @@ from ..constraints.schema import CompiledSchema
 from ..constraints.schema.cases import Case
 from ..constraints.schema.nodes import Node, escape
 from ..constraints.schema.validation import identity
+from ..deadline import check_deadline
 from ..errors import ContextError
 from ..results import Completion, Field, Stats
-from ..scheduling.deadline import check_deadline
 
 _FILL = 0.9  # A piece is aimed a little short, so that it is seldom counted twice.
 # Where to cut, best first: between paragraphs, lines, sentences, words, or next to punctuation.

@@ -10,11 +10,11 @@ from typing import Any, Protocol
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from ..constraints.formats import Schema
+from ..deadline import time_limit
 from ..encoding import utf8
 from ..errors import ConstraintError, ContextError, Error, IncompleteError, InputError
 from ..options import Options, Request
 from ..results import Completion
-from ..scheduling.deadline import time_limit
 from ..text.tokenizer import Tokenizer
 from .pieces import cut, join, lists_in, without_minimum
 from .prompt import Prompter

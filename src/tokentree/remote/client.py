@@ -18,8 +18,8 @@ from urllib.parse import urlsplit
 
 import openai
 
+from ..deadline import check_deadline
 from ..errors import Error, InputError, RemoteError
-from ..scheduling.deadline import check_deadline
 from .driver import RemoteTask
 
 Json = dict[str, Any]

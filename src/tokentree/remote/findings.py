@@ -6,7 +6,7 @@ from collections.abc import Callable
 from threading import RLock
 from typing import Generic, TypeVar
 
-from ..scheduling.deadline import check_deadline
+from ..deadline import check_deadline
 from .client import POLL_SECONDS
 
 T = TypeVar("T")

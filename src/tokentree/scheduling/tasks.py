@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Generic
 
 from ..backends.protocol import Logits, Path
+from ..deadline import current_deadline
 from ..errors import Error
 from ..results import Stats
-from .deadline import current_deadline
 from .steps import Steps, T
 
 HEADROOM = 256

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from ..errors import CallTimeoutError, Error, InputError
+from .errors import CallTimeoutError, Error, InputError
 
 
 class Deadline:
