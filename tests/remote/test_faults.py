@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import tokentree
-from tests.remote.fake import Stall, reciting, sse
+from tests.remote.fake import Handler, Stall, reciting, sse
 from tokentree.remote.hosted.dialects import OpenAiApi
 
 ASK = [{"role": "user", "content": "Hello"}]
@@ -149,3 +149,26 @@ def test_reasoning_that_takes_every_token_is_said(fake):
     fake.faults = [spent]
     with pytest.raises(tokentree.IncompleteError, match="all 256 tokens for reasoning"):
         fake.connect().generate(ASK)
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        {"message": "Too long. Lower it, or stop.", "code": "context_length_exceeded"},
+        {"message": "This model's maximum context length is 8192 tokens. However, you requested 9000."},
+        {"message": "the request exceeds the available context size, try increasing it"},
+        {"message": "prompt is too long: 300000 tokens > 200000 maximum"},
+    ],
+)
+def test_an_overflow_is_a_context_error(fake, error):
+    fake.faults = [(400, {"error": error})]
+    with pytest.raises(tokentree.ContextError) as caught:
+        fake.connect().generate(ASK, max_tokens=9, stop="x")
+    assert isinstance(caught.value, tokentree.RemoteError)
+
+
+def test_a_query_in_the_url_arrives_as_it_was_written(fake, monkeypatch):
+    paths = []
+    monkeypatch.setattr(Handler, "log_request", lambda handler, *_: paths.append(handler.path))
+    assert tokentree.connect(f"{fake.url}?sig=a%2Bb%3D").name == "fake"
+    assert paths == ["/v1/models?sig=a%2Bb%3D"]

@@ -21,6 +21,7 @@ def call(arguments, name="weather"):
     ("think", "effort", "limit"),
     [(False, "none", 256), (True, "medium", 4352), (200, "low", 456), (9000, "high", 9256), ("auto", None, 256)],
 )
+@pytest.mark.filterwarnings("ignore:the model reasoned")
 def test_think_becomes_an_effort(fake, think, effort, limit):
     fake.faults = [answer(content="7", reasoning="Hm")]
     result = fake.connect().generate(ASK, think=think)
@@ -111,3 +112,27 @@ def test_another_tokentree_server_quotes_and_keeps_salts_apart():
         salts = "ann", "ann", "bob"
         cached = [model.generate("abc" * 30, max_tokens=1, cache_salt=salt).stats.cached_tokens for salt in salts]
     assert [count > 0 for count in cached] == [False, True, False]
+
+
+@pytest.mark.parametrize("index", [{}, {"index": 0}])
+def test_streamed_calls_that_share_an_index_are_told_apart_by_their_ids(fake, index):
+    parts = [{**index, **call(json.dumps({"city": city})), "id": city} for city in ("Oslo", "Rome")]
+    events = [{"choices": [{"delta": {"tool_calls": [part]}}]} for part in parts]
+    fake.faults = [(200, sse(*events, {"choices": [{"delta": {}, "finish_reason": "tool_calls"}]}))]
+    calls = streamed(fake.connect(), tools=TOOLS).tool_calls
+    assert [(one.id, one.arguments["city"]) for one in calls] == [("Oslo", "Oslo"), ("Rome", "Rome")]
+
+
+def test_reasoning_that_could_not_be_switched_off_is_said(fake):
+    fake.faults = [(400, {"error": {"message": "'reasoning_effort' does not support 'none'"}})]
+    fake.faults += [answer(content="7", usage={"completion_tokens_details": {"reasoning_tokens": 64}})]
+    with pytest.warns(UserWarning, match="although think is False"):
+        assert fake.connect().generate(ASK, think=False).text == "7"
+
+
+def test_a_callback_ends_one_of_several_samples(fake):
+    events = [{"choices": [{"index": index, "delta": {"content": text}}]} for text in "abc" for index in (0, 1)]
+    endings = [{"choices": [{"index": index, "delta": {}, "finish_reason": "stop"}]} for index in (0, 1)]
+    fake.faults = [(200, sse(*events, *endings))]
+    result = fake.connect().generate(ASK, n=2, on_chunk=lambda chunk: chunk.index == 0)
+    assert [(one.text, one.finish_reason) for one in result.alternatives] == [("a", "length"), ("abc", "stop")]

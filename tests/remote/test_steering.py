@@ -171,3 +171,21 @@ def test_the_salt_goes_with_every_request_and_an_abort_is_an_error(serve):
     server.finish = "abort"
     with pytest.raises(tokentree.RemoteError, match="'abort'"):
         remote.generate([5], max_tokens=2)
+
+
+@pytest.mark.parametrize("speculates", [False, True])
+@pytest.mark.parametrize("option", ["banned_tokens", "logit_bias"])
+@pytest.mark.parametrize("count", [1, 1500])
+def test_bans_hold_where_the_server_cannot_take_them_as_biases(serve, speculates, option, count):
+    toy = Toy(words=tokenizer([*BYTES, *(f"w{number}".encode() for number in range(2000))]))
+    liked = toy.generate([5, 6], max_tokens=1).tokens
+    bans = [*range(300, 299 + count), *liked]
+    options = {option: bans if option == "banned_tokens" else dict.fromkeys(bans, -100), "max_tokens": 6}
+    remote = serve(toy, speculates=speculates).connect().generate([5, 6], **options)
+    assert remote.tokens == toy.generate([5, 6], **options).tokens
+
+
+def test_more_biases_than_vllm_holds_are_never_sent(serve):
+    server = serve(Toy(words=tokenizer([*BYTES, *(f"w{number}".encode() for number in range(2000))])))
+    with pytest.raises(tokentree.InputError, match="1,024 biases"):
+        server.connect().generate([5, 6], logit_bias=dict.fromkeys(range(5, 1030), 1.0))

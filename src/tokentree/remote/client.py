@@ -14,12 +14,12 @@ from contextvars import ContextVar
 from functools import cache
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 import openai
 
 from ..deadline import check_deadline
-from ..errors import Error, InputError, RemoteError
+from ..errors import ContextError, Error, InputError, RemoteError
 from .driver import RemoteTask
 
 Json = dict[str, Any]
@@ -33,10 +33,22 @@ _CURES = {
     404: "check the URL and the model's name",
     429: "wait, lower the concurrency or raise max_retries",
 }
+_OVERFLOW = re.compile(
+    r"(?i)context.length.exceeded|maximum context length|(prompt|input) is too long"
+    r"|exceeds? (the )?(available |model's )?context|input token count.*exceeds"
+)
 
 
 class Unreachable(RemoteError):
     """No answer came."""
+
+
+class Overflow(RemoteError, ContextError):
+    """The server found the request too long for the model's context."""
+
+
+class Declined(RemoteError, InputError):
+    """The model or a content filter declined this prompt. Other prompts may still get an answer."""
 
 
 class _Request(NamedTuple):
@@ -84,7 +96,7 @@ class Client:
         self.concurrency = concurrency
         self._timeout = timeout
         self._retries = retries
-        self._query = dict(pair.partition("=")[::2] for pair in parts.query.split("&") if pair)
+        self._query = dict(parse_qsl(parts.query, keep_blank_values=True))
         self._lock = threading.Lock()
         self._closed = False
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -216,8 +228,13 @@ class Client:
     def _explain(self, error: Exception) -> RemoteError:
         if isinstance(error, openai.APIStatusError):
             status = error.status_code
+            said = f"{self.name} answered {status}: {self._message(error.body)}"
+            if status in (400, 413, 422) and _OVERFLOW.search(f"{error.code} {said}"):
+                return Overflow(f"{said} (shorten the prompt, or lower max_tokens)", status)
+            if status == 400 and error.code in ("content_filter", "invalid_prompt"):
+                return Declined(f"{said} (change the prompt)", status)
             cure = _CURES.get(status, "try again later" if status >= 500 else "change the request")
-            return RemoteError(f"{self.name} answered {status}: {self._message(error.body)} ({cure})", status)
+            return RemoteError(f"{said} ({cure})", status)
         if isinstance(error, openai.APITimeoutError | TimeoutError):
             return Unreachable(f"the request to {self.name} timed out after {self._timeout:g} s (raise timeout)")
         if type(error) is openai.APIError:

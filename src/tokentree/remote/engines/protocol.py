@@ -1,8 +1,9 @@
 """What the two engines have in common: prompts as token ids, and some log-probabilities for each."""
 
+import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Self
 
@@ -20,6 +21,8 @@ Logprobs = dict[int, float]
 """Some tokens' log-probabilities."""
 NAMED = 384
 """In a set up to this size, every token's probability is asked for."""
+BAN = -100.0
+"""The bias that stands for a ban, by OpenAI's convention."""
 LEAST = -200.0  # Stands for a probability that a server rounds to zero.
 
 
@@ -40,6 +43,7 @@ class EngineClient(ABC):
     max_stops: int
     takes_bias = True
     """Whether it takes `logit_bias` and `min_p`."""
+    max_biases: float = math.inf
     predicts = False
     """Whether a request can bring a prediction, and switch lookup."""
     max_batch_size = 1
@@ -85,6 +89,10 @@ class EngineClient(ABC):
     @abstractmethod
     def _among(self, task: RemoteTask, prompt: list[int], tokens: Ids, count: int, known: Logprobs) -> None:
         """Add the likeliest of a large set to what is known."""
+
+    def takes_all(self, bias: Mapping[int, float]) -> bool:
+        """Whether one request can hold these biases. If not, steering has to enforce the bans among them."""
+        return len(bias) <= (self.max_biases if self.takes_bias else 0)
 
     def rows(self, task: RemoteTask, paths: Sequence[Path], count: int = 1) -> list[Logits]:
         """Partial rows with all of each small set in a path's focus, and the `count` likeliest of a large one."""

@@ -1,5 +1,6 @@
 """The methods of `Runner` on vLLM and llama-server: each request gets the best means that the engine has."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -19,7 +20,7 @@ from ...scheduling.tasks import Task
 from ..client import Json
 from ..driver import RemoteTask
 from ..hosted.runner import HostedRunner, remote_task
-from .protocol import EngineClient
+from .protocol import BAN, EngineClient
 from .steering import Steering
 
 
@@ -39,6 +40,9 @@ class EngineRunner:
             plan = Plan.of(self.engine, prompt, options.model_copy(update={"lookup": False}))
             count = max((options.beams or 1) + len(plan.rules.ends), options.logprobs or 0)
             return self._on_partial_rows(generation(self.engine, plan, emit), count, options.cache_salt)
+        if not self._server.takes_all(options.logit_bias):
+            bias = {token: value if value > BAN else -math.inf for token, value in options.logit_bias.items()}
+            options = options.model_copy(update={"logit_bias": bias})
         plan = Plan.of(self.engine, prompt, options)
         return remote_task(partial(self._steer, plan, self._native(plan), emit), options.cache_salt)
 
@@ -123,7 +127,7 @@ class EngineRunner:
                 "leave it out, or serve the model with `tokentree vllm` or `tokentree serve`"
             )
         reweighs = options.temperature or options.truncates or options.logit_bias or options.renormalize
-        biases = any(value > -100 for value in options.logit_bias.values())
+        biases = sum(value > BAN for value in options.logit_bias.values())
         lacks = {
             "a prediction or lookup beside beams or means='logprobs'": drafts and by_logprobs,
             "drafters or a draft model for one request": options.drafters or options.draft_model,
@@ -131,6 +135,7 @@ class EngineRunner:
             "deterministic, since it makes its own batches": options.deterministic,
             "logit_bias or min_p while it speculates, though bans work": not server.takes_bias
             and (biases or (options.min_p and options.temperature)),
+            f"more than {server.max_biases:,} biases, apart from bans": biases > server.max_biases,
             f"means={options.means!r} in generate": options.means not in ("auto", "native", "steered", "logprobs"),
             f"beams by means={options.means!r}": options.beams and options.means in ("native", "steered"),
             "trace without beams or means='logprobs'": options.trace and not by_logprobs,

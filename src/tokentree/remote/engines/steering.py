@@ -46,7 +46,7 @@ class Steering:
         self.rules = plan.rules if native is None else plan.rules.without(plan.format_constraint)
         options = plan.rules.options
         self.seed = secrets.randbits(64) if options.seed is None else options.seed % (1 << 64)
-        forbids = options.banned_tokens or (options.logit_bias and not server.takes_bias)
+        forbids = options.banned_tokens or not server.takes_all(options.logit_bias)
         self.checks = native is None and bool(plan.rules.constraints or forbids)
         """Whether the server may write a token that breaks a rule."""
         self.hides_stops = self.checks or len(options.stop) > server.max_stops

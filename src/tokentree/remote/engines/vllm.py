@@ -18,11 +18,11 @@ from ..client import Client, Json, cut_off
 from ..driver import RemoteTask
 from ..findings import Finding
 from ..tokenizers import open_tokenizer
-from .protocol import EngineClient, Logprobs, Written
+from .protocol import BAN, EngineClient, Logprobs, Written
 
 _TOP = 20  # Its default --max-logprobs.
 _NAMED = 128
-_MASK = 1024  # The most allowed ids, and the most biases.
+_MASK = 1024  # The most allowed ids, and the most biases. More can raise an error inside its engine.
 _PROMPTS = 64
 _TRIES = 8
 _MASKED_NAMES = 16  # The most requests for one prompt's named tokens, where each takes its own.
@@ -38,6 +38,7 @@ class VllmClient(EngineClient):
     name = "vLLM"
     penalises_prompt = False
     max_stops = 4
+    max_biases = _MASK
 
     @staticmethod
     def serves(card: Json) -> bool:
@@ -129,10 +130,10 @@ class VllmClient(EngineClient):
         """For a set too large to name: ban what the model prefers to it, or else draw until a token is in it."""
         permitted = set(allowed.tolist())
         others = np.setdiff1d(np.arange(len(self.tokenizer.vocabulary) - 1), allowed)[:_MASK].tolist()
-        own = self._bias(options)
+        own = {token: value for token, value in self._bias(options).items() if value > BAN}
         preferred: list[int] = []
         for turn in range(_TRIES):
-            bans = dict.fromkeys([*preferred, *others][: max(_MASK - len(own), 0)], -100.0)
+            bans = dict.fromkeys([*preferred, *others][: max(_MASK - len(own), 0)], BAN)
             fields = {"logit_bias": own | bans} if self.takes_bias else {}
             token, logprobs = self._step(task, prompt, options, turn, **fields)
             if token in permitted:
@@ -234,11 +235,17 @@ class VllmClient(EngineClient):
         return body | {"cache_salt": task.hashed_salt} if task.cache_salt else body
 
     def _bias(self, options: Options) -> dict[int, float]:
-        """Where the server takes none, steering enforces the bans."""
+        """As many as the server takes, with the bans last, since steering enforces those that are left out."""
         if not self.takes_bias:
             return {}
-        bias = {token: max(value, -100.0) for token, value in options.logit_bias.items()}
-        return bias | {tokens[0]: -100.0 for tokens in options.banned_tokens if len(tokens) == 1}
+        bias = {token: max(value, BAN) for token, value in options.logit_bias.items()}
+        bias |= {tokens[0]: BAN for tokens in options.banned_tokens if len(tokens) == 1}
+        if sum(value > BAN for value in bias.values()) > _MASK:
+            raise InputError(
+                f"vLLM takes {_MASK:,} biases, and in a steered call presence and frequency penalties need one for "
+                "each different token written; use repetition_penalty"
+            )
+        return dict(sorted(bias.items(), key=lambda pair: pair[1] == BAN)[:_MASK])
 
     def _probe_bias(self) -> bool:
         """With any speculation on, releases up to 0.34 refuse one."""

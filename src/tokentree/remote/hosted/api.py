@@ -5,9 +5,9 @@ from collections.abc import Collection, Generator
 from contextlib import closing
 from typing import Any, ClassVar
 
-from ...errors import RemoteError
+from ...errors import InputError, RemoteError
 from ...results import FinishReason
-from ..client import Client, Json, cut_off
+from ..client import Client, Declined, Json, cut_off
 from ..driver import RemoteTask
 from ..findings import Backoff, Refusals
 
@@ -145,7 +145,7 @@ class HostedApi:
 def _blamed(error: RemoteError, body: Json) -> str | None:
     """The field that a refusal names first. A limit that is only too large is no refusal of the field."""
     text = str(error)
-    if error.status not in (400, 403, 422):
+    if error.status not in (400, 403, 422) or isinstance(error, InputError):
         return None
     named = [
         (found.start(), name) for name in _OPTIONAL if name in body and (found := re.search(rf"\b{name}\b", text))
@@ -170,7 +170,7 @@ def finish_of(choice: Json) -> FinishReason | None:
     """How the choice ended, if it has. Raises if the model or a filter declined, or the server gave up."""
     said, reason = message_of(choice).get("refusal"), choice.get("finish_reason")
     if said or reason == "content_filter":
-        raise RemoteError(f"the model refused: {said or 'a content filter stopped it':.300} (change the prompt)")
+        raise Declined(f"the model refused: {said or 'a content filter stopped it':.300} (change the prompt)")
     if not reason:
         return None
     if str(reason).lower() not in _FINISHES:

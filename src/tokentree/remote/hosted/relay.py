@@ -191,7 +191,7 @@ class Relay:
         options = self._options
         route = "/chat/completions" if self._messages else "/completions"
         spare = {"max_tokens", "temperature", "prediction"} - options.model_fields_set
-        if options.think is False:  # A model that refuses the field does not think anyway.
+        if options.think is False:  # Most models that refuse the field do not think anyway.
             spare.add("reasoning_effort")
         reported = False
         with closing(self._api.answers(task, route, body, spare, stream=bool(emit))) as answers:
@@ -203,10 +203,9 @@ class Relay:
                     task.first_token()
                     reply = replies[choice.get("index") or 0]
                     enough = [emit(chunk) for chunk in reply.read(choice) if emit]
-                    if any(enough) and len(replies) == 1:
-                        reply.finish = reply.finish or "length"
-                        return
-                if all(reply.stop is not None for reply in replies):
+                    if any(enough):
+                        reply.end(reply.finish or "length")
+                if all(reply.ended_here for reply in replies):
                     return
         if not replies[0].finish:
             raise cut_off()
@@ -253,8 +252,11 @@ class Relay:
             raise ConstraintError("the server ignored parallel_tool_calls=False and made several calls")
         if result.logprobs == [] and result.text:
             raise RemoteError("the server ignored logprobs; leave it out")
+        has_thought = bool(result.reasoning or result.stats.reasoning_tokens)
+        if has_thought and options.think is False:
+            warnings.warn("the model reasoned although think is False; it may have no way not to", stacklevel=2)
         is_empty = not (result.text or result.tool_calls or result.cut_call)
-        if is_empty and result.finish_reason == "length" and (result.reasoning or result.stats.reasoning_tokens):
+        if is_empty and result.finish_reason == "length" and has_thought:
             cure = "raise max_tokens, or set think to False or to a budget"
             if not options.thinks:
                 raise IncompleteError(f"the model used all {options.max_tokens} tokens for reasoning; {cure}")

@@ -22,16 +22,20 @@ class Reply:
         self.logprobs: list[TokenLogprob] = []
         self.finish: FinishReason | None = None
         self.stop: str | None = None
+        self.ended_here = False
+        """Whether a stop string or the caller has ended it, although the server may write on."""
         self.last: Json = {}
         """The latest choice, for the fields that only some servers add."""
         self._index = index
         self._stops = stops
         self._held = ""
-        self._calls: dict[int, PartialCall] = {}
+        self._calls: list[PartialCall] = []
+        self._latest: dict[int, int] = {}
+        """For each of the server's indexes, the place in `_calls` of the last call that had it."""
 
     def read(self, choice: Json) -> Iterator[Chunk]:
         """Take in a whole choice or a streamed part of one, and yield what is new."""
-        if self.stop is not None:
+        if self.ended_here:
             return
         self.last = choice
         self.finish = finish_of(choice) or self.finish
@@ -47,20 +51,28 @@ class Reply:
         for position, part in enumerate(message.get("tool_calls") or ()):
             yield self._read_call(part, position, source)
 
+    def end(self, finish: FinishReason) -> None:
+        self.finish = finish
+        self.ended_here = True
+
     def calls(self, tools: Sequence[Tool]) -> tuple[list[ToolCall], PartialCall | None]:
         """The finished calls, checked against `tools`, and the one that was cut short."""
-        parts = list(self._calls.values())
+        parts = list(self._calls)
         cut = parts.pop() if parts and self.finish == "length" and _arguments(parts[-1].text) is None else None
         return [_checked(part, tools) for part in parts], cut
 
     def _read_call(self, part: Json, position: int, source: Any) -> Chunk:
         function = part.get("function") or {}
         key = part.get("index", position)
-        fresh = PartialCall(function.get("name") or "", part.get("id") or f"call_{key}", len(self._calls))
-        call = self._calls.get(key, fresh)
+        name, at = function.get("name") or "", self._latest.get(key)
+        # Some servers give every call the same index, or none, so that only the ids tell them apart.
+        if at is None or (name and part.get("id") and part["id"] != self._calls[at].id):
+            at = self._latest[key] = len(self._calls)
+            self._calls.append(PartialCall(name, part.get("id") or f"call_{key}", at))
+        call = self._calls[at]
         more = function.get("arguments") or ""
         more = more if isinstance(more, str) else json.dumps(more)
-        self._calls[key] = replace(call, text=call.text + more)
+        self._calls[at] = replace(call, text=call.text + more)
         return Chunk(more, source, self._index, kind="tool_call", call=replace(call, text=""))
 
     def _settle(self, more: str) -> str:
@@ -68,7 +80,7 @@ class Reply:
         text, self._held = self._held + more, ""
         if found := [(text.index(stop), stop) for stop in self._stops if stop in text]:
             at, self.stop = min(found)
-            self.finish = "stop"
+            self.end("stop")
             return text[:at]
         if self._stops and not self.finish:
             tails = (text[at:] for at in range(max(len(text) - max(map(len, self._stops)), 0), len(text)))
