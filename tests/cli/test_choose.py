@@ -264,5 +264,23 @@ def test_python_can_calibrate_as_the_command_does(classify, toy):
     assert float(row["probability"]) == pytest.approx(expected.probabilities[expected.value], abs=1e-4)
 
 
+def test_plain_lines_may_have_commas(classify):
+    lines = ["Great, loved it", "bad", "so so; really, truly, so"]
+    assert [row["text"] for row in read(classify("\n".join(lines), name="in.txt", template="{}").out)] == lines
+    assert "write {line}" in classify("a, b\nc, d\n", name="in.txt", template="{}").err
+    assert len(read(classify("a, b\nc, d\n", name="in.txt", template="{line}").out)) == 2
+
+
+def test_the_header_of_a_single_piped_column_is_no_row(run, toy):
+    done = run(toy, "choose", "{text}", *OPTIONS, "--input", "-", stdin=b'text\n"a, b"\nc\n')
+    assert [row["text"] for row in read(done.out)] == ["a, b", "c"]
+
+
+def test_options_in_another_script_s_encoding_are_not_read_as_mojibake(run, toy, tmp_path):
+    (tmp_path / "options.txt").write_bytes("хороший товар\nочень плохой товар\n".encode("cp1251"))
+    done = run(toy, "choose", "Say:", "--options", tmp_path / "options.txt")
+    assert (done.code, "Windows-1251" in done.err) == (1, True)
+
+
 def read(text):
     return list(csv.DictReader(io.StringIO(text)))

@@ -1,3 +1,4 @@
+import os
 import subprocess
 
 import pytest
@@ -85,7 +86,7 @@ def test_snippet(run, file):
 def test_a_second_file_is_never_the_instruction(run, file):
     other = file.with_name("b")
     other.write_text("x")
-    for arguments in [other], ["missing.py"], [other, "change"]:
+    for arguments in [other], [file.parent], ["missing.py"], [other, "change"]:
         done = run(None, "edit", file, *arguments, "--write")
         assert (done.code, "--instruction" in done.err) == (2, True)
 
@@ -150,3 +151,36 @@ def test_undo_restores_the_bytes_and_loses_no_later_work(run, file, monkeypatch,
         assert (run(None, "edit", file, "--undo", "--force").code, file.read_bytes()) == (0, expected)
     next(state.iterdir()).write_text("{")
     assert "damaged" in run(None, "edit", file, "--undo").err
+
+
+def test_a_file_in_another_script_s_encoding_needs_the_flag(run, file):
+    file.write_bytes("Очень хороший товар\nx\n".encode("cp1251"))
+    assert "--encoding cp1251" in run(None, "edit", file, "change", "--write").err
+    run(answering("Очень хороший товар\nда\n````"), "edit", file, "change", "--write", "--encoding", "cp1251")
+    assert file.read_bytes().decode("cp1251") == "Очень хороший товар\nда\n"
+
+
+@pytest.mark.parametrize("obstacle", ["folder", "owner"])
+def test_a_file_that_cannot_be_replaced_as_it_is_is_overwritten(run, file, monkeypatch, obstacle):
+    def refuse(*_):
+        raise PermissionError
+
+    if obstacle == "folder":
+        monkeypatch.setattr("os.access", lambda path, _: path != file.parent)
+    elif os.geteuid():
+        pytest.skip("only root can give a file away")
+    else:
+        os.chown(file, 12345, 12345)
+        monkeypatch.setattr("os.chown", refuse)
+    before = file.stat()
+    assert run(answering("é\ny\n````"), "edit", file, "change", "--write").code == 0
+    assert (file.read_text(), file.stat().st_ino, file.stat().st_uid) == ("é\ny", before.st_ino, before.st_uid)
+    assert list(file.parent.iterdir()) == [file]
+
+
+def test_patch_finds_a_file_whose_name_has_a_space(run, file, monkeypatch):
+    monkeypatch.chdir(file.parent)
+    file = file.rename(file.with_name("my notes.txt"))
+    done = run(answering("é\ny\n````"), "edit", file.name, "change")
+    subprocess.run(["patch", "--batch"], input=done.out.encode(), check=True, capture_output=True)
+    assert file.read_text() == "é\ny"

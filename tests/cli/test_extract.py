@@ -65,3 +65,10 @@ def test_a_bad_schema_spoils_no_output(extract, tmp_path):
     (tmp_path / "schema.json").write_text('{"type": "strin"}')
     assert "invalid" in extract("--output", tmp_path / "out.csv", "--restart").err
     assert (tmp_path / "out.csv").read_bytes() == before
+
+
+@pytest.mark.parametrize("above", ["Tickets\n\n", "sep=,\n", "# Source: mail, post, fax, phone\n", "a;b;c;d\n"])
+def test_a_title_is_not_taken_for_the_header(extract, tmp_path, above):
+    expected = extract("--json").out.splitlines()[-1]
+    (tmp_path / "in.csv").write_bytes((above + ROWS).encode())
+    assert extract("--json").out.splitlines()[-1] == expected

@@ -51,5 +51,5 @@ def main() -> None:
     try:
         app()
     except (Error, OSError, MemoryError) as error:
-        print(f"error: {error or 'out of memory'}", file=sys.stderr)
+        print(f"error: {str(error) or 'out of memory'}", file=sys.stderr)
         sys.exit(1)

@@ -73,7 +73,8 @@ def edit(
             if write and result.changes:
                 replace_file(source.path, source.data, source.encode(result.text))
         except Error as error:
-            if len(sources) == 1 or isinstance(error, RemoteError):
+            is_the_servers = isinstance(error, RemoteError) and not isinstance(error, InputError)
+            if len(sources) == 1 or is_the_servers:
                 raise
             display.note(f"error: {source.path}: {error}")
             failed = True
@@ -95,7 +96,7 @@ def _split(arguments: list[str], instruction: str | None, *, has_snippet: bool) 
 
 def _is_path(argument: str) -> bool:
     try:
-        return bool(re.fullmatch(r"[\w./\\~*-]+\.[A-Za-z]\w{0,4}", argument, re.ASCII)) or Path(argument).is_file()
+        return bool(re.fullmatch(r"[\w./\\~*-]+\.[A-Za-z]\w{0,4}", argument, re.ASCII)) or Path(argument).exists()
     except (OSError, ValueError):  # An instruction can be longer than any name.
         return False
 

@@ -1,35 +1,19 @@
 """Text files as people save them."""
 
-import codecs
 import os
 import shutil
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from .. import InputError
+from .encodings import foreign_script, marked_encoding
 from .undo import remembering
 
 MAX_FILE = 64 << 20
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
-
-
-def marked_encoding(start: bytes) -> str | None:
-    """The encoding that a file's first bytes show: by a BOM, or by the zero bytes of UTF-16."""
-    for mark, encoding in _MARKS:
-        if start.startswith(mark):
-            return encoding
-    for encoding, high, low in ("utf-16-le", start[1::2], start[::2]), ("utf-16-be", start[::2], start[1::2]):
-        if 2 * high.count(0) > len(high) and 0 not in low[:4]:
-            return encoding
-    return None
 
 
 @dataclass(frozen=True)
@@ -48,6 +32,8 @@ class TextFile:
     def decode(cls, path: Path, data: bytes, encoding: str | None = None) -> "TextFile":
         known = marked_encoding(data[:4096]) or encoding
         for candidate in [known] if known else ["utf-8", "cp1252"]:
+            if candidate == "cp1252" and not known and b"\0" not in data:
+                _check_western(path, data)
             try:
                 text = data.decode(candidate)
             except LookupError:
@@ -67,6 +53,14 @@ class TextFile:
             ) from None
 
 
+def _check_western(path: Path, data: bytes) -> None:
+    if foreign := foreign_script([line for line in data.splitlines() if not line.isascii()]):
+        looks, guess = foreign
+        raise InputError(
+            f"{path} is not UTF-8, {looks}; save it as UTF-8, or for a file to edit pass --encoding {guess}"
+        )
+
+
 def read_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
@@ -79,7 +73,7 @@ def read_bytes(path: Path) -> bytes:
 
 
 def check_writable(path: Path) -> None:
-    if not path.is_file() or not path.stat().st_mode & 0o222:
+    if not path.is_file() or not path.stat().st_mode & 0o222 or not os.access(path, os.W_OK):
         raise InputError(f"{path} was not written: it is read-only, or not a regular file")
 
 
@@ -87,25 +81,38 @@ def replace_file(path: Path, old: bytes, new: bytes) -> None:
     """Swap `new` in for `old`, with the same mode, owner and links, and keep `old` for `--undo`."""
     check_writable(path)
     target = path.resolve()  # Write through a symbolic link, and keep the link.
+    try:
+        with _stand_in(target, new) as stand_in, remembering(path, old, new):
+            if target.read_bytes() != old:
+                raise InputError(f"{path} changed while the model worked, so it was not written; run again")
+            if stand_in:
+                os.replace(stand_in, target)
+            else:
+                _overwrite(target, old, new)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+
+@contextmanager
+def _stand_in(target: Path, data: bytes) -> Iterator[str | None]:
+    """A new file to rename over `target`, unless that is not allowed or would cost it its owner or other names."""
+    if not os.access(target.parent, os.W_OK):
+        yield None
+        return
     status = target.stat()
     handle, name = tempfile.mkstemp(dir=target.parent, prefix=".tokentree-")
     try:
         with os.fdopen(handle, "wb") as file:
-            file.write(new)
+            file.write(data)
             file.flush()
             os.fsync(handle)
-        if sys.platform != "win32" and os.geteuid() in (0, status.st_uid):
-            group = status.st_gid if os.geteuid() == 0 or status.st_gid in os.getgroups() else -1
-            os.chown(name, status.st_uid, group)
+        if sys.platform != "win32":
+            with suppress(PermissionError):
+                os.chown(name, status.st_uid, status.st_gid)
         shutil.copymode(target, name)
-        with remembering(path, old, new):
-            if target.read_bytes() != old:
-                raise InputError(f"{path} changed while the model worked, so it was not written; run again")
-            if status.st_nlink == 1:
-                os.replace(name, target)
-            else:  # A rename would leave the file's other names with the old text.
-                os.unlink(name)
-                _overwrite(target, old, new)
+        made = os.stat(name)
+        alike = (made.st_uid, made.st_gid, made.st_dev) == (status.st_uid, status.st_gid, status.st_dev)
+        yield name if alike and status.st_nlink == 1 else None
     finally:
         Path(name).unlink(missing_ok=True)
 

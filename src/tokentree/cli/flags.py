@@ -65,7 +65,7 @@ class ModelFlags:
 def _int8_is_best() -> bool:
     """For the default model, which takes 12 GB in float32: whether int8 is installed and no GPU is in sight."""
     has_gpu = sys.platform == "darwin" or shutil.which("nvidia-smi") is not None
-    return find_spec("onnxruntime") is not None and not (has_gpu and find_spec("torch"))
+    return all(map(find_spec, ("onnx", "onnxruntime"))) and not (has_gpu and find_spec("torch"))
 
 
 @dataclass

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import InputError
 from .lines import MAX_ROW, Line, read_lines
@@ -29,6 +29,19 @@ class Row:
         if name in self.cells:
             return self.cells[name]
         return next((value for column, value in self.cells.items() if column_key(column) == column_key(name)), None)
+
+
+class _Header(NamedTuple):
+    delimiter: str
+    line: int
+    cells: list[str]
+
+
+def _stripped(cells: list[str]) -> list[str]:
+    """Without the empty ones at the end."""
+    while cells and not cells[-1].strip():
+        cells.pop()
+    return cells
 
 
 def column_key(name: str) -> str:
@@ -104,9 +117,11 @@ class Rows:
         self.format = _FORMATS.get(name[name.rfind(".") :].lower(), "")
         first = next(text.strip() for _, text in head if text.strip(" \t\r\n,;"))
         header = self._find_header(head)
-        if not self.format:
-            is_json = first.startswith("{") and first.endswith("}")
-            self.format = "json" if is_json else "table" if header and len(header[2]) > 1 else "lines"
+        self._is_guessed = not self.format
+        if not self.format and first.startswith("{") and first.endswith("}"):
+            self.format = "json"
+        elif not self.format:
+            self.format = "table" if header and self._is_table(head, header) else "lines"
         self.columns: list[str]
         """For JSON Lines, the keys of the first rows."""
         self._ahead: list[Row] = []
@@ -124,10 +139,9 @@ class Rows:
             self.columns = [fields[0] or "text"]
             self._rest = (self._plain_row(*line) for line in chain(head, lines) if line[1].strip())
         elif header:
-            delimiter, start, cells = header
-            self.columns = self._name_columns(cells)
-            records = _records(chain(head, lines), delimiter, len(cells))
-            self._rest = (self._table_row(*record, delimiter) for record in records if record[0] > start)
+            self.columns = self._name_columns(header.cells)
+            records = _records(chain(head, lines), header.delimiter, len(header.cells))
+            self._rest = (self._table_row(*one, header.delimiter) for one in records if one[0] > header.line)
         else:
             wanted = " and ".join(f"{{{field}}}" for field in fields)
             raise InputError(f"{name} has no header with a column for {wanted}; its first line is {first!r:.200}")
@@ -144,17 +158,31 @@ class Rows:
     def __next__(self) -> Row:
         return self._ahead.pop() if self._ahead else next(self._rest)
 
-    def _find_header(self, head: list[Line]) -> tuple[str, int, list[str]] | None:
-        """The first record that has every field, under the delimiter that splits it most."""
-        found = []
+    def _find_header(self, head: list[Line]) -> _Header | None:
+        """The first record that has every field, under the delimiter that splits it most.
+
+        A field without a name is in any record, so a title is told from the header by the other known names.
+        """
+        named, found = {*map(column_key, self._fields)} - {""}, []
         for delimiter in "\t,;|" if self._name.lower().endswith((".tsv", ".tab")) else ",;\t|":
-            for number, cells, _ in _records(head, delimiter):
-                while cells and not cells[-1].strip():
-                    cells.pop()
-                if cells and {*map(column_key, self._fields)} - {""} <= {*map(column_key, cells)}:
-                    found.append((delimiter, number, cells))
-                    break
-        return max(found, key=lambda header: len(header[2]), default=None)
+            records = [_Header(delimiter, line, _stripped(cells)) for line, cells, _ in _records(head, delimiter)]
+            fitting = [one for one in records if one.cells and named <= {*map(column_key, one.cells)}]
+            if not named:
+                fitting = [one for one in fitting if len(one.cells) > 1 and self._has_known_name(one)] or fitting
+            found += fitting[:1]
+        return max(found, key=lambda header: (self._has_known_name(header), len(header.cells)), default=None)
+
+    def _has_known_name(self, header: _Header) -> bool:
+        known = {*map(column_key, (*self._fields, self._usual, self._gold))} - {""}
+        return not known.isdisjoint(map(column_key, header.cells))
+
+    def _is_table(self, head: list[Line], header: _Header) -> bool:
+        """For a file whose name does not say. Plain lines have commas too, but not equally many."""
+        records = list(_records(head, header.delimiter))
+        if self._has_known_name(header):
+            return len(header.cells) > 1 or header.line == records[0][0]
+        widths = [len(cells) for _, cells, problem in records if not problem]
+        return len(header.cells) > 1 and len(widths) > 1 and len(set(widths)) == 1
 
     def _name_columns(self, cells: list[str]) -> list[str]:
         columns: list[str] = []
@@ -165,8 +193,9 @@ class Rows:
                 raise InputError(f"{self._name} has two columns named {name!r}; rename one")
             columns.append(f"{name or 'column'} {at}" if repeated or not name else name)
         if "" in self._fields and self._unnamed_column(columns) is None:
+            plain = ". If it has no header, write {line} for each whole line" if self._is_guessed else ""
             raise InputError(
-                f"say which column the prompt uses, as in {{{columns[0]}}}; there are: {', '.join(columns)}"
+                f"say which column the prompt uses, as in {{{columns[0]}}}; there are: {', '.join(columns)}{plain}"
             )
         return columns
 

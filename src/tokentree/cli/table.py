@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, redirect_stderr
 from dataclasses import asdict, dataclass
 from io import BufferedReader, StringIO
-from itertools import islice, tee
+from itertools import chain, islice, tee
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, BinaryIO, cast
 
@@ -136,11 +136,12 @@ def run_table(job: Job, table: TableFlags, loading: ModelFlags, *, as_json: bool
             display.note(f"Keeping the {done:,} rows that {table.output} already has (--restart redoes them).")
         ahead, behind = tee(rows)
         outcomes = job.run(loading.load(), ahead)
-        sheet.start()
         bar = stack.enter_context(display.progress_bar(shown=bool(table.output) or not sys.stdout.isatty()))
         task = bar.add_task("Working", total=_count_lines(table.source))
-        for outcome, row in zip(outcomes, behind, strict=True):
-            result = _result(row, outcome)
+        results = ((row, _result(row, outcome)) for outcome, row in zip(outcomes, behind, strict=True))
+        first = list(islice(results, 1))  # A server that cannot be reached must not cost the old output.
+        sheet.start()
+        for row, result in chain(first, results):
             sheet.write(row, result)
             count(row, result)
             bar.update(task, completed=row.line, description=f"{done:,} rows")
