@@ -139,3 +139,13 @@ def test_pieces_of_a_set_are_merged_and_a_limit_on_the_whole_holds():
 def test_mistakes_show_before_any_text_is_read(arguments, options, message):
     with pytest.raises(tokentree.InputError, match=message):
         Toy(words=tokenizer(BYTES)).extract_many(*arguments, **options)
+
+
+def test_a_request_s_own_options_are_obeyed_or_refused():
+    model, seen = copier(), []
+    generation = model._generation
+    model._generation = lambda prompt, options: (seen.append(options), generation(prompt, options))[1]
+    texts = [tokentree.Request("A", schema=Ticket), tokentree.Request("A", think=5000), "A"]
+    refused, *_ = model.extract_many(texts, list[Quote], on_error="return")
+    assert "schema does not go with extract" in str(refused)
+    assert [options["max_tokens"] for options in seen[1:]] == [7048, 2048]

@@ -96,7 +96,7 @@ def join(lists: dict[str | None, Case], parts: Sequence[tuple[int, Completion]])
                 joined[name], confidence=min((one for one in sure if one is not None), default=None)
             )
     completions = [part for _, part in parts]
-    whole = replace(
+    return replace(
         completions[0],
         text=json.dumps(joined.get(None, joined), ensure_ascii=False),
         tokens=[token for part in completions for token in part.tokens],
@@ -106,9 +106,9 @@ def join(lists: dict[str | None, Case], parts: Sequence[tuple[int, Completion]])
         logprob=None if completions[0].logprob is None else sum(part.logprob or 0.0 for part in completions),
         logprobs=completions[0].logprobs and [one for part in completions for one in part.logprobs or ()],
         score=None,
+        reasoning="\n\n".join(part.reasoning for part in completions if part.reasoning),
         fields=fields,
     )
-    return whole
 
 
 def _moved(fields: dict[str, Field], pointer: str, places: dict[str, int], offset: int) -> dict[str, Field]:

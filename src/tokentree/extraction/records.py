@@ -25,7 +25,7 @@ _REASONING_TOKENS = 16_384  # Added to that where `think` sets no limit.
 _TURN_TOKENS = 24  # What a chat template may add to each message.
 _HEADER_TOKENS = 64  # And to the whole chat, such as a default system message.
 _MOMENT = 1e-9  # A timeout that is over at once.
-_OWN_OPTIONS = "regex", "grammar", "choices", "sources", "suffix"
+_OWN_OPTIONS = "regex", "grammar", "choices", "schema", "sources", "suffix", "tools"
 
 Pieces = list[tuple[int, str]]
 
@@ -75,6 +75,21 @@ def _raising(results: Iterator[Completion | Exception]) -> Iterator[Completion]:
         yield result
 
 
+def _refuse_own(options: Mapping[str, Any]) -> None:
+    if given := [name for name in _OWN_OPTIONS if options.get(name) not in (None, (), [])]:
+        raise InputError(f"{given[0]} does not go with extract; use generate with a prompt of your own")
+
+
+def _token_limit(keywords: Mapping[str, Any]) -> int:
+    """The caller's `max_tokens`, or else room for a record and the reasoning before it."""
+    options = Options.parse(keywords)
+    if "max_tokens" in options.model_fields_set:
+        return options.max_tokens
+    if options.think is True or options.think == "auto":
+        return MAX_TOKENS + _REASONING_TOKENS
+    return MAX_TOKENS + int(options.think or 0)
+
+
 class _Extractor:
     def __init__(
         self,
@@ -84,8 +99,7 @@ class _Extractor:
         examples: Iterable[tuple[str, Any]],
         options: dict[str, Any],
     ) -> None:
-        if given := [name for name in _OWN_OPTIONS if options.get(name) is not None]:
-            raise InputError(f"{given[0]} does not go with extract; use generate with a prompt of your own")
+        _refuse_own(options)
         if schema is None:
             raise InputError("extract needs a schema: a JSON Schema, or a type that Pydantic knows")
         utf8(instruction, "the instruction")
@@ -93,9 +107,7 @@ class _Extractor:
         self._schema = schema
         self._format = Schema(schema, None)
         self._options = {key: one for key, one in options.items() if one is not None}
-        think = Options.parse(self._options).think
-        reasoning = 0 if not think else think if type(think) is int else _REASONING_TOKENS
-        self._options.setdefault("max_tokens", MAX_TOKENS + reasoning)
+        self._limit = _token_limit(self._options)
         self._prompter = Prompter(self._format.source, instruction, self._answers(examples), model.tokenizer)
         self._lists = lists_in(self._format.compiled)
         self._piece_size = self._room() // 3 if self._lists and model.context else None
@@ -108,7 +120,9 @@ class _Extractor:
                 text, more = (one.prompt, one.options) if isinstance(one, Request) else (one, {})
                 options, began = self._options | more, time.monotonic()
                 try:
-                    with time_limit(Options.parse(options).timeout if more else options.get("timeout")):
+                    _refuse_own(more)
+                    limit = _token_limit(options) if more else self._limit
+                    with time_limit(options.get("timeout")):
                         pieces = self._pieces(text, options)
                 except Error as error:
                     plans.append(error)
@@ -118,7 +132,7 @@ class _Extractor:
                 plans.append((text, pieces))
                 schema = self._schema if len(pieces) == 1 else self._piece_schema()
                 for _, piece in pieces:
-                    own = {"schema": schema, "sources": [piece]}
+                    own = {"schema": schema, "sources": [piece], "max_tokens": limit}
                     if len(pieces) > 1 and options.get("timeout"):  # It is for the whole text.
                         own["timeout"] = max(began + options["timeout"] - time.monotonic(), _MOMENT)
                     yield Request(self._prompter.messages(piece), **more | own)
