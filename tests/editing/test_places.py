@@ -30,9 +30,17 @@ GUIDE = "# Guide\n\nHello.\n" + "".join(
         ("Add a docstring to each class.", ["Shop, lines 12-13", "Depot, line 31"]),
         ("Flush all print calls.", ["Shop.close, line 28"]),
         ("Import sys.", ["line 3"]),
+        ("Fix line 28.", ["Shop.close, line 28"]),
+        ("Comment out lines 3 and 8-9.", ["line 3", "round_cents"]),
+        ("Add a docstring to the method on line 28.", ["Shop.close"]),
+        ("In total, fix line 2.", ["Shop.total"]),
+        ("Skip line 1 of 'depot.lock'.", ["Depot.close"]),
+        ("Rename TAX_RATE to lowercase.", ["TAX_RATE", "Shop.total, line 25"]),
+        ("Replace all 'net' with 'x' in comments.", ["Shop.total, line 22", "Shop.total, line 25"]),
         ("Add a licence line at the top of the file.", ["line 1"]),
     ],
 )
+@pytest.mark.filterwarnings("ignore:the model kept the old text")
 def test_the_words_of_the_instruction_find_the_place(instruction, parts):
     model = Scripted()
     result = model.edit(SHOP, instruction, filename="shop.py")
@@ -254,3 +262,60 @@ def test_a_long_range_may_begin_and_end_inside_definitions():
     result = replacing("value", "amount").edit(text, "Fix all typos.", scope=(36, last), check=False)
     lines = text.splitlines(keepends=True)
     assert result.text == "".join(lines[:35]) + "".join(lines[35:last]).replace("value", "amount") + lines[last]
+
+
+@pytest.mark.parametrize(
+    ("instruction", "changes"),
+    [
+        ("""Replace 'os.remove("depot.lock")' with 'os.sync()'.""", {'os.remove("depot.lock")': "os.sync()"}),
+        ("Change 'Goodbye, come again' to 'Call quit()'.", {"Goodbye, come again": "Call quit()"}),
+        ("Replace `print()` with `repr()`.", {"print(": "repr("}),
+        ("Rename round_cents() -> to_cents", {"round_cents": "to_cents"}),
+        ("Rename TAX_RATE to VAT in shop.py.", {"TAX_RATE": "VAT"}),
+        ("Rename TAX_RATE to VAT in all files.", {"TAX_RATE": "VAT"}),
+        ("Rename TAX_RATE to VAT and round_cents to to_cents.", {"TAX_RATE": "VAT", "round_cents": "to_cents"}),
+        ("On line 25, replace 'net' with '100'.", {"net *": "100 *"}),
+    ],
+)
+def test_a_substitution_does_exactly_what_it_says(instruction, changes):
+    model, expected = Scripted(), SHOP
+    for old, new in changes.items():
+        expected = expected.replace(old, new)
+    assert (model.edit(SHOP, instruction, filename="src/shop.py").text, model.requests) == (expected, [])
+
+
+@pytest.mark.parametrize(
+    "instruction", ["In no_such, rename TAX_RATE to VAT.", "Rename TAX_RATE to VAT in no_such.", "Fix line 999."]
+)
+def test_a_place_that_is_not_there_does_not_become_the_whole_file(instruction):
+    with pytest.warns(UserWarning, match="has no"):
+        assert not Scripted().edit(SHOP, instruction, filename="shop.py").parts
+
+
+@pytest.mark.parametrize(
+    ("lines", "name"),
+    [
+        ("MAX_A = MAX_B = 1", "a.py"),
+        ("MAX_A = 1; MAX_B = 2", "a.py"),
+        ("var MAX_A = [1, 2],\n    MAX_B = 2;", "a.js"),
+        ("function MAX_A() {} function MAX_B() {}", "a.js"),
+    ],
+)
+def test_a_deletion_takes_no_neighbour_on_the_same_line(lines, name):
+    assert "MAX_B" in Scripted().edit(f"{lines}\n" + "\nwork()\n" * 30, "Remove MAX_A.", filename=name).text
+
+
+def test_a_deletion_takes_the_setter_too_and_leaves_the_shebang():
+    getter = "    @property\n    def size_x(self):\n        return 1\n\n"
+    setter = "    @size_x.setter\n    def size_x(self, value):\n        pass\n\n"
+    first = "def first_one():\n    pass\n"
+    text = f"#!/usr/bin/env python\n{first}\n\nclass A:\n    a = 1\n\n{getter}{setter}    b = 2\n{padding()}"
+    assert Scripted().edit(text, "Delete the property size_x.").text == text.replace(getter + setter, "")
+    assert Scripted().edit(text, "Delete first_one.").text == text.replace(first, "")
+
+
+def test_headings_without_a_title_can_be_chosen_among():
+    model = Scripted()
+    model.edit("".join(f"##\n\nParagraph {n}.\n\n" for n in range(15)), "Be polite.", filename="a.md")
+    assert all(all(options) for _, options in model.questions)
+    assert model.questions

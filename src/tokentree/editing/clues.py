@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Sequence
+from pathlib import PurePath
 
 from .document import Document
 from .instruction import KINDS, NAME, Instruction, looks_like_code, occurrences
 from .mentions import OBJECT, Mention
 from .parts import Part
+from .substituting import STRING_OR_COMMENT
 
+_MOST_NESTED = 8
 _BEFORE_NEW_TEXT = re.compile(r"\b(?<!calls )(?<!call )(to|with|into|use|add|say|return|raise) $", re.IGNORECASE)
 _ONLY_DELETES = re.compile(
     r"(?:\W|\b(?:please|remove|delete|drop|the|unused|deprecated|old|whole|entire|entirely|completely|and|from|of"
@@ -49,9 +52,29 @@ def calling_lines(document: Document, clause: Instruction, region: Part) -> list
 def absent_place(document: Document, clause: Instruction) -> str | None:
     """In "In total_price, ...", that name if the text does not have it."""
     found = re.match(r"[Ii]n `?(\w+)(?:\(\))?`?,", clause.text)
-    if not found or not re.search(r"_|^[a-z]+[A-Z][a-z]", found[1]):
-        return None
-    return None if found[1].lower() in document.text.lower() else found[1]
+    return absent_name(document, found[1]) if found else None
+
+
+def absent_name(document: Document, words: str) -> str | None:
+    """The words, if they are plainly an identifier and the text does not have it."""
+    name = words.strip("`").removesuffix("()")
+    is_identifier = re.fullmatch(r"\w+", name) and re.search(r"_|^[a-z]+[A-Z][a-z]", name)
+    return name if is_identifier and name.lower() not in document.text.lower() else None
+
+
+def names_the_file(document: Document, words: str) -> bool:
+    return bool(document.filename) and PurePath(words.strip("`'\"")).name == PurePath(document.filename or "").name
+
+
+def shares_lines(document: Document, part: Part) -> bool:
+    """Whether the lines of a definition may define something else too, as in `var a = 1, b = 2`."""
+    if part.kind != "variable" and part.size > 1:
+        return False
+    code = STRING_OR_COMMENT.sub("0", document.source(part))
+    for _ in range(_MOST_NESTED):
+        code = re.sub(r"\([^()]*\)|\[[^\[\]]*\]|\{[^{}]*\}", "0", code)
+    neighbours = sum(one.start == part.head for one in document.syntax.definitions) > 1
+    return neighbours or bool(re.search(r"[,;]\s*\**[A-Za-z_$]|=\s*[\w$.]+\s*=(?![=>])", code))
 
 
 def only_deletes(clause: Instruction, found: Sequence[Mention], parts: Sequence[Part]) -> bool:

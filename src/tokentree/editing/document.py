@@ -84,6 +84,8 @@ class Document:
         if not changes:
             return ""
         name = re.sub(r"[\r\n]", " ", self.filename or "text")
+        if " " in name:
+            name += "\t"  # Otherwise `patch` ends the name at its first space.
         old = _patch_lines(self.text)
         if re.search(r"\r(?!\n)", self.text + new_text):  # Then `patch` numbers the lines in another way.
             lines = list(difflib.unified_diff(old, _patch_lines(new_text), name, name))

@@ -39,16 +39,32 @@ _CLAUSE_END = re.compile(
     re.IGNORECASE,
 )
 _NOUN = f"{_KIND}|parameter|argument|attribute|field|word|name|type|string|text"
+_BECOMES = "(?:to|with|as|by|into|[-=]>|→)"
 _SUBSTITUTION = re.compile(
-    r"(?:in [^,]+, )?(?P<verb>rename|replace|change) (?:(?:the|all|every|each|any) )*"
+    r"(?:(?:in|on(?= line)) (?P<lead>[^,]+), )?(?P<verb>rename|replace|change) (?:(?:the|all|every|each|any) )*"
     r"(?:(?:uses?|usages?|occurrences?|mentions?|instances?|calls?|references?) (?:of|to) (?:the )?)?"
     rf"(?:(?:local|private|global|module|{_NOUN}) )*(?P<old>{_TERM})(?: (?:{_NOUN}))?"
-    rf"(?: (?:in|of) (?:the )?\S+(?: (?:{_KIND}))?)?(?: (?:{_EVERYWHERE}))?"
-    rf" (?:to|with|as|by|into) (?P<new>{_TERM})(?P<rest>.*)",
+    rf"(?: (?:in|of) (?P<within>(?:the )?\S+(?: (?:{_KIND}))?))?(?: (?:{_EVERYWHERE}))?"
+    rf" {_BECOMES} (?P<new>{_TERM})(?P<rest>.*)",
     re.IGNORECASE | re.DOTALL,
 )
+_NEXT_PAIR = re.compile(rf"(?:,? and|,) (?P<pair>(?:{_TERM}) {_BECOMES} (?:{_TERM}))", re.IGNORECASE)
+_STYLE = re.compile(
+    r"(?:lower|upper|camel|pascal|snake|kebab|title|screaming)[a-z_-]*case|caps|plural", re.IGNORECASE
+)
+_THE_TEXT = re.compile(
+    r"(?:(?:the|this|these|all|every|each|both|whole|entire) )*(?:file|text|document|module|code|script|place)s?",
+    re.IGNORECASE,
+)
+_WITHIN = re.compile(r"(?<!and)(?<!including) in ([^,]{1,200}?)[.!]?(?:,| and | including |$)", re.IGNORECASE)
+_BEFORE_LINES = (
+    "on|in|at|to|from|around|near|after|before|above|below|fix|change|update|replace|rewrite|simplify|delete|remove|"
+    "drop|out|uncomment|indent|wrap"
+)
+_LINES = r"\d{1,9}(?: ?(?:-|–|to|through) ?\d{1,9})?"
 _ONLY_WHERE = re.compile(
     rf"(?:,? (?:{_EVERYWHERE}|(?:(?:in|across) )?(?:the|this) (?:whole |entire )?(?:file|text|document|module|code)"
+    r"|(?:in|across) (?:all|every|each|both) (?:the |these )?files?"
     rf"|it (?:is used|occurs|appears)|in (?:the )?(?:(?:{_KIND}) )?\S+(?: (?:{_KIND}))?"
     r"|(?:and|including) (?:(?:in|at|all|of|its|the|every) )*(?:call\w*(?: sites?)?|uses|usages|references))){0,4}"
     r"[.!]?",
@@ -76,6 +92,8 @@ class Substitution:
     """Whether both texts are in quotation marks."""
     owner: str
     """In "rename Shop.total", the class."""
+    within: str
+    """In "rename a to b in the comments", the words after "in", unless they mean the whole text."""
 
     @property
     def pattern(self) -> re.Pattern[str]:
@@ -111,7 +129,19 @@ class Instruction:
         ends = islice(_CLAUSE_END.finditer(self.unquoted), _MOST_CLAUSES)
         cuts = [0, *(at for found in ends for at in found.span()), len(self.text)]
         texts = (self.text[start:end] for start, end in zip(cuts[::2], cuts[1::2], strict=True))
-        return [Instruction(text) for text in texts if text.strip()]
+        return [one for text in texts if text.strip() for one in Instruction(text)._pairs()]
+
+    @cached_property
+    def line_ranges(self) -> list[range]:
+        """The lines that it gives by number, counted from 0. In "line 2 of total" they are not the file's."""
+        found = re.search(
+            rf"(?:^|\b(?:{_BEFORE_LINES}) )lines? ({_LINES}(?:(?:,? and|,) {_LINES})*)\b"
+            r"(?![.,]\d| ?(?:of|char|col|space|time|px|%))",
+            self.unquoted,
+            re.IGNORECASE,
+        )
+        ends = [re.findall(r"\d+", one) for one in re.findall(_LINES, found[1])] if found else []
+        return [range(int(one[0]) - 1, int(one[-1])) for one in ends]
 
     @cached_property
     def is_english(self) -> bool:
@@ -119,7 +149,7 @@ class Instruction:
 
     @cached_property
     def verb(self) -> str:
-        found = re.match(r"(?:in [^,]+, |in \S+ )?(?:please )?(\w+)", self.unquoted, re.IGNORECASE)
+        found = re.match(r"(?:(?:in|on(?= line)) [^,]+, |in \S+ )?(?:please )?(\w+)", self.unquoted, re.IGNORECASE)
         return found[1].lower() if found else ""
 
     @cached_property
@@ -166,13 +196,16 @@ class Instruction:
         if not found:
             return None
         old, new = (self._term(*found.span(name)) for name in ("old", "new"))
-        renames, exact = found["verb"].lower() == "rename", bool(_ONLY_WHERE.fullmatch(found["rest"]))
+        renames, quoted = found["verb"].lower() == "rename", found["old"][0] == found["new"][0] == _HIDDEN
+        if renames or not quoted or all(re.fullmatch(rf"{NAME}\(\)", one) for one in (old, new)):
+            old, new = old.removesuffix("()"), new.removesuffix("()")  # The brackets only mark a function's name.
+        exact = bool(_ONLY_WHERE.fullmatch(found["rest"])) and not _STYLE.fullmatch(found["new"])
         owner = ""
         if renames and (member := re.fullmatch(r"([A-Z]\w*|self|this)(?:\.|::)(\w+)", old)):
             owner, old, new = member[1], member[2], re.split(r"\.|::", new)[-1]
         if not old or "\n" in old + new or not (renames or exact):
             return None
-        return Substitution(old, new, renames, exact, found["old"][0] == found["new"][0] == _HIDDEN, owner)
+        return Substitution(old, new, renames, exact, quoted, owner, self._within(found))
 
     @cached_property
     def removes(self) -> bool:
@@ -192,4 +225,23 @@ class Instruction:
 
     def _term(self, start: int, end: int) -> str:
         quoted = next((quote.text for quote in self.quotes if quote.start == start), None)
-        return (quoted or self.text[start:end]).removesuffix("()")
+        return quoted or self.text[start:end]
+
+    def _within(self, swap: re.Match[str]) -> str:
+        after = _WITHIN.search(self.unquoted, swap.start("rest"))
+        spans = swap.span("lead"), swap.span("within"), after.span(1) if after else (0, 0)
+        phrases = (re.sub(rf",? (?:{_EVERYWHERE})$", "", self.text[slice(*span)]) for span in spans)
+        return next((one for one in phrases if one and not _THE_TEXT.fullmatch(one)), "")
+
+    def _pairs(self) -> list["Instruction"]:
+        """Splits "rename a to b and c to d in f" into "rename a to b in f" and "rename c to d in f"."""
+        found = _SUBSTITUTION.fullmatch(self.unquoted)
+        if not found or (found["verb"].lower() == "change" and found["old"][0] != _HIDDEN):
+            return [self]
+        pairs, end = [self.text[found.start("old") : found.end("new")]], found.end("new")
+        while len(pairs) < _MOST_CLAUSES and (more := _NEXT_PAIR.match(self.unquoted, end)):
+            pairs.append(self.text[slice(*more.span("pair"))])
+            end = more.end()
+        if len(pairs) == 1 or not _ONLY_WHERE.fullmatch(self.unquoted, end):
+            return [self]
+        return [Instruction(self.text[: found.start("old")] + pair + self.text[end:]) for pair in pairs]

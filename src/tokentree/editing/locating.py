@@ -7,9 +7,19 @@ from dataclasses import dataclass, replace
 
 from .calls import Calls
 from .choosing import Chooser
-from .clues import absent_place, calling_lines, lines_with, only_deletes, quoted_lines
+from .clues import (
+    absent_name,
+    absent_place,
+    calling_lines,
+    lines_with,
+    names_the_file,
+    only_deletes,
+    quoted_lines,
+    shares_lines,
+)
 from .document import Document
 from .instruction import KINDS, NAME, Instruction, looks_like_code
+from .languages import PYTHON
 from .mentions import OTHER, Mention, lookup, mentions, targets
 from .parts import Part
 from .places import SHORT, Action, Place, fits, pieces, statement, stretches, window, windows
@@ -81,14 +91,16 @@ class Locator:
     def _sure(self, clause: Instruction, *, first: bool) -> list[Place] | None:
         """The places that the clause's own words show, or `None` if they show none."""
         found = mentions(clause, self._named)
+        if clause.line_ranges and not targets(found) and not self._numbered(clause):
+            return self._nowhere(f"line {clause.line_ranges[0].start + 1}")
         if clause.adds and not clause.each:
             return self._insertion(clause, found)
         if (places := self._substitutions(clause, found)) is not None:
             return places
         if named := targets(found):
             parts = [one for same in named for one in (same if clause.everywhere else [self._best(clause, same)])]
-            if only_deletes(clause, found, parts):
-                return [Place(part, clause, "delete") for part in parts]
+            if only_deletes(clause, found, parts) and not any(shares_lines(self._document, one) for one in parts):
+                return [Place(part, clause, "delete") for part in self._with_twins(parts)]
             return [place for part in parts for place in self._inside(clause, part)]
         if first and (absent := absent_place(self._document, clause)):
             return self._nowhere(absent)
@@ -108,6 +120,9 @@ class Locator:
 
     def _unnamed(self, clause: Instruction, region: Part, *, first: bool) -> list[Place] | None:
         document = self._document
+        if numbered := [part for part in self._numbered(clause) if region.holds(part)]:
+            parts = [self._definition_at(clause, part) or part for part in numbered]
+            return [Place(piece, clause) for part in parts for piece in self._whole_or_pieces(part)]
         lines = quoted_lines(document, clause, region)
         if clause.each and (every := self._every(clause, region)):
             return every
@@ -126,6 +141,27 @@ class Locator:
             return None
         best, *others = self._chooser(clause).best(holding)
         return [Place(self._quoted_statement(clause, best), clause, runner_up=next(iter(others), None))]
+
+    def _numbered(self, clause: Instruction) -> list[Part]:
+        """The lines that the clause gives by number, as far as they are in the region."""
+        region = self._region
+        ranges = [(max(one.start, region.start), min(one.stop, region.end)) for one in clause.line_ranges]
+        return [window(self._document, start, end) for start, end in ranges if start < end]
+
+    def _definition_at(self, clause: Instruction, lines: Part) -> Part | None:
+        """In "the function on line 8", that function."""
+        found = re.search(rf"\b({'|'.join(KINDS)}) (?:on|at|in|around) line", clause.unquoted)
+        around = self._document.root.around(lines.start, lines.end)
+        kinds = (one for one in (around, *reversed(around.ancestors())) if found and one.kind == KINDS[found[1]])
+        return next(filter(self._region.holds, kinds), None)
+
+    def _whole_or_pieces(self, part: Part) -> list[Part]:
+        return [part] if fits(self._document, part, self._limit) else self._pieces(part)
+
+    def _with_twins(self, parts: list[Part]) -> list[Part]:
+        """In Python a property's setter and a function's overloads cannot stay without it."""
+        paths = {part.path for part in parts if part.kind == "function" and self._document.language is PYTHON}
+        return [part for part in self._named if part in parts or part.path in paths]
 
     def _search(self, instruction: Instruction, region: Part) -> list[Place]:
         best, *others = self._chooser(instruction).best(self._pieces(region) or [region])
@@ -191,9 +227,15 @@ class Locator:
             return [Place(window(document, part.head, part.head + 1), clause) for part in defined[:1]]
         around = [one for one in found if one.parts != defined and one.role != OTHER and one.marked]
         regions = [self._best(clause, same) for same in targets(around)]
-        if not regions and not clause.everywhere and clause.says(rf"in (?!{_THE_TEXT})"):
+        numbered = self._numbered(clause)
+        regions = numbered or regions
+        # Only the model can tell which occurrences are "in the comments".
+        is_vague = bool(swap.within) and not regions and not names_the_file(document, swap.within)
+        if is_vague and (absent := absent_name(document, swap.within)):
+            return self._nowhere(absent)
+        if is_vague and not clause.everywhere:
             return None
-        if len(defined) == 1 and defined[0].is_definition and swap.renames:
+        if len(defined) == 1 and defined[0].is_definition and swap.renames and not numbered:
             regions = []  # Nothing else has that name, so its uses outside the class are its own too.
         elif len(defined) > 1 and swap.owner:
             regions = lookup(swap.owner, self._named)
@@ -203,7 +245,9 @@ class Locator:
                 clause.quotes or looks_like_code(swap.old)
             )
             return self._nowhere(swap.old) if is_absent else None
-        action: Action = "substitute" if swap.exact and (swap.renames or swap.quoted) else "rewrite"
+        action: Action = (
+            "substitute" if swap.exact and (swap.renames or swap.quoted) and not is_vague else "rewrite"
+        )
         return [Place(part, clause, action, optional=True) for part in windows(document, lines)]
 
     @staticmethod

@@ -138,7 +138,7 @@ class _Splitter:
 
     def _leads_in(self, at: int) -> bool:
         line = self._lines[at]
-        if '"""' in line or "'''" in line or not line.strip():
+        if '"""' in line or "'''" in line or not line.strip() or (at == 0 and line.startswith("#!/")):
             return False
         return at in self._syntax.comments or bool(_LEADS_IN.match(line))
 

@@ -56,9 +56,9 @@ def window(document: Document, start: int, end: int) -> Part:
 def label(document: Document, part: Part) -> str:
     """What to call a part, for the model."""
     owner = part.parent if part.parent and part.parent.head == part.head else part
-    if owner.kind == "section":
+    if owner.kind == "section" and owner.name:
         return owner.name
-    if owner.names:
+    if owner.name:
         return ".".join(owner.path)
     line = " ".join(document.lines[part.head].split())
     return line[:_LABEL].strip() or f"line {part.start + 1}"
@@ -69,7 +69,7 @@ def whereabouts(part: Part) -> str:
     if part.kind == "file":
         return "the whole text"
     lines = f"line {part.end}" if part.size == 1 else f"lines {part.start + 1}-{part.end}"
-    owner = next((one for one in (part, *reversed(part.ancestors())) if one.names), None)
+    owner = next((one for one in (part, *reversed(part.ancestors())) if one.name), None)
     if not owner:
         return lines
     name = owner.name if owner.kind == "section" else ".".join(owner.path)

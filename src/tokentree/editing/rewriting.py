@@ -18,6 +18,7 @@ from .prompts import Question, question
 from .substituting import substituted, substitution_regex, sure_occurrences
 
 _SPARE_TOKENS = 512  # What an answer may have beyond the length of its request.
+_HOSTED_THOUGHT = 4096  # A hosted model may reason unasked, and that counts against the limit.
 _WORTH_TRYING = math.log(0.05)
 _ELISIONS = "... existing code", "... rest of", "rest of the code", "rest of the file", "# ...", "// ..."
 
@@ -121,7 +122,7 @@ class Rewriter:
         """The most tokens that an answer may take."""
         calls, context = self._calls, self._calls.model.context
         if not calls.tokenizer or not context:
-            return calls.count(asked.request) + _SPARE_TOKENS
+            return calls.count(asked.request) + _SPARE_TOKENS + _HOSTED_THOUGHT
         check_size(calls.tokenizer, len(asked.request), context)
         body, request = calls.count(asked.body), calls.count(asked.request)
         if body + request >= context:

@@ -6,7 +6,7 @@ from .document import Document
 from .instruction import Substitution, looks_like_code
 from .parts import Part
 
-_STRING_OR_COMMENT = re.compile(r"\"(?:\\.|[^\"\\])*\"|'(?:\\.|[^'\\])*'|`[^`]*`|(?:#\s|//|/\*).*")
+STRING_OR_COMMENT = re.compile(r"\"(?:\\.|[^\"\\])*\"|'(?:\\.|[^'\\])*'|`[^`]*`|(?:#\s|//|/\*).*")
 
 
 def sure_occurrences(document: Document, part: Part, swap: Substitution) -> list[bool]:
@@ -34,7 +34,7 @@ def _is_bare_identifier(document: Document, at: int, found: re.Match[str]) -> bo
     line = document.lines[at]
     if not document.language.grammar or at in document.syntax.comments or at in document.syntax.continued:
         return False
-    if any(one.start() <= found.start() < one.end() for one in _STRING_OR_COMMENT.finditer(line)):
+    if any(one.start() <= found.start() < one.end() for one in STRING_OR_COMMENT.finditer(line)):
         return False
     before, after = line[: found.start()], line[found.end() :]
     if before.endswith((".", "->", "::")):
