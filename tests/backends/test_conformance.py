@@ -9,14 +9,13 @@ import pytest
 
 from tests.tiny import plain_logits, tiny, tiny_gguf
 from tests.toy import ToyRuntime, random_logits
-from tokentree.backends import llamacpp
 from tokentree.backends.caches.checkpoints import Checkpoints
 from tokentree.backends.caches.shelf import Shelf
 from tokentree.backends.caches.tree import TreeCache
 from tokentree.backends.protocol import Path
 from tokentree.backends.transformers import kernels
 from tokentree.backends.transformers.network import Network
-from tokentree.backends.transformers.probe import Probe, scores_trees
+from tokentree.backends.transformers.probe import Probe
 from tokentree.backends.transformers.tree import TreeRuntime
 
 VERIFIED = (
@@ -27,6 +26,10 @@ VERIFIED = (
 )
 COPIED = {"bloom", "falcon_mamba", "lfm2", "mamba", "qwen3_5_moe_text", "qwen3_5_text", "qwen3_next"}
 LONG_ROPE = {"rope_type": "longrope", "rope_theta": 1e4, "short_factor": [1.0] * 4, "long_factor": [3.0] * 4}
+
+
+def scores_trees(model):
+    return Probe(Network(model, None, None)).scores_trees()
 
 
 def on_transformers(model):
@@ -49,6 +52,8 @@ def subject(request):
         runtime = ToyRuntime(logits, context=200, sequences=1 if "single" in kind else 16, recurrent=recurrent)
         return (Checkpoints if recurrent else TreeCache)(runtime), logits, 0
     if gguf:
+        from tokentree.backends import llamacpp
+
         model, file = tiny_gguf(kind)
         backend, _ = llamacpp.load(file, threads=1, context=200, device="cpu", idle_bytes=1 << 24)
         return backend, partial(plain_logits, model), 1e-2
@@ -200,7 +205,8 @@ def test_verified_architectures(kind, fast):
     model = tiny(kind)
     ours = copy.deepcopy(model)
     if fast and scores_trees(ours):
-        kernels.speed_up(ours)
+        network = Network(ours, None, None)
+        kernels.speed_up(network, Probe(network))
     backend = on_transformers(ours)
     assert (backend.branches, backend.trees) == (True, kind not in COPIED)
     wander((backend, partial(plain_logits, model), 5e-4), int(fast), 8)

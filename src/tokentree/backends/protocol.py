@@ -1,6 +1,7 @@
 """What the decoder asks of a back end, and what a back end asks of a model runtime."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Any, Protocol
@@ -8,7 +9,11 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-Logits = NDArray[np.float32]
+from .rows import Logits as Logits
+from .rows import Row, Rows
+
+REPEATABLE: ContextVar[bool] = ContextVar("repeatable", default=False)
+"""Set while a back end works for a deterministic call, when its arithmetic must not follow the clock."""
 
 
 class Path:
@@ -56,7 +61,7 @@ class Path:
 class Evaluation:
     """One row of logits for each path asked for, and the work that it took."""
 
-    logits: list[Logits]
+    logits: list[Row]
     tokens: int = 0
     passes: int = 0
     timing: tuple[int, float] | None = None
@@ -127,8 +132,8 @@ class Runtime(Protocol):
     room: int
     """Idle sequences are evicted when the cache has more cells than this."""
 
-    def forward(self, slots: Sequence[Slot]) -> Logits:
-        """Append the slots to their sequences. Returns a new array with a row for each wanted slot."""
+    def forward(self, slots: Sequence[Slot]) -> Rows:
+        """Append the slots to their sequences. Returns a new row for each wanted slot."""
 
     def fork(self, source: int, target: int, length: int) -> None:
         """Make the empty sequence `target` share the first `length` tokens of `source`."""

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..backends.protocol import Path, logit_rows
+from ..backends.rows import in_memory
 from ..decoding.engine import Engine
 from ..decoding.healing import covering_paths
 from ..decoding.planning import check_reply_follows
@@ -34,8 +35,8 @@ def _score(tally: Tally, visits: list[Visit], rows: int) -> Steps[None]:
         batch = visits[start : start + rows]
         for node, path in batch:
             path.focus = partial(tally.focus, node)
-        for (node, _), logits in zip(batch, (yield [path for _, path in batch]), strict=True):
-            tally.add(node, logits)
+        for (node, _), row in zip(batch, (yield [path for _, path in batch]), strict=True):
+            tally.add(node, in_memory(row))
 
 
 def _below(visit: Visit) -> list[Visit]:

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from ..backends.protocol import Path, logit_rows
+from ..backends.rows import in_memory
 from ..decoding.engine import Engine
 from ..decoding.search.protocol import log_sum_exp
 from ..encoding import utf8
@@ -41,7 +42,8 @@ def scoring(engine: Engine, prompt: Prompt, continuation: str | Sequence[int]) -
         rows = logit_rows(len(pieces))
         for start in range(1, len(paths), rows):
             steps = paths[start : start + rows]
-            for step, logits in zip(steps, (yield [step.parent for step in steps]), strict=True):
+            for step, row in zip(steps, (yield [step.parent for step in steps]), strict=True):
+                logits = in_memory(row)
                 logprob = float(logits[step.token]) - log_sum_exp(logits)
                 details.append(TokenLogprob(step.token, pieces[step.token], logprob))
         progress.stats.completion_tokens = len(targets)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..backends.protocol import Logits, Path
+from ..backends.protocol import Path
+from ..backends.rows import Row, in_memory
 from ..text.tokenizer import Tokenizer
 from ..text.vocabulary import Vocabulary
 from .hypothesis import Hypothesis
@@ -109,10 +110,11 @@ class Opening:
     def cover(self) -> Cover:
         return "beyond" if self.mode == "exact" else "whole" if self.mode in ("last", "dynamic-once") else "part"
 
-    def weigh(self, roots: list[Hypothesis], logits: Mapping[Path, Logits]) -> list[Hypothesis]:
+    def weigh(self, roots: list[Hypothesis], rows: Mapping[Path, Row]) -> list[Hypothesis]:
         """Give each root log p(path) - log p(prompt), so that the covering tokens' chances sum to 1."""
         if len(roots) == 1:
             return roots
+        logits = {path: in_memory(rows[path]) for path in self.forks}
         normalisers = {path: log_sum_exp(logits[path]) for path in self.forks}
         logprobs = {self.forks[0]: 0.0}
         for path in self.forks[1:]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from ..constraints.formats import OutputFormat
-from ..scheduling.steps import Steps, fetch
+from ..scheduling.steps import Steps, fetch_rows
 from .healing import Opening
 from .rules import Rules
 from .search.backtracking import Backtracker
@@ -23,9 +23,9 @@ def decode(
     """Returns the search's results, best first. Each watcher is called after each step."""
     roots = [speculation.root(path, owed) for path, owed in opening.roots]
     if roots[0].finish:
-        yield from fetch(opening.forks)
+        yield from fetch_rows(opening.forks)
         return [Outcome(roots[0], None)]
-    logits = yield from fetch([*opening.forks, *speculation.paths(roots)])
+    logits = yield from fetch_rows([*opening.forks, *speculation.paths(roots)])
     search.alive = opening.weigh(roots, logits)
     backtracker = Backtracker(rules, speculation.revive)
     while True:
@@ -38,8 +38,9 @@ def decode(
                 watch(search)
         if not search.alive:
             return search.outcomes()
+        speculation.scored(logits)
         del logits  # Rows are large, so free them before the next pass makes more.
-        logits = yield from fetch(speculation.paths(search.alive))
+        logits = yield from fetch_rows(speculation.paths(search.alive))
 
 
 def _step(search: Search, fans: Sequence[Fan], form: OutputFormat | None) -> None:

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from ..backends.protocol import Logits, Path
+from ..backends.rows import Row, best
 from ..constraints.processors import run_processors
 from ..constraints.protocol import Constraint
 from ..encoding import utf8
@@ -189,12 +190,12 @@ class Rules:
         except Exception:  # The output may never get here. If it does, the error is raised then.
             return False
 
-    def favourite(self, hypothesis: Hypothesis, logits: Logits) -> int | None:
+    def favourite(self, hypothesis: Hypothesis, row: Row) -> int | None:
         """The best token, where it can be found without copying the logits or computing any mask."""
         if self._reweighs or hypothesis.owed:
             return None
-        best = int(logits.argmax())
-        return best if np.isfinite(logits[best]) and self.permits(hypothesis, best) else None
+        token = best(row)
+        return token if token is not None and self.permits(hypothesis, token) else None
 
     def scores(self, hypothesis: Hypothesis, logits: Logits) -> Logits:
         """The logits after penalties, biases and processors, with forbidden tokens at minus infinity."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from ..backends.protocol import Backend, Evaluation, Path
+from ..backends.protocol import REPEATABLE, Backend, Evaluation, Path
 from .steps import T
 
 
@@ -63,8 +63,11 @@ class Journal:
         return result
 
     def _make(self, call: Callable[[], T]) -> T:
+        outer = REPEATABLE.set(True)
         try:
             return call()
         except BaseException:  # Also Ctrl-C: the back end has emptied its cache.
             self.rewind()
             raise
+        finally:
+            REPEATABLE.reset(outer)

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from ..backends.protocol import Backend, Logits
+from ..backends.protocol import Backend
+from ..backends.rows import Row
 from ..drafting.budget import Budget
 from ..errors import Error
 from .driver import Caller, Driver
@@ -148,7 +149,7 @@ class LocalDriver(Driver):
             self._scheduler.served(task)
 
     @staticmethod
-    def _deliver(backend: Backend, work: Pass, logits: list[Logits]) -> None:
+    def _deliver(backend: Backend, work: Pass, logits: list[Row]) -> None:
         for path in work.warm:
             backend.keep(path)
         start = 0

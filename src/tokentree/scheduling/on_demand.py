@@ -1,6 +1,7 @@
 """Logits for one path at a time, for code that is not written as steps."""
 
 from ..backends.protocol import Logits, Path
+from ..backends.rows import in_memory
 from ..errors import Error
 from .local import LocalDriver
 from .steps import Steps
@@ -36,4 +37,4 @@ def _collect(paths: list[Path], rows: list[Logits], wanted: list[Task[None]]) ->
     while True:
         found = yield paths
         wanted.clear()
-        rows += found
+        rows += map(in_memory, found)

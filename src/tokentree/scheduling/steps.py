@@ -5,12 +5,19 @@ from itertools import accumulate
 from typing import TypeVar
 
 from ..backends.protocol import Logits, Path
+from ..backends.rows import Row, in_memory
 
 T = TypeVar("T")
-Steps = Generator[Sequence[Path], Sequence[Logits], T]
+Steps = Generator[Sequence[Path], Sequence[Row], T]
 
 
 def fetch(paths: Iterable[Path]) -> Steps[dict[Path, Logits]]:
+    rows = yield from fetch_rows(paths)
+    return {path: in_memory(row) for path, row in rows.items()}
+
+
+def fetch_rows(paths: Iterable[Path]) -> Steps[dict[Path, Row]]:
+    """As `fetch`, but rows that are on an accelerator stay there."""
     distinct = list(dict.fromkeys(paths))
     rows = yield distinct
     return dict(zip(distinct, rows, strict=True))
@@ -27,7 +34,7 @@ def together(
     running: dict[int, tuple[Steps[T], Sequence[Path]]] = {}
     results: dict[int, T] = {}
 
-    def resume(number: int, steps: Steps[T], logits: Sequence[Logits] | None) -> None:
+    def resume(number: int, steps: Steps[T], logits: Sequence[Row] | None) -> None:
         try:
             running[number] = steps, next(steps) if logits is None else steps.send(logits)
         except StopIteration as stop:
@@ -43,7 +50,7 @@ def together(
         fitting = sum(size <= room for size in sizes)
         served = list(running.items())[: max(1, fitting)]
         on_width(len(served))
-        logits = yield from fetch(path for _, (_, paths) in served for path in paths)
+        logits = yield from fetch_rows(path for _, (_, paths) in served for path in paths)
         for number, (steps, paths) in served:
             resume(number, steps, [logits[path] for path in paths])
         del logits

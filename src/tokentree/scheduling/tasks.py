@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Generic
 
-from ..backends.protocol import Logits, Path
+from ..backends.protocol import Path
+from ..backends.rows import Row
 from ..deadline import current_deadline
 from ..errors import Error
 from ..results import Stats
@@ -43,7 +44,7 @@ class Task(Generic[T]):
         self.on_prefill: Callable[[int, int], None] | None = None
         self.needs: Sequence[Path] = ()
         """The paths whose logits the steps wait for."""
-        self.rows: list[Logits] = []
+        self.rows: list[Row] = []
         """The logits of the first of those, where they take several passes."""
         self.prefilled = 0
         """Prompt tokens that were read in passes without logits."""
@@ -75,7 +76,7 @@ class Task(Generic[T]):
         if self.deadline and not self.done and (error := self.deadline.error()):
             self.fail(error)
 
-    def resume(self, logits: Sequence[Logits] | None) -> None:
+    def resume(self, logits: Sequence[Row] | None) -> None:
         """Run the steps up to their next need. An error in them or in a callback fails only this task."""
         try:
             self.needs = next(self.steps) if logits is None else self.steps.send(logits)

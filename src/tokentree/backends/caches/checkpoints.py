@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from hashlib import blake2b
 from itertools import count
 
-from ..protocol import Evaluation, Logits, Path, Runtime
+from ..protocol import Evaluation, Path, Runtime
+from ..rows import Row
 
 _LONG = 32  # A run of more tokens than this is a prompt, which a later call may start from.
 _NEAR_END = 8  # Healing and typing change about this many of a prompt's last tokens.
@@ -62,7 +63,7 @@ class Checkpoints:
         result, wanted = Evaluation([]), set(map(_key, paths))
         children, stack = self._plan([*paths, *(path for path in warm if _key(path) not in self._states)])
         held = {_key(self._nearest(path.parent)) for path in hold}
-        rows: dict[bytes, Logits] = {}
+        rows: dict[bytes, Row] = {}
         try:
             needed = held.union(_key(path.parent) for path in stack)
             for key in [key for key, state in self._states.items() if not state.kept and key not in needed]:
@@ -137,7 +138,7 @@ class Checkpoints:
         tip: Path,
         wanted: Set[bytes],
         needed: Set[bytes],
-        rows: dict[bytes, Logits],
+        rows: dict[bytes, Row],
         result: Evaluation,
     ) -> None:
         steps = [tip]

@@ -4,7 +4,8 @@ import time
 from collections.abc import Iterator, Sequence, Set
 from weakref import WeakValueDictionary
 
-from ..protocol import Evaluation, Logits, Path, Runtime
+from ..protocol import Evaluation, Path, Runtime
+from ..rows import Row
 from .shelf import Shelf
 
 _WORTH_COPYING = 32  # Tokens. Below this, and below an eighth of a sequence, computing again is as quick.
@@ -201,7 +202,7 @@ class TreeCache:
             return
         self._link(fresh, tips, bases)
         spared.update(tips)
-        rows: dict[_Cell, Logits] = {}
+        rows: dict[_Cell, Row] = {}
         for start in range(0, len(fresh), self.batch):
             slots = fresh[start : start + self.batch]
             rows.update(zip([cell for cell in slots if cell.wanted], self.runtime.forward(slots), strict=True))

@@ -9,6 +9,7 @@ from functools import cache
 import llama_cpp as lib
 
 from ...errors import LoadError
+from .ggml import Heads
 
 _ERROR_LEVEL = 4  # GGML_LOG_LEVEL_ERROR
 _errors: deque[str] = deque(maxlen=4)
@@ -63,6 +64,17 @@ class Weights:
 
     def layers(self) -> int:
         return int(lib.llama_model_n_layer(self.model))
+
+    def heads(self) -> Heads:
+        """Those of the first layer. In a hybrid model that may have none, and then each query has its own key."""
+        queries = max(lib.llama_model_n_head(self.model), 1)
+        keys, size = lib.llama_model_n_head_kv(self.model), self.setting("attention.key_length")
+        size = int(size) if size.isdigit() else lib.llama_model_n_embd(self.model) // queries
+        return Heads(queries, keys if keys and queries % keys == 0 else queries, size)
+
+    def setting(self, key: str) -> str:
+        """One of the architecture's own."""
+        return self.metadata(f"{self.metadata('general.architecture')}.{key}")
 
     def metadata(self, key: str) -> str:
         buffer = ctypes.create_string_buffer(256)

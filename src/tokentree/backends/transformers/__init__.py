@@ -97,7 +97,7 @@ def wrap(
     probe = Probe(network)
     if probe.scores_trees():
         if own:
-            kernels.speed_up(model)
+            kernels.speed_up(network, probe)
         return TreeCache(TreeRuntime(network, idle_bytes)), words
     backend = Checkpoints(probe.chain_runtime())
     recurrent = has_other_layers(network) or getattr(model, "_is_stateful", False)

@@ -4,11 +4,11 @@ import copy
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from transformers.cache_utils import DynamicLayer
 
-from ..protocol import Logits, Slot, logit_rows
+from ..protocol import Slot
+from ..rows import Row, Rows
 from .network import Network
 
 
@@ -26,19 +26,19 @@ class ChainRuntime:
         self._restarts = restarts
         self.context = self.capacity = self.room = network.context
         self.batch = 512 if self._resumes else self.context
-        self.rows = logit_rows(network.width)
+        self.rows = network.rows
         rope = getattr(network.config, "rope_parameters", None) or {}
         # LongRoPE changes every position's encoding once the text outgrows this length.
         self._rescale_at = rope.get("original_max_position_embeddings") if "long_factor" in rope else None
         self._held: dict[int, tuple[list[int], Any]] = {}
 
-    def forward(self, slots: Sequence[Slot]) -> Logits:
+    def forward(self, slots: Sequence[Slot]) -> Rows:
         sequence = slots[0].sequences[0]
         tokens, cache = self._held.pop(sequence, ([], None))
         one_by_one = cache is not None and len(slots) > 1 and not self._resumes
         if one_by_one and self._restarts and 8 * len(slots) > len(tokens) and not self._rescale_at:
             cache, one_by_one = None, False
-        rows = []
+        rows: list[Row] = []
         for piece in [[slot] for slot in slots] if one_by_one else [slots]:
             if len(tokens) == self._rescale_at:
                 cache = None
@@ -49,9 +49,9 @@ class ChainRuntime:
                 inputs["position_ids"] = torch.arange(start, len(tokens), device=self._network.device)[None]
             with torch.inference_mode():
                 logits, cache = self._network(tokens[start:], piece, cache, **inputs)
-            rows.append(logits)
+            rows.extend(logits)
         self._held[sequence] = tokens, cache
-        return np.concatenate(rows) if one_by_one else rows[0]
+        return rows
 
     def fork(self, source: int, target: int, length: int) -> None:
         tokens, cache = self._held[source]

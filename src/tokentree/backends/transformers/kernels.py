@@ -22,11 +22,9 @@ def native_bfloat16() -> bool:
     return bool(found.get("avx512_bf16") or found.get("amx_bf16"))
 
 
-def speed_up(model: Any) -> None:
-    """For a model that scores trees."""
-    network = Network(model, None, None)
-    probe = Probe(network)
-    called = _linear_layers_called(model, probe)
+def speed_up(network: Network, probe: Probe) -> None:
+    """For a model that the probe has found to score trees."""
+    model = network.model
     if network.config._attn_implementation == "sdpa":
         transformers.AttentionInterface.register("tokentree", _attend)
         transformers.AttentionMaskInterface.register("tokentree", transformers.AttentionMaskInterface()["sdpa"])
@@ -34,16 +32,16 @@ def speed_up(model: Any) -> None:
         if not probe.scores_trees():
             network.config._attn_implementation = "sdpa"
     if model.device.type == "cpu" and _can_prepack(model.dtype):
-        _prepack(model, called)
+        _prepack(model, _linear_layers_called(network))
 
 
-def _linear_layers_called(model: Any, probe: Probe) -> set[int]:
+def _linear_layers_called(network: Network) -> set[int]:
     """The ids of the layers that a pass calls. The model reads the weights of the others itself, if at all."""
     called: set[int] = set()
-    layers = [module for module in model.modules() if type(module) in _LINEAR]
+    layers = [module for module in network.model.modules() if type(module) in _LINEAR]
     hooks = [layer.register_forward_pre_hook(lambda module, _: called.add(id(module))) for layer in layers]
     try:
-        probe.plain_logits()
+        network.plain([network.width // 5])
     finally:
         for hook in hooks:
             hook.remove()

@@ -9,9 +9,12 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ...errors import LoadError
-from ..protocol import Logits, Slot
+from ..protocol import Logits, Slot, logit_rows
+from ..rows import Rows
+from .device_rows import device_rows
 
 _ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+_DEVICE_ROWS = 256
 _UNLIMITED_CONTEXT = 1 << 17  # For architectures that state no limit.
 
 
@@ -22,6 +25,9 @@ class Network:
         self.device = model.device
         self.dtype = model.dtype
         self.width: int = self.config.vocab_size
+        self.accelerated: bool = self.device.type != "cpu"
+        self.rows = _DEVICE_ROWS if self.accelerated else logit_rows(self.width)
+        """The most rows of logits in one pass."""
         limit = getattr(self.config, "max_position_embeddings", None) or getattr(self.config, "max_seq_len", 0)
         if context and 0 < limit < context:
             raise LoadError(f"context={context} is more than the {limit} tokens that this model was trained for")
@@ -34,7 +40,7 @@ class Network:
     def tensor(self, values: Any) -> Any:
         return torch.as_tensor(values, device=self.device)
 
-    def __call__(self, tokens: list[int], slots: Sequence[Slot], cache: Any, **inputs: Any) -> tuple[Logits, Any]:
+    def __call__(self, tokens: list[int], slots: Sequence[Slot], cache: Any, **inputs: Any) -> tuple[Rows, Any]:
         """Run `tokens`, which end with `slots`. Returns the wanted logits and the model's cache."""
         rows = [at for at, slot in enumerate(slots, len(tokens) - len(slots)) if slot.wanted]
         selects = "logits_to_keep" in self.parameters
@@ -44,7 +50,8 @@ class Network:
             inputs.update({self.cache_name: cache, "use_cache": True})
         output = self._run(tokens, inputs)
         logits = output.logits[0, : len(rows)] if selects else output.logits[0, rows]
-        return logits.float().cpu().numpy(), getattr(output, self.cache_name or "", None)
+        cache = getattr(output, self.cache_name or "", None)
+        return (device_rows(logits) if self.accelerated else logits.float().numpy()), cache
 
     def plain(self, tokens: list[int]) -> Logits:
         """The logits after `tokens`, with the model's own mask and positions, and no cache."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -10,6 +9,7 @@ import torch
 from ..caches.checkpoints import Checkpoints
 from ..caches.tree import TreeCache
 from ..protocol import Backend, Logits, Path
+from ..rows import in_memory
 from .chain import ChainRuntime
 from .network import Network
 from .tree import TreeRuntime
@@ -82,10 +82,10 @@ class Probe:
         """Whether every row for the probe's own tokens is the plain one."""
         rows = []
         try:
-            plain, backend = self.plain_logits(), make()
+            plain, backend = self._plain_logits(), make()
             for paths in passes:
                 found = zip(paths, backend.evaluate(paths).logits, strict=True)
-                rows += [row for path, row in found if path.tokens() == self._tokens]
+                rows += [in_memory(row) for path, row in found if path.tokens() == self._tokens]
         except (MemoryError, torch.OutOfMemoryError):
             raise
         except Exception:  # A model that cannot be run this way may fail in any way.
@@ -95,7 +95,7 @@ class Probe:
         usual = np.abs(plain) < 1e4  # Some models put unused tokens at minus infinity.
         return all(np.std(row[usual] - plain[usual]) <= tolerance * np.std(plain[usual]) for row in rows)
 
-    def plain_logits(self) -> Logits:
+    def _plain_logits(self) -> Logits:
         if self._plain is None:
             self._plain = self._network.plain(self._tokens)
         return self._plain
@@ -103,7 +103,3 @@ class Probe:
 
 def _checkpoints(network: Network, resumes: bool) -> Backend:
     return Checkpoints(ChainRuntime(network, copies=True, resumes=resumes, restarts=False))
-
-
-def scores_trees(model: Any) -> bool:
-    return Probe(Network(model, None, None)).scores_trees()

@@ -10,7 +10,8 @@ from transformers.cache_utils import Cache, DynamicLayer
 
 from ..caches.cells import MOST_IDLE, Cells, Indices
 from ..memory import idle_cells
-from ..protocol import Logits, Slot, logit_rows
+from ..protocol import Slot
+from ..rows import Rows
 from .network import Network
 
 
@@ -49,8 +50,8 @@ class TreeRuntime:
         self._network = network
         config = network.config
         self.context = network.context
-        self.batch = 512 if network.device.type == "cpu" else 2048
-        self.sequences = self.rows = logit_rows(network.width)
+        self.batch = 2048 if network.accelerated else 512
+        self.sequences = self.rows = network.rows
         layers = config.per_layer_config if getattr(config, "is_heterogeneous", False) else [config]
         cell_bytes = config.num_hidden_layers * max(map(_cell_numbers, layers)) * network.dtype.itemsize
         free = torch.cuda.mem_get_info(network.device)[0] if network.device.type == "cuda" else None
@@ -75,7 +76,7 @@ class TreeRuntime:
     def cut(self, sequence: int, length: int) -> None:
         self._cells.cut(sequence, length)
 
-    def forward(self, slots: Sequence[Slot]) -> Logits:
+    def forward(self, slots: Sequence[Slot]) -> Rows:
         network = self._network
         with torch.inference_mode():
             hidden = self._cells.place(slots)

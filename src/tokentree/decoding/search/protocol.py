@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...backends.protocol import Logits
+from ...backends.rows import Row, in_memory
 from ...errors import Error
 from ...results import TokenLogprob
 from ..hypothesis import Hypothesis
@@ -58,15 +59,15 @@ class Fan:
     """A hypothesis and the model's view of its next token."""
 
     hypothesis: Hypothesis
-    row: Logits | None
+    row: Row | None
     """Absent where the next token is forced and nothing needs its probability."""
     rules: Rules
     extend: Callable[[Hypothesis, int], Hypothesis]
 
-    @property
+    @cached_property
     def logits(self) -> Logits:
         assert self.row is not None
-        return self.row
+        return in_memory(self.row)
 
     @cached_property
     def scores(self) -> Logits:

@@ -1,0 +1,134 @@
+"""transformers on a GPU. Without one, the rows are treated as a GPU's all the same, and the rest is skipped."""
+
+import copy
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from transformers import AutoTokenizer
+
+import tokentree
+from tests.backends.test_conformance import COPIED, VERIFIED, on_transformers, wander
+from tests.tiny import plain_logits, tiny
+from tokentree.backends import rows
+from tokentree.backends.transformers import device_rows
+from tools import assets
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+PROMPT = "def area(w, h):\n    return w * h\n\ndef area(w, h):\n    retu"
+needs_gpu = pytest.mark.skipif(DEVICE == "cpu", reason="no GPU")
+
+
+@pytest.fixture(scope="module")
+def words():
+    return AutoTokenizer.from_pretrained(assets.SMALL)
+
+
+@pytest.fixture(scope="module", params=["llama", "lfm2"])
+def pair(request, words):
+    """The same weights with rows in memory, and with rows on the device."""
+    weights = tiny(request.param, vocab_size=len(words))
+    plain = tokentree.from_transformers(weights, words)
+    model = tokentree.from_transformers(copy.deepcopy(weights).to(DEVICE), words)
+    model._driver.backend.runtime._network.accelerated = True
+    return plain, model
+
+
+@pytest.fixture
+def copied(monkeypatch):
+    """The rows that have left the device."""
+    found, real = [], device_rows._Row.__array__
+    monkeypatch.setattr(device_rows._Row, "__array__", lambda row, *_, **__: found.append(row) or real(row))
+    return found
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"temperature": 1, "top_p": 0.9, "seed": 1, "n": 2},
+        {"beams": 3},
+        {"regex": r"[a-z ]{30}", "logprobs": 2},
+        {"repetition_penalty": 1.3},
+    ],
+)
+def test_generation_is_that_of_the_cpu(pair, options):
+    plain, model = pair
+    expected = plain.generate(PROMPT, max_tokens=12, lookup=False, **options)
+    found = model.generate(
+        PROMPT, max_tokens=12, prediction=expected.text[:20] + "?" + expected.text[22:], **options
+    )
+    assert [one.tokens for one in found.alternatives] == [one.tokens for one in expected.alternatives]
+
+
+def test_choice_and_scores_are_those_of_the_cpu(pair):
+    expected, found = (one.choose(PROMPT, ["rn w", "rn h + w", "ne"], normalize=True).probabilities for one in pair)
+    assert found == pytest.approx(expected, abs=1e-3)
+    expected, found = (one.score(PROMPT, "rn w").logprob for one in pair)
+    assert found == pytest.approx(expected, abs=1e-2)
+
+
+def test_only_rows_that_are_read_leave_the_device(pair, copied):
+    model, prompt = pair[1], list(range(500, 520))
+    text = model.generate(prompt, max_tokens=16).text
+    assert not copied
+    result = model.generate(prompt, max_tokens=16, temperature=1, seed=1, prediction=text, deterministic=True)
+    assert result.stats.drafted_tokens > result.stats.accepted_tokens
+    assert len(copied) == len(result.tokens)
+
+
+@pytest.mark.parametrize("width", [3, 700, 5000])
+def test_summaries_equal_a_full_sort(width):
+    logits = np.random.default_rng(width).standard_normal((4, width), np.float32)
+    logits[1, -1] = 9
+    logits[2, 1] = np.nan
+    logits[3] = -np.inf
+    for kind in logits, device_rows.device_rows(torch.from_numpy(logits).to(DEVICE)):
+        for row, values in zip(kind[:2], logits, strict=False):
+            order = np.argsort(-values)[: rows.RANKED]
+            shares, tokens = zip(*rows.ranking(row), strict=True)
+            assert (rows.best(row), list(tokens)) == (order[0], order.tolist())
+            assert shares == pytest.approx(np.exp(values[order]) / np.exp(values[order]).sum(), abs=1e-5)
+        assert (rows.best(kind[2]), rows.best(kind[3]), rows.ranking(kind[3])) == (None, None, [])
+
+
+@needs_gpu
+@pytest.mark.parametrize("kind", sorted(VERIFIED | COPIED))
+def test_architectures_agree_with_plain_passes_on_the_cpu(kind):
+    model = tiny(kind)
+    backend = on_transformers(copy.deepcopy(model).cuda())
+    assert (backend.branches, backend.trees) == (True, kind not in COPIED)
+    wander((backend, partial(plain_logits, model), 5e-3), 0, 8)
+
+
+@needs_gpu
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("dtype", [None, "float16", "float32"])
+@pytest.mark.parametrize("kind", ["llama", "qwen3", "gemma3_text", "qwen3_moe"])
+def test_a_load_takes_the_gpu_and_scores_trees(kind, dtype, words, tmp_path):
+    weights = tiny(kind, vocab_size=len(words), initializer_range=0.08)
+    weights.save_pretrained(tmp_path)
+    words.save_pretrained(tmp_path)
+    with tokentree.load(tmp_path, dtype=dtype) as model:
+        backend = model._driver.backend
+        assert backend.runtime._network.device.type == "cuda"
+        assert backend.trees
+        wander((backend, partial(plain_logits, weights), 1e-3 if dtype == "float32" else 0.3), 0, 8)
+
+
+@needs_gpu
+def test_layers_that_do_not_fit_stay_on_the_cpu(words, tmp_path):
+    weights = tiny("llama", vocab_size=len(words), hidden_size=512, intermediate_size=16384, num_hidden_layers=12)
+    weights.save_pretrained(tmp_path)
+    words.save_pretrained(tmp_path)
+    expected = tokentree.from_transformers(weights, words).generate(PROMPT, max_tokens=6).tokens
+    torch.cuda.empty_cache()
+    ballast = torch.empty(torch.cuda.mem_get_info()[0] - (1 << 30), dtype=torch.uint8, device="cuda")
+    try:
+        with pytest.warns(UserWarning, match="some layers stay on the CPU"):
+            model = tokentree.load(tmp_path, dtype="float32")
+        assert model.generate(PROMPT, max_tokens=6).tokens == expected
+    finally:
+        del ballast
+        torch.cuda.empty_cache()
