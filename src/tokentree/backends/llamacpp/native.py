@@ -68,8 +68,8 @@ class Weights:
     def heads(self) -> Heads:
         """Those of the first layer. In a hybrid model that may have none, and then each query has its own key."""
         queries = max(lib.llama_model_n_head(self.model), 1)
-        keys, size = lib.llama_model_n_head_kv(self.model), self.setting("attention.key_length")
-        size = int(size) if size.isdigit() else lib.llama_model_n_embd(self.model) // queries
+        keys, stated = lib.llama_model_n_head_kv(self.model), self.setting("attention.key_length")
+        size = int(stated) if stated.isdigit() else lib.llama_model_n_embd(self.model) // queries
         return Heads(queries, keys if keys and queries % keys == 0 else queries, size)
 
     def setting(self, key: str) -> str:

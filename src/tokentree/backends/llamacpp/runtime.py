@@ -34,7 +34,8 @@ class LlamaRuntime:
         self._weights = weights
         self.stateful = bool(lib.llama_model_is_recurrent(model) or lib.llama_model_is_hybrid(model))
         self.windowed = bool(lib.llama_model_n_swa(model)) and not self.stateful
-        self._caches = 2 if lib.llama_model_n_swa(model) else 1
+        spatial = lib.llama_model_rope_type(model) in (lib.LLAMA_ROPE_TYPE_MROPE, lib.LLAMA_ROPE_TYPE_IMROPE)
+        self._layout = states.Layout(2 if lib.llama_model_n_swa(model) else 1, 20 if spatial else 8)
         self._width: int = lib.llama_vocab_n_tokens(weights.vocab)
         heads = weights.heads()
         self.cell_bytes = 4 * weights.layers() * heads.keys * heads.size
@@ -99,7 +100,7 @@ class LlamaRuntime:
 
     def restore(self, sequence: int, state: states.State) -> bool:
         with suppress(ValueError):  # Then there was no switch, and llama.cpp checks the layout anyway.
-            states.arrange(state, states.SEQUENCE_HEADER, self._caches, flash=self._context.flash)
+            states.arrange(state, states.SEQUENCE_HEADER, self._layout, flash=self._context.flash)
         while not (restored := self._context.restore(state, sequence)) and self._grow():
             pass
         return restored
@@ -152,7 +153,7 @@ class LlamaRuntime:
         header = states.whole_header(state)
         if flash != old.flash:
             try:
-                states.arrange(state, header, self._caches, flash=flash)
+                states.arrange(state, header, self._layout, flash=flash)
             except ValueError:
                 self._attention = None
                 return
@@ -162,7 +163,7 @@ class LlamaRuntime:
             return
         if flash != old.flash:  # This architecture has only one kind of attention, or a cache of its own.
             self._attention = None
-            states.arrange(state, header, self._caches, flash=old.flash)
+            states.arrange(state, header, self._layout, flash=old.flash)
         self._context.close()
         self._open(self.capacity, flash=old.flash)
         if not self._context.restore(state):

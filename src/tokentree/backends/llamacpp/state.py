@@ -1,6 +1,7 @@
 """llama.cpp's saved caches. Flash attention keeps the values by cell, and plain attention by channel."""
 
 import struct
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +10,13 @@ State = NDArray[np.uint8]
 SEQUENCE_HEADER = 8
 """The bytes before the cache in the state of one sequence."""
 _F16 = 1
-_CELL_EXTRAS = 0, 12  # Models with positions in several dimensions save three more numbers for each cell.
+
+
+class Layout(NamedTuple):
+    caches: int
+    """A model with a sliding window has a second one."""
+    cell_header: int
+    """The bytes of each cell's position and count of sequences: 8, or 20 for positions in several dimensions."""
 
 
 def whole_header(state: State) -> int:
@@ -22,17 +29,20 @@ def cell_count(state: State, start: int) -> int:
     return _numbers(state, start + 4, 1)[0]
 
 
-def arrange(state: State, start: int, caches: int, *, flash: bool) -> None:
-    """Lay out, in place, the values of the `caches` caches from `start` on, for one kind of attention.
+def arrange(state: State, start: int, layout: Layout, *, flash: bool) -> None:
+    """Lay out, in place, the values of the caches from `start` on, for one kind of attention.
 
     If the state is not as expected, it raises `ValueError` and changes nothing.
     """
     found = []
-    for _ in range(caches):
+    for _ in range(layout.caches):
         cells = cell_count(state, start)
         start += 8
         if cells:
-            header, layers, start = _parse(state, start, cells)
+            header = start
+            for _ in range(cells):
+                header += layout.cell_header + 4 * _numbers(state, header + 4, 1)[0]
+            layers, start = _layers(state, header, cells)
             found.append((cells, header, layers))
     for cells, header, layers in found:
         if _numbers(state, header, 1)[0] == flash:  # It says whether the values are transposed.
@@ -41,30 +51,19 @@ def arrange(state: State, start: int, caches: int, *, flash: bool) -> None:
                 _transpose(state, at, cells, channels, flash=flash)
 
 
-def _parse(state: State, start: int, cells: int) -> tuple[int, list[tuple[int, int]], int]:
-    """Where a cache's header is, where each layer's values are and how many channels they have, and its end."""
-    for extra in _CELL_EXTRAS:
-        try:
-            header = start
-            for _ in range(cells):
-                header += 8 + extra + 4 * _numbers(state, header + 4, 1)[0]
-            return header, *_layers(state, header, cells)
-        except ValueError:
-            continue
-    raise ValueError("llama.cpp's saved cache has an unknown layout")
-
-
 def _layers(state: State, header: int, cells: int) -> tuple[list[tuple[int, int]], int]:
+    """Where each layer's values are and how many channels they have, and where the cache ends."""
     transposed, count = _numbers(state, header, 2)
     if transposed > 1 or not count:
         raise ValueError("this is no cache's header")
     at, values = header + 16, []
     for layer in range(2 * count):  # All layers' keys come first.
-        kind, row_bytes, channels = _numbers(state, at, 3)
-        if kind != _F16:
-            raise ValueError("the cache is not in half precision")
-        if layer < count or not transposed:
-            channels = row_bytes // 2
+        kind, size, channels = _numbers(state, at, 3)
+        by_cell = layer < count or not transposed  # Then `size` is that of a cell, and else that of a number.
+        if kind != _F16 or (channels != 0 if by_cell else size != 2):
+            raise ValueError("this is no layer in half precision")
+        if by_cell:
+            channels = size // 2
         if layer >= count:
             values.append((at, channels))
         at += 12 + 2 * channels * cells
