@@ -2,23 +2,25 @@
 
 import argparse
 import json
+import random
 import re
 import time
 import uuid
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
 import openai
 
 import tokentree
-from tools.assets import SMALL, gguf
+from tools.assets import SMALL
 from tools.servers import Running
 from tools.vllm_env import install, vllm_server
 
-from .common import table
+from .common import rounds, speed_up, table
 from .llama_server import edit_jobs, free_jobs, really_changing
 from .peers import Job
 
@@ -92,40 +94,41 @@ def drafting_ms(server: Running, since: int) -> float:
 
 
 def compare(title: str, running: dict[str, Running], batches: Sequence[Sequence[Job]]) -> None:
-    """The servers take turns at each batch, whose requests are sent together."""
-    names, since = list(running), len(running[OURS].log.read_text())
-    decoding, whole = dict.fromkeys(names, 0.0), dict.fromkeys(names, 0.0)
-    for turn, batch in enumerate(batches):
-        for name in names[turn % len(names) :] + names[: turn % len(names)]:
-            with ThreadPoolExecutor(len(batch)) as pool:
-                answers = list(pool.map(ask, [running[name].url] * len(batch), batch))
-            decoding[name] += sum(answer.decoding for answer in answers) / len(batch)
-            whole[name] += max(answer.whole for answer in answers)
+    """Each batch is a round, and its requests are sent together."""
+
+    def seconds(url: str, batch: Sequence[Job]) -> tuple[float, float]:
+        with ThreadPoolExecutor(len(batch)) as pool:
+            answers = list(pool.map(ask, [url] * len(batch), batch))
+        return sum(answer.decoding for answer in answers) / len(batch), max(answer.whole for answer in answers)
+
+    since = len(running[OURS].log.read_text())
+    results = rounds({name: partial(seconds, server.url) for name, server in running.items()}, batches)
+    decoding, whole = ({name: [row[at] for row in rows] for name, rows in results.items()} for at in (0, 1))
     rows = [
-        [name, decoding[name], decoding["plain"] / decoding[name], whole[name], whole["plain"] / whole[name]]
-        for name in names
+        [name, sum(whole[name]) / len(batches), speed_up(decoding[OURS], decoding[name]), speed_up(whole[OURS], whole[name])]
+        for name in running
     ]
-    table(title, ["", "decoding, s", "speed-up", "whole, s", "speed-up"], rows)
+    table(title, ["", "seconds a round", "the plug-in's speed-up, decoding", "whole request"], rows)
     print(f"\nDrafting took {drafting_ms(running[OURS], since):.3f} ms for each request and step.")
 
 
-def speed(running: dict[str, Running], edits: Sequence[Job], free: int) -> None:
-    warming = edits[-1]._replace(max_tokens=24)
+def speed(running: dict[str, Running], edits: Sequence[Job], count: int) -> None:
+    """The last edit warms the servers up. Each round of several clients draws its edits anew."""
+    *edits, warming = edits
     for server in running.values():
         ask(server.url, warming)
-    alone, together = edits[: -CLIENTS - 1], edits[-CLIENTS - 1 : -1]
-    compare(f"{len(alone)} edits, 1 client", running, [[job] for job in alone])
-    compare(f"{CLIENTS} edits, {CLIENTS} clients", running, [together])
+    compare("Edits, 1 client", running, [[job] for job in edits[:count]])
     pair = {name: running[name] for name in ("plain", OURS)}
-    compare(f"{free} pieces of free writing, 1 client", pair, [[job] for job in free_jobs(free, 40)])
+    compare("Free writing, 1 client", pair, [[job] for job in free_jobs(count, 48)])
+    draw = random.Random(0)
+    compare(f"Edits, {CLIENTS} clients", running, [draw.sample(edits, CLIENTS) for _ in range(count)])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--same-text", action="store_true", help="compare the outputs of 30 requests, not speeds")
     parser.add_argument("--max-tokens", type=int, default=128, help="the most for one edit")
-    parser.add_argument("--edits", type=int, default=4, help="how many are timed with one client")
-    parser.add_argument("--free", type=int, default=6, help="pieces of free writing")
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--ngram", nargs="*", default=["2/6/15", "4/12/47"], help="shortest/longest match/draft")
     parser.add_argument("--candidates", type=int, default=24, help="edits that are tried for a real change")
     parser.add_argument("--seed", type=int, default=0)
@@ -138,14 +141,14 @@ def main() -> None:
         jobs = [job._replace(stop=None) for job in cut(edit_jobs(arguments.seed), 30)]
         with servers([]) as running:
             raise SystemExit(same_text(running["plain"].url, running[OURS].url, jobs) > 0)
-    wanted = 1 + arguments.edits + CLIENTS
-    with tokentree.load(gguf(SMALL)) as model:  # A server that had written them could draft from its memory.
+    wanted = 1 + arguments.rounds + CLIENTS
+    with tokentree.load(SMALL, dtype="int8") as model:  # A server that had written them could draft from its memory.
         candidates = list(islice(edit_jobs(arguments.seed), arguments.candidates))
         changing = list(islice(really_changing(model, iter(candidates)), wanted))
     print(f"In {len(changing)} of the {wanted} edits the model changes the code, yet keeps half of it.")
     edits = cut(iter([*changing, *(job for job in candidates if job not in changing)]), wanted)
     with servers(arguments.ngram) as running:
-        speed(running, edits, arguments.free)
+        speed(running, edits, arguments.rounds)
 
 
 if __name__ == "__main__":

@@ -113,3 +113,30 @@ def test_lookup_draws_on_earlier_outputs_of_the_same_owner_only():
         steps[owner] = len(decode(started("", drafts=drafts, owner=owner), text, cheap))
     assert steps["ann"] < steps["bob"] / 2
     assert not any(draft for draft, _ in decode(started("", lookup=False), text * 2, cheap))
+
+
+def test_a_rename_is_guessed_the_next_time_in_the_middle_of_a_long_copy():
+    parts = [prose(seed, 12) for seed in range(6)]
+    steps = decode(started(" width ".join(parts)), " ZQ ".join(parts), cheap)
+    renamed = bytes(WORDS.encode(" ZQ "))
+    assert sum(bytes(token % 256 for token in draft[:right]).count(renamed) for draft, right in steps) >= 2
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_drafts_are_valid_whatever_the_tokens_and_the_steps(seed, caplog):
+    draw = random.Random(seed)
+    text = "".join(draw.choices(["abc", " ab", "a", "\n   ", "é", "def", " return", "bc"], k=300))
+    truth = [
+        other
+        for token in WORDS.encode(text)
+        for other in draw.choices([[token], [], [token, 0], [draw.randrange(2, 256)]], [60, 1, 1, 1])[0]
+    ]
+    drafts, done, right = started(text), 1, 0
+    while done < len(truth):
+        draft = drafts.draft("a", truth[:done], free(20))
+        assert len(draft) <= 20
+        assert all(WORDS.vocabulary.pieces[token] for token in draft)
+        right += draft[:1] == truth[done : done + 1]
+        done += draw.randint(1, 9)
+    assert not caplog.text
+    assert right > len(truth) / 5 / 2

@@ -6,7 +6,7 @@ from pathlib import Path
 _NARROW = 32  # Tokens. A wider pass is bound by arithmetic, and gains from every thread.
 _GAIN = 0.9
 _WINS = 3
-_FIRST_WAIT, _LONGEST_WAIT = 16, 512  # Single steps between two trials.
+_FIRST_WAIT, _LONGEST_WAIT = 32, 1024  # Single steps between two trials.
 
 
 class ThreadChoice:
@@ -34,13 +34,13 @@ class ThreadChoice:
             return
         if threads == self.count:
             if seconds > 2 * self._last_seconds > 0:  # Something has changed, so the next trial is not far off.
-                self._until_trial = min(self._until_trial, 4 * _FIRST_WAIT)
+                self._until_trial = min(self._until_trial, 2 * _FIRST_WAIT)
             self._last_seconds = seconds
             self._until_trial -= 1
         elif seconds >= _GAIN * self._last_seconds:
             self._rival += 1
             self._wins = 0
-            self._wait = self._until_trial = min(2 * self._wait, _LONGEST_WAIT)
+            self._wait = self._until_trial = min(4 * self._wait, _LONGEST_WAIT)
         elif self._wins + 1 < _WINS:
             self._wins += 1
             self._until_trial = 1

@@ -12,7 +12,7 @@ from .protocol import Drafter, Guess, likeliest
 Node = TypeVar("Node")
 Extension = Sequence[tuple[Node, int, bytes]]
 
-_MARGIN = 1.04  # A draft must promise this much, to cover the errors of the estimates.
+MARGIN = 1.04  # A draft must promise this much, to cover the errors of the estimates.
 _LEAST_CHANCE = 0.02
 _LEAST_REACH = 0.05
 _MAX_NODES = 128
@@ -47,7 +47,7 @@ def grow(
         return tree.nodes[: tree.best_size]
     # The best draft is a plain chain, so size it by all that lies ahead and not by this pass alone.
     ahead = _outlook(drafter, state, pieces, min(2 * tree.best_size + 8, tree.limit))
-    size = _first_pass([chance for chance, _, _ in ahead], costs)
+    size = first_pass([chance for chance, _, _ in ahead], costs)
     nodes = tree.trunk
     for _, token, source in ahead[len(nodes) - 1 : size]:
         if token < 0 or len(added := extend(nodes[-1], token, source)) != 1:
@@ -73,7 +73,7 @@ class _Tree(Generic[Node]):
         """The root and the first nodes, for as long as they form the likeliest chain."""
         self.limit = min(len(costs) - 1, _MAX_NODES)
         self.best_size = 0
-        self._best_rate = _MARGIN
+        self._best_rate = MARGIN
         self._expected = 1.0
         self._drafter = drafter
         self._costs = costs
@@ -145,7 +145,7 @@ def _outlook(drafter: Drafter, state: Any, pieces: Sequence[bytes], most: int) -
     return guesses
 
 
-def _first_pass(chances: Sequence[float], costs: Sequence[float]) -> int:
+def first_pass(chances: Sequence[float], costs: Sequence[float]) -> int:
     """The draft that starts the cheapest way through a chain of guesses, up to its first miss.
 
     The best rate for one pass is not that. A token before a long sure run is worth little, since it
@@ -171,4 +171,4 @@ def worthwhile_depth(chance: float, costs: Sequence[float]) -> int:
     """The best length for a chain of guesses that are each right with the same chance."""
     yields = accumulate(chance**depth for depth in range(min(len(costs), 17)))
     rates = [expected / cost for expected, cost in zip(yields, costs, strict=False)]
-    return rates.index(max(rates)) if max(rates) > _MARGIN else 0
+    return rates.index(max(rates)) if max(rates) > MARGIN else 0

@@ -5,18 +5,17 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from cachetools import LRUCache
 
 from ..drafting.budget import Budget
-from ..drafting.copying.alignment import Aligner
 from ..drafting.copying.cursor import Cursor
 from ..drafting.copying.history import History
 from ..drafting.copying.odds import Odds
+from ..drafting.copying.skimming import Chain, Skimmer
 from ..drafting.copying.sources import Sources
-from ..drafting.tree import grow
 from ..results import Source
 from ..text.tokenizer import Tokenizer
 
@@ -32,11 +31,6 @@ _LEAST_PREDICTION_BYTES = 1 << 16
 _MOST_PREDICTION_BYTES = 1 << 20
 
 
-class Drafted(NamedTuple):
-    token: int
-    source: Source
-
-
 class Texts(NamedTuple):
     """What a request drafts from."""
 
@@ -50,14 +44,15 @@ class Texts(NamedTuple):
 
 @dataclass
 class _Request:
-    indexing: Future[tuple[Aligner, Cursor]] | None
-    """Absent once it has become `aligner` and `cursor`, and after a fault."""
+    indexing: Future[Skimmer] | None
+    """Absent once it has become `skimmer` and `cursor`, and after a fault."""
     max_tokens: int
-    aligner: Aligner | None = None
+    skimmer: Skimmer | None = None
     cursor: Cursor | None = None
     followed: int = 0
     """How many output tokens the cursor is past."""
-    draft: list[Drafted] = field(default_factory=list)
+    sources: Sequence[Source] = ()
+    """Of each token of the last draft."""
 
 
 def _level(load: int) -> int:
@@ -115,41 +110,32 @@ class Drafts:
         """The tokens to verify after `output`. A fault leaves the request without drafts from then on."""
         request = self._requests[name]
         try:
-            request.draft = self._draft(request, output, costs)
+            tokens, request.sources = self._draft(request, output, costs)
         except Exception:
             logger.exception("tokentree: drafting failed, so request %s goes on without drafts", name)
             self._requests[name] = _Request(None, 0)
             return []
-        return [token for token, _ in request.draft]
+        return tokens
 
     def predicted(self, name: str, count: int) -> int:
         """How many of the first `count` tokens of the request's last draft came from its prediction."""
         request = self._requests.get(name)
-        return sum(source == "prediction" for _, source in request.draft[:count]) if request else 0
+        return request.sources[:count].count("prediction") if request else 0
 
-    def _index(self, texts: Texts, history: History | None) -> tuple[Aligner, Cursor]:
+    def _index(self, texts: Texts, history: History | None) -> Skimmer:
         size = max(_PREDICTION_BYTES_PER_TOKEN * texts.max_tokens, _LEAST_PREDICTION_BYTES)
         prediction = texts.prediction.encode(errors="ignore")[: min(size, _MOST_PREDICTION_BYTES)]
         # A model may have more ids than its tokenizer has, for images among others.
         prompt = [token for token in texts.prompt[-_LOOKUP_TOKENS:] if 0 <= token < len(self._pieces)]
-        return Sources(self._tokenizer, prompt, prediction, texts.lookup, history).follow(self._odds)
+        return Sources(self._tokenizer, prompt, prediction, texts.lookup, history).skimmer(self._odds)
 
-    def _draft(self, request: _Request, output: Sequence[int], costs: Sequence[float]) -> list[Drafted]:
+    def _draft(self, request: _Request, output: Sequence[int], costs: Sequence[float]) -> Chain:
         if request.indexing and request.indexing.done():
-            request.aligner, request.cursor = request.indexing.result()
+            request.skimmer = request.indexing.result()
+            request.cursor = request.skimmer.start()
             request.indexing = None
-        aligner, cursor = request.aligner, request.cursor
-        if not aligner or not cursor:
-            return []
-        for token in output[request.followed :]:
-            aligner.learn(cursor, token)
-            cursor = aligner.advance(cursor, token, self._pieces[token])
-        request.cursor = cursor
+        if not request.skimmer or not request.cursor:
+            return Chain([], [])
+        request.cursor = request.skimmer.follow(request.cursor, output[request.followed :])
         request.followed = len(output)
-        room = request.max_tokens - len(output)
-        if room < 2 or len(costs) < 2:
-            return []
-        return grow(Drafted(-1, "model"), cursor, aligner, costs[:room], self._extend, self._pieces, chain=True)
-
-    def _extend(self, _: Drafted, token: int, source: Source) -> list[tuple[Drafted, int, bytes]]:
-        return [(Drafted(token, source), token, self._pieces[token])]
+        return request.skimmer.chain(request.cursor, costs[: max(request.max_tokens - len(output), 1)])

@@ -6,6 +6,7 @@ prompts, short texts and many separate texts, and to lose on the steps of one lo
 """
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 
 from ..protocol import Slot
 from .ggml import Heads, attention_seconds
@@ -18,6 +19,7 @@ Rates = Mapping[tuple[bool, int], float]
 """Seconds for each token and cell, by whether attention is flash and by the width of the pass."""
 
 
+@cache
 def measure_rates(heads: Heads, layers: int, threads: int) -> Rates:
     return {
         (flash, width): attention_seconds(heads, width, _MEASURED_CELLS, threads, flash=flash)

@@ -55,7 +55,7 @@ class LlamaRuntime:
         if self._movable and weights.metadata("general.file_type") != str(lib.LLAMA_FTYPE_ALL_F32):
             with suppress(AttributeError):
                 self._attention = AttentionChoice(measure_rates(heads, weights.layers(), threads))
-        self._open(self._size_for(0), flash=False)
+        self._open(self._size_for(0), flash=self._attention is not None)
         self._batch = lib.llama_batch_init(self.batch, 0, self.sequences * self._copies)
         self._free_batch = weakref.finalize(self, lib.llama_batch_free, self._batch)
         self._free_batch.atexit = False

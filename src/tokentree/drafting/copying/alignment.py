@@ -90,12 +90,16 @@ class Aligner(Drafter):
         self.guesses(cursor)
         right = [guess == token for _, _, guess in cursor.places]
         self._odds.learn(cursor.features, cursor.chances, right)
+        self._note(cursor, token, right)
+
+    def _note(self, cursor: Cursor, token: int, right: Sequence[bool]) -> None:
+        """Add the token to the output, history and edits. `right` is for each candidate that was weighed."""
         if self._output:
             self._output.append(token)
         if history := self._history:
             for suffix in enumerate(keys(cursor.tail, cursor.piece)):
                 history.count(suffix, token, 0.97)
-            for site in cursor.sites:
+            for site in cursor.sites if right else ():
                 if not right[0] or history.get(site):  # Most sites never see an edit.
                     history.count(site, token, 0.85)
         if not cursor.anchor:
@@ -104,7 +108,7 @@ class Aligner(Drafter):
         if not cursor.lost:
             self._edits.compare(corpus, offset, token)
             return
-        hits = [place for (place, _, _), correct in zip(cursor.places, right, strict=True) if correct]
+        hits = [place for (place, _, _), correct in zip(cursor.places, right, strict=False) if correct]
         if resumed := [at for text, at in hits if text is corpus and 0 <= at - offset < 64]:
             self._edits.resumed(corpus, offset, cursor.piece, min(resumed))
 

@@ -1,5 +1,6 @@
 """Text to copy from, indexed by what precedes each token."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 
 from ...results import Source
@@ -29,6 +30,9 @@ class Corpus:
         )
         self._vocabulary = vocabulary
         self._tokens: dict[int, int | None] = {}
+        self._order: list[int] = []
+        self._bounds = [0]
+        """Where each token starts, and the last one ends."""
         for token in tokens:
             self.append(token)
 
@@ -36,8 +40,9 @@ class Corpus:
         piece = self._vocabulary.pieces[token]
         self._tokens[len(self.text)] = token if piece else None
         self.text += piece or _GAP
+        self._order.append(token)
+        self._bounds.append(end := len(self.text))
         if piece:
-            end = len(self.text)
             for index, key in zip(self.indexes, keys(self.text, piece), strict=True):
                 index.setdefault(key, []).append(end)
 
@@ -50,6 +55,19 @@ class Corpus:
             end += 1
         found = self._vocabulary.prefixes_of(bytes(self.text[offset:end]))
         return found[-1] if found else None
+
+    def tokens_between(self, offset: int, end: int, most: int) -> list[int]:
+        """The first whole tokens from `offset` to `end` or a special token. None if `offset` is inside a token."""
+        if offset not in self._tokens:
+            return []
+        if (gap := self.text.find(_GAP, offset, end)) >= 0:
+            end = gap
+        first = bisect_left(self._bounds, offset)
+        return self._order[first : min(first + most, bisect_right(self._bounds, end) - 1)]
+
+    def after(self, offset: int, count: int) -> int:
+        """Where `count` tokens end that start at `offset`."""
+        return self._bounds[bisect_left(self._bounds, offset) + count]
 
     def shared(self, offset: int, tail: bytes) -> int:
         """How many bytes before `offset` equal the end of `tail`."""

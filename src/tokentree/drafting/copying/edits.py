@@ -2,11 +2,13 @@
 
 import re
 from dataclasses import dataclass, field
+from itertools import islice
 
 from ...text.vocabulary import Vocabulary
 from .corpus import Corpus
 
 WORD = re.compile(rb" ?(\w{1,64})")
+_RECENT = 16
 
 
 @dataclass
@@ -59,6 +61,14 @@ class Edits:
                 kind = ("renamed" if word else "replaced") if edit.replaces else "other"
                 return found[-1] if found else None, (edit.times, kind)
         return None, (0, "never")
+
+    def next_site(self, corpus: Corpus, offset: int, reach: int) -> int:
+        """Where a word that was edited comes next, or `reach` bytes on if that is sooner."""
+        end = offset + reach
+        for site in islice(reversed(self._edits), _RECENT):
+            if self._edits[site].times and WORD.match(site) and (at := corpus.text.find(site, offset, end)) >= 0:
+                end = at
+        return end
 
     def resumption(self, corpus: Corpus, offset: int, last: bytes) -> int | None:
         site, start = self._site(corpus, offset)

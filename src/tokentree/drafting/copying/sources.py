@@ -8,6 +8,7 @@ from .corpus import TAIL, Corpus
 from .cursor import Cursor
 from .history import History
 from .odds import Odds
+from .skimming import Skimmer
 
 
 class Sources:
@@ -41,6 +42,9 @@ class Sources:
     def drafter(self, odds: Odds) -> Aligner:
         """A new one for each sample."""
         return Aligner(self._vocabulary, self._corpora, self._history, odds, self._ending)
+
+    def skimmer(self, odds: Odds) -> Skimmer:
+        return Skimmer(self._vocabulary, self._corpora, self._history, odds, self._ending)
 
     def follow(self, odds: Odds) -> tuple[Aligner, Cursor]:
         """A drafter and its first state."""
