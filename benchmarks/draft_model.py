@@ -13,7 +13,7 @@ from .peers import ours, report
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--edits", type=int, default=3)
+    parser.add_argument("--edits", type=int, default=5)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     model, helper = (tokentree.load(gguf(name), device="cpu") for name in (LARGE, SMALL))
@@ -28,7 +28,7 @@ def main() -> None:
     interleaved(runners, free_jobs(1, 12))
     report("Unsteered edits", runners, edits)
     del runners["prediction"]
-    report("Free writing", runners, free_jobs(6, 48))
+    report("Free writing", runners, free_jobs(5, 32))
 
 
 if __name__ == "__main__":

@@ -4,8 +4,8 @@ import argparse
 import json
 import random
 import time
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable
+from functools import partial
 
 import jsonschema
 
@@ -13,7 +13,8 @@ import tokentree
 from tokentree.backends.threads import usable_cores
 from tools.assets import MEDIUM, SMALL, gguf
 
-from .common import interleaved, table
+from .common import rounds
+from .peers import forget, report_seconds
 
 FIELDS = dict.fromkeys(["full_name", "email", "city", "employer", "job_title", "phone", "start_date"], "string")
 FIELDS |= {"age": "integer", "salary": "integer", "works_remotely": "boolean"}
@@ -25,7 +26,7 @@ SCHEMA = {
 }
 LIMIT = 200
 Chat = list[dict[str, str]]
-Extractor = Callable[[Chat], Iterable[str]]
+Extractor = Callable[[Chat], str]
 
 
 def paragraph(draw: random.Random) -> Chat:
@@ -41,12 +42,9 @@ def paragraph(draw: random.Random) -> Chat:
 
 
 def ours(model: tokentree.Model) -> Extractor:
-    def run(chat: Chat) -> Iterable[str]:
-        model._driver.backend.clear()
-        model._runner.engine.histories.clear()
-        model.generate(chat, max_tokens=0)  # Forced text would otherwise come out before the prompt is read.
-        yield ""
-        yield model.generate(chat, schema=SCHEMA, max_tokens=LIMIT).text
+    def run(chat: Chat) -> str:
+        forget(model)
+        return model.generate(chat, schema=SCHEMA, max_tokens=LIMIT).text
 
     return run
 
@@ -58,15 +56,7 @@ def outlines_peer(backend: str) -> Extractor:
     network = transformers.AutoModelForCausalLM.from_pretrained(SMALL, dtype="float32")
     model = outlines.from_transformers(network, transformers.AutoTokenizer.from_pretrained(SMALL))
     generator = outlines.Generator(model, outlines.types.JsonSchema(SCHEMA), backend=backend)
-    passes: list[float] = []
-    network.register_forward_hook(lambda *_: passes.append(time.perf_counter()))
-
-    def run(chat: Chat) -> Iterable[Any]:
-        passes.clear()
-        text = generator(outlines.inputs.Chat(chat), max_new_tokens=LIMIT, do_sample=False)
-        return [passes[0], text]
-
-    return run
+    return lambda chat: generator(outlines.inputs.Chat(chat), max_new_tokens=LIMIT, do_sample=False)
 
 
 def llama_peer(file: str) -> Extractor:
@@ -75,32 +65,24 @@ def llama_peer(file: str) -> Extractor:
     threads = usable_cores()
     model = llama_cpp.Llama(file, n_ctx=1024, n_threads=threads, n_threads_batch=threads, verbose=False)
 
-    def run(chat: Chat) -> Iterable[str]:
+    def run(chat: Chat) -> str:
         model.reset()
         shape = {"type": "json_object", "schema": SCHEMA}
-        options = {"temperature": 0, "max_tokens": LIMIT, "stream": True}
-        for chunk in model.create_chat_completion(chat, response_format=shape, **options):
-            yield chunk["choices"][0]["delta"].get("content") or ""
+        reply = model.create_chat_completion(chat, response_format=shape, temperature=0, max_tokens=LIMIT)
+        return reply["choices"][0]["message"]["content"]
 
     return run
 
 
-def measured(extract: Extractor) -> Callable[[Chat], list[float]]:
-    """An extractor's first item marks the end of reading the prompt: now, or at the time that it gives."""
-
-    def run(chat: Chat) -> list[float]:
-        items = iter(extract(chat))
-        first: Any = next(items)
-        start = first if isinstance(first, float) else time.perf_counter()
-        text = "".join(items)
-        seconds = time.perf_counter() - start
-        try:
-            record = json.loads(text)
-        except ValueError:  # Cut short.
-            return [seconds, len(text), 0, 0]
-        return [seconds, len(json.dumps(record)), 1, jsonschema.Draft202012Validator(SCHEMA).is_valid(record)]
-
-    return run
+def measured(extract: Extractor, chat: Chat) -> tuple[float, bool]:
+    """The seconds of the whole request, and whether the record is whole and valid."""
+    start = time.perf_counter()
+    text = extract(chat)
+    seconds = time.perf_counter() - start
+    try:
+        return seconds, jsonschema.Draft202012Validator(SCHEMA).is_valid(json.loads(text))
+    except ValueError:
+        return seconds, False
 
 
 def main() -> None:
@@ -121,13 +103,11 @@ def main() -> None:
         },
     }
     for title, make in groups.items():
-        contenders = {name: measured(extract) for name, extract in make().items()}
-        interleaved(contenders, chats[:1])  # Compiles the grammars.
-        rows = [
-            [name, seconds / arguments.records, size / seconds, finished, valid]
-            for name, (seconds, size, finished, valid) in interleaved(contenders, chats[1:]).items()
-        ]
-        table(title, ["", "decode seconds a record", "characters a second", "finished", "valid"], rows)
+        contenders = {name: partial(measured, extract) for name, extract in make().items()}
+        rounds(contenders, chats[:1])  # Compiles the grammars.
+        results = rounds(contenders, chats[1:])
+        report_seconds(title, {name: [row[0] for row in rows] for name, rows in results.items()})
+        print("\nValid:", {name: sum(row[1] for row in rows) for name, rows in results.items()})
 
 
 if __name__ == "__main__":

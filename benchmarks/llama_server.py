@@ -81,11 +81,11 @@ def really_changing(model: tokentree.Model, jobs: Iterator[Job]) -> Iterator[Job
             yield job
 
 
-def long_jobs(rounds: int, size: int) -> list[Job]:
-    """Stretches of Python's documentation, to go on from by sampling."""
+def long_jobs(rounds: int, size: int, *, greedy: bool) -> list[Job]:
+    """Stretches of Python's documentation, to go on from."""
     text = "".join(topics.values())
     starts = range(0, rounds * 8 * size, 8 * size)
-    return [Job(tokenizer().encode(text[at : at + 8 * size])[:size], 100, sampling=SAMPLED) for at in starts]
+    return [Job(tokenizer().encode(text[at : at + 8 * size])[:size], 100, sampling={} if greedy else SAMPLED) for at in starts]
 
 
 def peer(url: str) -> Runner:
@@ -134,12 +134,11 @@ class Contest:
         self._flags = flags
         on_cpu = flags.device == "cpu"
         self._files = {kind.upper(): gguf(flags.model, kind) for kind in flags.kinds}
-        self.models = {
-            "tokentree, int8" if on_cpu else "tokentree on transformers": tokentree.load(
-                flags.model, dtype="int8" if on_cpu else None, device=flags.device
-            ),
-            "tokentree, Q8_0": tokentree.load(self._files["Q8_0"], device="cpu" if on_cpu else None),
-        }
+        self.models = {}
+        if not flags.gguf_only:
+            name = "tokentree, int8" if on_cpu else "tokentree on transformers"
+            self.models[name] = tokentree.load(flags.model, dtype="int8" if on_cpu else None, device=flags.device)
+        self.models["tokentree, Q8_0"] = tokentree.load(self._files["Q8_0"], device="cpu" if on_cpu else None)
 
     @contextmanager
     def servers(self, modes: Sequence[str], context: int, slots: int = 1) -> Iterator[dict[str, str]]:
@@ -181,7 +180,9 @@ def main() -> None:
     parser.add_argument("--work", nargs="+", default=works, choices=works)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--long", type=int, default=3000, help="tokens in a long prompt")
+    parser.add_argument("--long", nargs="+", type=int, default=[100, 1000, 3000, 6000], help="tokens of prompt")
+    parser.add_argument("--greedy", action="store_true", help="after those prompts, in place of sampling")
+    parser.add_argument("--gguf-only", action="store_true", help="leave out int8, or transformers on a GPU")
     parser.add_argument("--kinds", nargs="+", default=["q8_0", "q4_0"])
     parser.add_argument("--flash", nargs="+", default=["off", "on"], help="llama-server's flash attention")
     parser.add_argument("--modes", nargs="+", default=list(MODES), choices=list(MODES), help="for edits")
@@ -194,9 +195,9 @@ def main() -> None:
         contest.classification()
     if "free" in flags.work:
         contest.generation("Free writing, 48 tokens", free_jobs(flags.rounds, 48), ["plain"], 1024)
-    if "long" in flags.work:
-        title = f"A prompt of {flags.long:,} tokens and 100 sampled ones"
-        contest.generation(title, long_jobs(flags.rounds, flags.long), ["plain"], flags.long + 256)
+    for size in flags.long if "long" in flags.work else ():
+        title = f"A prompt of {size:,} tokens and 100 {'greedy' if flags.greedy else 'sampled'} ones"
+        contest.generation(title, long_jobs(flags.rounds, size, greedy=flags.greedy), ["plain"], size + 256)
 
 
 if __name__ == "__main__":

@@ -8,8 +8,12 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
+from statistics import mean
 from typing import Any
 
 import httpx
@@ -21,11 +25,12 @@ from tools.assets import GRANITE, gguf
 from tools.assets import llama_server as program
 from tools.servers import llama_server
 
-from .common import table
+from .common import rounds, speed_up, table
 from .llama_server import MODES
 from .messages import QUOTED, message, messages, schema
 
 Records = list[tuple[str, dict[str, Any]]]
+Extractor = Callable[[list[str]], list[Any]]
 
 
 def load(arguments: argparse.Namespace) -> tokentree.Model:
@@ -92,20 +97,11 @@ def _finds_errors(judged: list[tuple[float, bool]]) -> list[object]:
     return [len(judged), len(wrong), caught, wins / (len(right) * len(wrong)) if right and wrong else "none"]
 
 
-def served(arguments: argparse.Namespace, records: Records, mode: str, slots: int) -> tuple[float, list[Any]]:
-    """llama-server's records a second, and its answers. It gets the prompt that `extract` writes."""
+@contextmanager
+def served(arguments: argparse.Namespace, mode: str, slots: int, flash: str) -> Iterator[Extractor]:
+    """llama-server, with the prompt that `extract` writes, and the start of that already in each slot."""
     prompter = Prompter(json.dumps(schema(quotes=True)))
-    flags = (
-        "-c",
-        str(512 * slots),
-        "-np",
-        str(slots),
-        "-fa",
-        arguments.flash,
-        "--cache-ram",
-        "0",
-        *MODES[mode].split(),
-    )
+    flags = f"-c {512 * slots} -np {slots} -fa {flash} --cache-ram 0 {MODES[mode]}".split()
     with (
         llama_server(arguments.server or program(), gguf(arguments.model), *flags) as url,
         httpx.Client(base_url=url, timeout=600) as client,
@@ -122,38 +118,47 @@ def served(arguments: argparse.Namespace, records: Records, mode: str, slots: in
             jsonschema.validate(value, schema(quotes=False))  # Otherwise the server has ignored the schema.
             return value
 
-        if len(records) < arguments.records:  # In a short trial, each slot's first prompt would count for too much.
-            list(pool.map(lambda text: ask(text, 1), ["Hello"] * slots))
-        start = time.perf_counter()
-        values = list(pool.map(ask, [text for text, _ in records]))
-        return len(records) / (time.perf_counter() - start), values
+        list(pool.map(lambda text: ask(text, 1), ["Hello"] * slots))
+        yield lambda texts: list(pool.map(ask, texts))
+
+
+def extracted(model: tokentree.Model, texts: list[str]) -> list[Any]:
+    return values_of(list(model.extract_many(texts, schema(quotes=True), on_error="return", max_tokens=200)))
+
+
+def measured(extract: Extractor, records: Records) -> tuple[float, float]:
+    """The seconds, and the share of fields that are right."""
+    start = time.perf_counter()
+    values = extract([text for text, _ in records])
+    return time.perf_counter() - start, accuracy(records, values)
 
 
 def speed(arguments: argparse.Namespace, records: Records) -> None:
-    """Short trials pick llama-server's slots and then its mode. Both sides then start with empty caches."""
-    trials: dict[tuple[str, int], float] = {}
-    trial = messages(arguments.trial, arguments.seed + 1)
-    for slots in arguments.slots:
-        trials[arguments.modes[0], slots] = served(arguments, trial, arguments.modes[0], slots)[0]
-    slots = max(trials, key=trials.__getitem__)[1]
-    for mode in arguments.modes[1:]:
-        trials[mode, slots] = served(arguments, trial, mode, slots)[0]
-    table(
-        f"llama-server, {len(trial)} records",
-        ["mode", "slots", "records/s"],
-        [[*key, rate] for key, rate in trials.items()],
-    )
-    mode, slots = max(trials, key=trials.__getitem__)
-    theirs, values = served(arguments, records, mode, slots)
-    rows = [[f"llama-server, {mode}, {slots} slots", theirs, 1.0, f"{accuracy(records, values):.1%}"]]
-    for dtype in arguments.dtypes:
-        with load(argparse.Namespace(**vars(arguments) | {"dtype": None if dtype == "q8_0" else dtype})) as model:
-            start = time.perf_counter()
-            texts = (text for text, _ in records)
-            results = list(model.extract_many(texts, schema(quotes=True), on_error="return", max_tokens=200))
-            ours = len(records) / (time.perf_counter() - start)
-        rows.append([f"tokentree, {dtype}", ours, ours / theirs, f"{accuracy(records, values_of(results)):.1%}"])
-    table(f"{len(records)} records, whole run", ["", "records/s", "ratio", "fields right"], rows)
+    """Short trials pick llama-server's slots, then its attention, then its mode. Then come five rounds."""
+    trial, trials = messages(arguments.trial, arguments.seed + 1), {}
+    choices = {"slots": arguments.slots, "flash": arguments.flash, "mode": arguments.modes}
+    best = {name: values[0] for name, values in choices.items()}
+    for name, values in choices.items():
+        for setting in (best | {name: value} for value in values):
+            if (key := tuple(setting.values())) not in trials:
+                with served(arguments, **setting) as extract:
+                    trials[key] = len(trial) / measured(extract, trial)[0]
+        best = dict(zip(choices, max(trials, key=trials.__getitem__), strict=True))
+    table(f"llama-server, {len(trial)} records", [*choices, "records/s"], [[*key, trials[key]] for key in trials])
+    with ExitStack() as stack:
+        runners = {"llama-server": partial(measured, stack.enter_context(served(arguments, **best)))}
+        for dtype in arguments.dtypes:
+            settings = argparse.Namespace(**vars(arguments) | {"dtype": None if dtype == "q8_0" else dtype})
+            model = stack.enter_context(load(settings))
+            extracted(model, ["Hello"])
+            runners[f"tokentree, {dtype}"] = partial(measured, partial(extracted, model))
+        results = rounds(runners, [records[start::5] for start in range(5)])
+    seconds = {name: [row[0] for row in rows] for name, rows in results.items()}
+    rows = [
+        [name, len(records) / sum(own), speed_up(own, seconds["llama-server"]), f"{mean(row[1] for row in results[name]):.1%}"]
+        for name, own in seconds.items()
+    ]
+    table(f"{len(records)} records", ["", "records/s", "speed-up", "fields right"], rows)
 
 
 def source_size(arguments: argparse.Namespace, records: Records) -> None:
@@ -218,7 +223,7 @@ def main() -> None:
     parser.add_argument("--trial", type=int, default=16, help="speed: records in each trial of llama-server")
     parser.add_argument("--slots", nargs="+", type=int, default=[2, 4, 8, 16])
     parser.add_argument("--modes", nargs="+", default=["plain", "ngram-mod", "ngram-simple 4/7"], choices=MODES)
-    parser.add_argument("--flash", default="off", help="llama-server's flash attention")
+    parser.add_argument("--flash", nargs="+", default=["off", "on"], help="llama-server's flash attention")
     parser.add_argument("--server", help="a llama-server to use in place of the one built from source")
     parser.add_argument("--rows", nargs="+", type=int, default=[1_000, 10_000], help="memory: sizes of the input")
     arguments = parser.parse_args()

@@ -14,7 +14,7 @@ import tokentree
 from tools.assets import MEDIUM, SMALL, gguf, release
 from tools.servers import Running, tokentree_server
 
-from .common import interleaved, table, timed
+from .common import rounds, speed_up, table, timed
 from .generation import TOPICS
 from .tickets import ticket
 
@@ -23,7 +23,7 @@ def client_of(server: Running) -> openai.OpenAI:
     return openai.OpenAI(base_url=f"{server.url}/v1", api_key="none")
 
 
-def speed(file: Path, rounds: int) -> None:
+def speed(file: Path, repeats: int) -> None:
     numbers = count()
 
     def fresh(tokens: int) -> tuple[list[dict[str, str]], dict[str, object]]:
@@ -51,11 +51,11 @@ def speed(file: Path, rounds: int) -> None:
             "one client, streaming": alone["one client, streaming"],
             "eight clients, streaming": lambda tokens: [timed(lambda: list(pool.map(client, [tokens] * 8))) / 8],
         }
-        interleaved(alone, [4])
-        for contenders, work in (alone, [24] * 6 * rounds), (crowd, [128] * rounds):
-            totals = interleaved(contenders, work)
-            (first,) = next(iter(totals.values()))
-            rows = [[name, sum(work) / seconds, first / seconds] for name, (seconds,) in totals.items()]
+        rounds(alone, [4])
+        for contenders, work in (alone, [24] * 3 * repeats), (crowd, [64] * repeats):
+            seconds = {name: [row[0] for row in rows] for name, rows in rounds(contenders, work).items()}
+            first = next(iter(seconds.values()))
+            rows = [[name, sum(work) / sum(own), speed_up(own, first)] for name, own in seconds.items()]
             table(f"Whole requests of {work[0]} tokens, 360M Q8_0", ["", "tokens per second", "ratio"], rows)
 
 
@@ -111,7 +111,7 @@ def memory(file: Path, total: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=4)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--requests", type=int, default=2000)
     arguments = parser.parse_args()
     speed(gguf(MEDIUM), arguments.rounds)

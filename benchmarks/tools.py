@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,9 @@ from tools.assets import gguf
 from tools.assets import llama_server as built_server
 from tools.servers import llama_server
 
-from .common import interleaved, table
+from .common import rounds, table
 from .llama_server import MODES
+from .peers import report_seconds
 
 GRANITE = "ibm-granite/granite-4.0-350m"
 TEXT, INTEGER, NUMBER, FLAG = ({"type": name} for name in ("string", "integer", "number", "boolean"))
@@ -181,23 +183,21 @@ def speed(model: tokentree.Model, program: Path, file: Path, arguments: argparse
         if arguments.int8:
             int8 = servers.enter_context(tokentree.load(arguments.model, device="cpu", dtype="int8"))
             runners["tokentree int8"] = our_runner(int8, tools)
-        ours = len(runners)
-        for mode in arguments.modes:
-            flags = f"--jinja -c 2048 -np 1 -fa off --cache-ram 0 {MODES[mode]}".split()
-            runners[mode] = their_runner(servers.enter_context(llama_server(program, file, *flags)), tools)
-        interleaved(runners, ["What is the weather in Rome?"])
-        totals = interleaved(runners, requests)
-    rows = [
-        [name, int(tokens), int(calls), tokens / decode, tokens / whole, whole / len(requests)]
-        for name, (tokens, calls, decode, whole) in totals.items()
-    ]
-    header = ["", "tokens", "calls", "decode only, tokens/s", "whole request, tokens/s", "seconds a request"]
-    table(f"{len(requests)} greedy requests with {len(tools)} tools", header, rows)
-    for own in rows[:ours]:
-        decode, whole = (own[column] / max(row[column] for row in rows[ours:]) for column in (3, 4))
-        print(
-            f"\n{own[0]} against llama-server's best mode: {decode:.2f}x decoding, {whole:.2f}x the whole request."
-        )
+        ours = list(runners)
+        for mode, flash in product(arguments.modes, ["off", "on"]):
+            flags = f"--jinja -c 2048 -np 1 -fa {flash} --cache-ram 0 {MODES[mode]}".split()
+            url = servers.enter_context(llama_server(program, file, *flags))
+            runners[f"{mode}, flash {flash}"] = their_runner(url, tools)
+        rounds(runners, ["What is the weather in Rome?"])
+        results = rounds(runners, requests)
+    print({name: f"{sum(row[1] for row in rows)} calls" for name, rows in results.items()})
+    for title, column in ("The whole request", 3), ("Decoding only", 2):
+        # Outputs differ a little in length, so each is scaled to that of ours.
+        seconds = {
+            name: [row[column] / row[0] * own[0] for row, own in zip(rows, results[ours[0]], strict=True)]
+            for name, rows in results.items()
+        }
+        report_seconds(f"{title}: {len(requests)} greedy requests with {len(tools)} tools", seconds)
 
 
 def main() -> None:
