@@ -85,7 +85,10 @@ def long_jobs(rounds: int, size: int, *, greedy: bool) -> list[Job]:
     """Stretches of Python's documentation, to go on from."""
     text = "".join(topics.values())
     starts = range(0, rounds * 8 * size, 8 * size)
-    return [Job(tokenizer().encode(text[at : at + 8 * size])[:size], 100, sampling={} if greedy else SAMPLED) for at in starts]
+    return [
+        Job(tokenizer().encode(text[at : at + 8 * size])[:size], 100, sampling={} if greedy else SAMPLED)
+        for at in starts
+    ]
 
 
 def peer(url: str) -> Runner:

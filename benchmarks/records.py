@@ -155,7 +155,12 @@ def speed(arguments: argparse.Namespace, records: Records) -> None:
         results = rounds(runners, [records[start::5] for start in range(5)])
     seconds = {name: [row[0] for row in rows] for name, rows in results.items()}
     rows = [
-        [name, len(records) / sum(own), speed_up(own, seconds["llama-server"]), f"{mean(row[1] for row in results[name]):.1%}"]
+        [
+            name,
+            len(records) / sum(own),
+            speed_up(own, seconds["llama-server"]),
+            f"{mean(row[1] for row in results[name]):.1%}",
+        ]
         for name, own in seconds.items()
     ]
     table(f"{len(records)} records", ["", "records/s", "speed-up", "fields right"], rows)

@@ -105,7 +105,12 @@ def compare(title: str, running: dict[str, Running], batches: Sequence[Sequence[
     results = rounds({name: partial(seconds, server.url) for name, server in running.items()}, batches)
     decoding, whole = ({name: [row[at] for row in rows] for name, rows in results.items()} for at in (0, 1))
     rows = [
-        [name, sum(whole[name]) / len(batches), speed_up(decoding[OURS], decoding[name]), speed_up(whole[OURS], whole[name])]
+        [
+            name,
+            sum(whole[name]) / len(batches),
+            speed_up(decoding[OURS], decoding[name]),
+            speed_up(whole[OURS], whole[name]),
+        ]
         for name in running
     ]
     table(title, ["", "seconds a round", "the plug-in's speed-up, decoding", "whole request"], rows)
@@ -142,7 +147,9 @@ def main() -> None:
         with servers([]) as running:
             raise SystemExit(same_text(running["plain"].url, running[OURS].url, jobs) > 0)
     wanted = 1 + arguments.rounds + CLIENTS
-    with tokentree.load(SMALL, dtype="int8") as model:  # A server that had written them could draft from its memory.
+    with tokentree.load(
+        SMALL, dtype="int8"
+    ) as model:  # A server that had written them could draft from its memory.
         candidates = list(islice(edit_jobs(arguments.seed), arguments.candidates))
         changing = list(islice(really_changing(model, iter(candidates)), wanted))
     print(f"In {len(changing)} of the {wanted} edits the model changes the code, yet keeps half of it.")

@@ -84,7 +84,7 @@ def test_a_draft_stops_short_of_max_tokens():
     text = prose(0)
     drafts = started(text, max_tokens=100)
     size = len(drafts.draft("a", WORDS.encode(text)[:95], free(64)))
-    assert size in (3, 4)
+    assert size == 4
     assert (drafts.predicted("a", 2), drafts.predicted("a", 9)) == (2, size)
 
 

@@ -138,4 +138,4 @@ class Drafts:
             return Chain([], [])
         request.cursor = request.skimmer.follow(request.cursor, output[request.followed :])
         request.followed = len(output)
-        return request.skimmer.chain(request.cursor, costs[: max(request.max_tokens - len(output), 1)])
+        return request.skimmer.chain(request.cursor, costs, max(request.max_tokens - len(output) - 1, 0))

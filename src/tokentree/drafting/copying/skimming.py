@@ -54,16 +54,20 @@ class Skimmer(Aligner):
             cursor = self.advance(cursor, token, self._pieces[token])
         return cursor
 
-    def chain(self, cursor: Cursor, costs: Sequence[float]) -> Chain:
-        """The guesses that yield the most tokens for their cost. `costs[k]` is that of a step with k of them."""
+    def chain(self, cursor: Cursor, costs: Sequence[float], most: int) -> Chain:
+        """The guesses that yield the most tokens for their cost. `costs[k]` is that of a step with k of them.
+
+        The output must end after `most` more guesses, and the token that follows them.
+        """
         chain, reach = Chain([], []), 1.0
         chances: list[float] = []
         holds = 1 - (self._departures + 1) / (self._copied + self._departures + _USUAL_STRETCH)
-        while (room := len(costs) - 1 - len(chances)) and reach > _LEAST_REACH:
+        while len(chances) < len(costs) - 1 and reach > _LEAST_REACH:
+            room = min(most, len(costs) - 1) - len(chances)
             if cursor.anchor and (ahead := self._stretch(cursor, room)):
                 tokens, chance, source = ahead, holds, cursor.anchor[0].source
                 cursor = self._skip(cursor, ahead)
-            elif self._has_lead(cursor) and (guess := likeliest(self, cursor))[0] * reach > _LEAST_REACH:
+            elif room and self._has_lead(cursor) and (guess := likeliest(self, cursor))[0] * reach > _LEAST_REACH:
                 tokens, chance, source = [guess[1]], guess[0], guess[2]
                 cursor = self.advance(cursor, guess[1], self._pieces[guess[1]])
             else:
