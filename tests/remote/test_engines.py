@@ -56,6 +56,8 @@ def test_unhealed_text_streams_in_one_request(remote, on_transformers):
         ("As JSON: ", {"schema": PERSON, "max_tokens": 24}),
         ("The capital of France is", {"banned": "Paris"}),
         ("The capital of China is", {"choices": ["北京", "上海"]}),
+        ("你好你好你好", {"regex": "[一-龥]{2}", "max_tokens": 8}),
+        ("😀😀😀😀", {"banned": "😀", "max_tokens": 6}),
         ("The three primary colours a", {"beams": 3, "n": 3}),
         ("The war ended in", {"beams": 2, "n": 2, "regex": r" \d{4}"}),
     ],

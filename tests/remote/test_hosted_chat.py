@@ -136,3 +136,10 @@ def test_a_callback_ends_one_of_several_samples(fake):
     fake.faults = [(200, sse(*events, *endings))]
     result = fake.connect().generate(ASK, n=2, on_chunk=lambda chunk: chunk.index == 0)
     assert [(one.text, one.finish_reason) for one in result.alternatives] == [("a", "length"), ("abc", "stop")]
+
+
+def test_stop_strings_work_on_a_model_that_refuses_them(fake):
+    model, fake.logits, fake.refuses = fake.connect(), reciting("ab cd ef"), {"stop"}
+    assert model.generate(ASK, stop=" cd").text == "ab"
+    assert "".join(chunk.text for chunk in model.stream(ASK, stop=[" cx", "d e"])) == "ab c"
+    assert ["stop" in body for body in fake.bodies] == [True, False, False]

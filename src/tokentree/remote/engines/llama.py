@@ -1,5 +1,6 @@
 """llama-server, through its own routes."""
 
+import codecs
 import math
 import re
 from collections.abc import Generator, Iterator
@@ -9,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from ...backends.protocol import Path
 from ...constraints.formats import OutputFormat
 from ...errors import RemoteError
 from ...options import Options
@@ -17,6 +19,7 @@ from ...text.tokenizer import Tokenizer
 from ...text.vocabulary import Ids, Vocabulary, placeholders
 from ..client import Client, Json, cut_off
 from ..driver import RemoteTask
+from ..findings import Finding
 from .protocol import LEAST, EngineClient, Logprobs, Written
 
 _TOP = 256
@@ -49,6 +52,13 @@ class LlamaClient(EngineClient):
         self._route = f"{client.root}/completion"
         # It reports nothing for a token that ends inside a character, so scoring makes it write this one.
         (self._anchor,) = self.tokenizer.vocabulary.prefixes_of(b"a")
+        self._splits_characters = Finding(self._probe_split_characters)
+
+    def writes_after(self, path: Path) -> bool:
+        decoder = codecs.getincrementaldecoder("utf-8")("ignore")
+        decoder.decode(self.tokenizer.vocabulary.spell(path.tokens()[-3:]))
+        unfinished, _ = decoder.getstate()
+        return not unfinished or self._splits_characters()
 
     def write(
         self, task: RemoteTask, prompt: list[int], options: Options, more: Json, *, stream: bool
@@ -131,6 +141,19 @@ class LlamaClient(EngineClient):
         }
         scale = _LEAD - math.log(shares[self._anchor])
         return {token: math.log(shares[token]) + scale for token in shares.keys() & tokens if shares[token]}
+
+    def _probe_split_characters(self) -> tuple[bool, bool]:
+        """Some releases fail on an output that starts inside a character."""
+        pieces = self.tokenizer.vocabulary.pieces
+        inside = [token for token, piece in enumerate(pieces) if b"\x80" <= piece < b"\xc0"]
+        body = self._body([self._anchor], Options(max_tokens=1, logit_bias=dict.fromkeys(inside[:1], _MASK)))
+        try:
+            self._post(RemoteTask(), body)
+        except RemoteError as error:
+            if error.status != 500:
+                raise
+            return False, True
+        return True, True
 
     def _step(self, task: RemoteTask, prompt: list[int], **fields: object) -> Json:
         return _steps(self._post(task, self._body(prompt, Options(max_tokens=1, seed=0)) | fields))[0]

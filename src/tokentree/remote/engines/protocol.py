@@ -94,6 +94,10 @@ class EngineClient(ABC):
         """Whether one request can hold these biases. If not, steering has to enforce the bans among them."""
         return len(bias) <= (self.max_biases if self.takes_bias else 0)
 
+    def writes_after(self, path: Path) -> bool:
+        """Whether `write` and `draw` work on this prompt. `rows` always does."""
+        return True
+
     def rows(self, task: RemoteTask, paths: Sequence[Path], count: int = 1) -> list[Logits]:
         """Partial rows with all of each small set in a path's focus, and the `count` likeliest of a large one."""
         named: dict[Path, set[int]] = defaultdict(set)

@@ -119,6 +119,8 @@ class _Sample:
         refused, self._refused = self._refused, False
         if (forced := self._rules.forced(last)) is not None:
             return self._take(last, forced, {}, np.array([forced]))
+        if not self._server.writes_after(last.path):
+            return self._drawn_here(last, self._rules.allowed(last))
         if last.owed or refused or self._wary:
             allowed = self._rules.allowed(last)
             if last.owed or refused or 2 * len(allowed) < len(self._rules.vocabulary):
@@ -181,6 +183,14 @@ class _Sample:
             raise RemoteError(f"{self._server.name} ignored a token mask; use heal='off' and no bans or constraint")
         return self._take(last, token, {}, allowed)
 
+    def _drawn_here(self, last: Hypothesis, allowed: Ids) -> Hypothesis | None:
+        """One token, drawn from the probabilities that the server reports."""
+        if not len(allowed):
+            return None
+        row = _spread(self._row(last, allowed, 1))
+        token = self._search.foresee(Fan(last, row, self._rules, self._rules.extend))
+        return self._take(last, token, {}, allowed)
+
     def _take(self, last: Hypothesis, token: int, logprobs: Logprobs, allowed: Ids | None) -> Hypothesis:
         """`last` and one more token. `allowed` is what it was drawn from, if that was worked out."""
         has_rivals = allowed is None or len(allowed) > 1
@@ -202,6 +212,9 @@ class _Sample:
             named = allowed
         elif self._steering.measures:
             count = max(count, 2)  # Any count above 1 gets the server's list of the likeliest.
+        return self._row(last, named, count)
+
+    def _row(self, last: Hypothesis, named: Ids, count: int) -> Logits:
         asking = Path(last.path.parent, last.path.token)  # Samples share their first paths.
         asking.focus = partial(list, [named])
         (row,) = self._server.rows(self._task, [asking], count)

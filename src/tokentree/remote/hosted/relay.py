@@ -3,7 +3,7 @@
 import json
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 
@@ -73,6 +73,11 @@ class Relay:
     def may_heal(self) -> bool:
         return not self._messages and self._options.heal != "off"
 
+    @property
+    def _stops(self) -> Sequence[str]:
+        """Those to watch for here. A server takes only a few, and some models take none."""
+        return self._options.stop
+
     def run(self, task: RemoteTask, emit: Emit | None, tokenizer: Tokenizer | None, bias_limit: int) -> Completion:
         try:
             return self._run(task, emit, tokenizer, bias_limit)
@@ -87,7 +92,7 @@ class Relay:
     def _run(self, task: RemoteTask, emit: Emit | None, tokenizer: Tokenizer | None, bias_limit: int) -> Completion:
         options = self._options
         first = self._heal(task, tokenizer, bias_limit)
-        replies = [Reply(index, first, options.stop[self._api.max_stops :]) for index in range(options.n)]
+        replies = [Reply(index, first, self._stops) for index in range(options.n)]
         if first and emit:
             emit(Chunk(first, "healed"))
         if room := options.max_tokens - (1 if first else 0):
@@ -191,6 +196,8 @@ class Relay:
         options = self._options
         route = "/chat/completions" if self._messages else "/completions"
         spare = {"max_tokens", "temperature", "prediction"} - options.model_fields_set
+        if self._stops == options.stop:
+            spare.add("stop")
         if options.think is False:  # Most models that refuse the field do not think anyway.
             spare.add("reasoning_effort")
         reported = False

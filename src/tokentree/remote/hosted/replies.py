@@ -14,7 +14,7 @@ from .api import finish_of, message_of, reasoning_of
 
 
 class Reply:
-    """`stops` are the stop strings that the server was not given, and so are applied here."""
+    """`stops` are the stop strings to apply here."""
 
     def __init__(self, index: int, text: str, stops: Sequence[str]) -> None:
         self.text = text
@@ -29,6 +29,8 @@ class Reply:
         self._index = index
         self._stops = stops
         self._held = ""
+        self._shown = 0
+        """How many of `logprobs` have gone out with a chunk."""
         self._calls: list[PartialCall] = []
         self._latest: dict[int, int] = {}
         """For each of the server's indexes, the place in `_calls` of the last call that had it."""
@@ -40,14 +42,14 @@ class Reply:
         self.last = choice
         self.finish = finish_of(choice) or self.finish
         message, source = message_of(choice), choice.get("source", "model")
-        details = logprobs_of(choice)
-        self.logprobs += details
+        self.logprobs += logprobs_of(choice)
         if reasoning := reasoning_of(choice):
             self.reasoning += reasoning
             yield Chunk(reasoning, source, self._index, kind="reasoning")
         if text := self._settle(choice.get("text") or message.get("content") or ""):
             self.text += text
-            yield Chunk(text, source, self._index, tuple(details))
+            yield Chunk(text, source, self._index, tuple(self.logprobs[self._shown :]))
+            self._shown = len(self.logprobs)
         for position, part in enumerate(message.get("tool_calls") or ()):
             yield self._read_call(part, position, source)
 

@@ -1,6 +1,7 @@
 """Another `tokentree serve`, which takes the library's own options beside OpenAI's."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -30,6 +31,11 @@ class TokentreeApi(HostedApi):
 
 
 class TokentreeRelay(Relay):
+    @property
+    def _stops(self) -> Sequence[str]:
+        """Only the server knows where in a reply they apply."""
+        return self._options.stop[self._api.max_stops :]
+
     def _unsupported(self) -> list[str]:
         options = self._options
         unsupported = [name for name in _LOCAL_ONLY if getattr(options, name)]
