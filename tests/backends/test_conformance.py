@@ -94,6 +94,22 @@ def test_random_trees(subject, seed):
     wander(subject, seed, 25)
 
 
+@pytest.mark.parametrize("subject", ["llama", "lfm2", "llama.gguf", "lfm2.gguf"], indirect=True)
+def test_a_spare_cache_is_right_and_leaves_the_first_as_it_was(subject):
+    backend, oracle, tolerance = subject
+    rows = []
+    for used in False, True:
+        backend.clear()
+        path = Path().extend([2, 3, 4] * 9)
+        backend.evaluate([path])
+        if used:
+            wander((backend.spare(200), oracle, tolerance), 0, 5)
+        evaluation = check(subject, [Path(path, 5)])
+        assert evaluation.tokens == 1
+        rows.append(evaluation.logits[0])
+    np.testing.assert_array_equal(*rows)
+
+
 @pytest.mark.parametrize("seed", range(40))
 @pytest.mark.parametrize("kind", ["tree", "shelf", "recurrent"])
 def test_random_trees_under_cache_pressure(seed, kind):

@@ -106,3 +106,14 @@ def test_damaged_files_are_named_and_leave_nothing(saved, tmp_path):
     with pytest.raises(tokentree.LoadError, match="files are whole"):
         tokentree.load(folder, dtype="int8")
     assert list((tmp_path / "cache/int8").iterdir()) == []
+
+
+def test_a_spare_cache_gives_the_same_logits_and_leaves_the_first_as_it_was(saved):
+    backend = tokentree.load(saved("qwen3")[1], dtype="int8")._driver.backend
+    rows = []
+    for cache in backend, backend.spare(200):
+        path = Path().extend([2, 3, 4])
+        cache.evaluate([path])
+        rows.append((cache, Path(path, 5)))
+    rows[1][0].evaluate([Path().extend([9] * 20)], hold=[rows[1][1]])
+    np.testing.assert_allclose(*(cache.evaluate([path]).logits[0] for cache, path in rows), atol=1e-4)

@@ -48,6 +48,7 @@ class LocalDriver(Driver):
             self._idle.wait_for(lambda: not self.busy)
             if not self._freed:
                 self._freed = True
+                self._scheduler.close()
                 self.backend.close()
         self._shared.shutdown(wait=False)
         self.wake()
@@ -122,7 +123,7 @@ class LocalDriver(Driver):
 
     def _forward(self, tasks: list[Task[Any]], began: float, *, shared: bool) -> None:
         journal = self._scheduler.journal(tasks[0])
-        backend = journal or self.backend
+        backend = journal or self._scheduler.spare or self.backend
         try:
             if journal and journal.catch_up():
                 return
@@ -166,7 +167,7 @@ class LocalDriver(Driver):
 
     def _blame(self, tasks: list[Task[Any]], cause: BaseException) -> None:
         """A pass has failed. Where several tasks shared it, each is tried alone to find the one at fault."""
-        if len(tasks) > 1:
+        if len(tasks) > 1 or self._scheduler.spare:  # The spare cache may just have been too small.
             self._scheduler.isolate(tasks)
             return
         error = cause

@@ -54,6 +54,11 @@ class Task(Generic[T]):
         self._result: T
         self._error: BaseException | None = None
 
+    @property
+    def length(self) -> int:
+        """About how many tokens it has so far, with its prompt."""
+        return self.needs[0].length if self.needs else len(self.prompt)
+
     def result(self) -> T:
         if self._error:
             raise self._error

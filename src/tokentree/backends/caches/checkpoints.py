@@ -96,6 +96,10 @@ class Checkpoints:
         self._forget()
         self.runtime.clear()
 
+    def spare(self, context: int) -> "Checkpoints":
+        """A second cache on the same weights, for at least `context` tokens. It fails if the runtime makes none."""
+        return type(self)(self.runtime.spare(context))  # type: ignore[attr-defined]
+
     def close(self) -> None:
         self._forget()
         self.runtime.close()

@@ -93,6 +93,10 @@ class TreeCache:
         self._forget()
         self.runtime.clear()
 
+    def spare(self, context: int) -> "TreeCache":
+        """A second cache on the same weights, for at least `context` tokens. It fails if the runtime makes none."""
+        return type(self)(self.runtime.spare(context))  # type: ignore[attr-defined]
+
     def close(self) -> None:
         self._forget()
         self.runtime.close()

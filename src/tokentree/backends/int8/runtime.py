@@ -1,6 +1,7 @@
 """The converted graph on ONNX Runtime. A pass is one call, which writes into our key-value cache in place."""
 
 from collections.abc import Sequence
+from copy import copy
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +52,13 @@ class Int8Runtime:
     def clear(self) -> None:
         self._stores = {}
         self._cells = Cells(self.sequences, self._resize, self._move)
+
+    def spare(self, context: int) -> "Int8Runtime":
+        spare = copy(self)
+        spare._binding = self._session.io_binding()
+        spare.room = spare.capacity = context + self.rows
+        spare.clear()
+        return spare
 
     def close(self) -> None:
         self.clear()

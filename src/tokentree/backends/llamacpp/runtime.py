@@ -112,6 +112,9 @@ class LlamaRuntime:
             self._open(first_size, flash=False)
         lib.llama_memory_clear(self._context.memory, self.stateful)
 
+    def spare(self, context: int) -> "LlamaRuntime":
+        return LlamaRuntime(self._weights, context, self._threads.most)
+
     def close(self) -> None:
         self._free_batch()
         self._context.close()

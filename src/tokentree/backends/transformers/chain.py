@@ -67,6 +67,11 @@ class ChainRuntime:
     def clear(self) -> None:
         self._held = {}
 
+    def spare(self, context: int) -> "ChainRuntime":
+        spare = copy.copy(self)
+        spare._held = {}
+        return spare
+
     def close(self) -> None:
         self.clear()
         self._network.close()

@@ -66,6 +66,9 @@ class TreeRuntime:
         self._cache = Cache(layers=[_Layer() for _ in range(self._network.config.num_hidden_layers)])
         self._cells = Cells(self.sequences, self._resize, self._move)
 
+    def spare(self, context: int) -> "TreeRuntime":
+        return TreeRuntime(self._network, idle_bytes=0)
+
     def close(self) -> None:
         self.clear()
         self._network.close()
