@@ -2,11 +2,14 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import TypeVar
 
 from .errors import CallTimeoutError, Error, InputError
+
+T = TypeVar("T")
 
 
 class Deadline:
@@ -56,6 +59,14 @@ def check_deadline() -> None:
     """Raise if the current call must stop. Long work outside the passes calls this now and then."""
     if (deadline := current_deadline()) and (error := deadline.error()):
         raise error
+
+
+def interruptible(items: Iterable[T], every: int = 1024) -> Iterator[T]:
+    """The items, with a look at the deadline after `every` of them."""
+    for count, item in enumerate(items, 1):
+        if not count % every:
+            check_deadline()
+        yield item
 
 
 @contextmanager

@@ -2,13 +2,15 @@
 
 import heapq
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from functools import lru_cache, partial
-from itertools import count
+from functools import partial
+from itertools import count, islice
+from threading import Lock
 from typing import Any, NamedTuple
 
 import numpy as np
+from cachetools import LRUCache, cached
 
 from ..backends.protocol import Path, logit_rows
 from ..backends.rows import in_memory
@@ -28,38 +30,38 @@ from .trie import Floats, Node, Tally, Trie
 ChoiceMaker = Callable[[Prompt, ChoiceOptions], Task[Choice]]
 Visit = tuple[Node, Path]
 _ROUND = 24  # Nodes in one pass of a pruned search.
+_TRIE_BYTES = 64 << 20
 
 
-def _score(tally: Tally, visits: list[Visit], rows: int) -> Steps[None]:
-    for start in range(0, len(visits), rows):
-        batch = visits[start : start + rows]
+def _score(tally: Tally, visits: Iterator[Visit], rows: int) -> Steps[None]:
+    while batch := list(islice(visits, rows)):
         for node, path in batch:
             path.focus = partial(tally.focus, node)
         for (node, _), row in zip(batch, (yield [path for _, path in batch]), strict=True):
             tally.add(node, in_memory(row))
 
 
-def _below(visit: Visit) -> list[Visit]:
-    return [(child, Path(visit[1], token)) for token, child in visit[0].children.items()]
+def _below(trie: Trie, visit: Visit) -> list[Visit]:
+    return [(child, Path(visit[1], token)) for token, child in trie.children(visit[0]).items()]
 
 
-def _depth_first(root: Visit, limit: float = math.inf) -> list[Visit]:
+def _depth_first(trie: Trie, root: Visit, limit: float = math.inf) -> Iterator[Visit]:
     """The nodes that spell at most `limit` bytes. In this order, each pass builds on the one before."""
-    visits, stack = [], [root]
+    stack = [root]
     while stack:
-        visits.append(stack.pop())
-        stack += [visit for visit in reversed(_below(visits[-1])) if visit[0].spelled <= limit]
-    return visits
+        yield (visit := stack.pop())
+        stack += [below for below in reversed(_below(trie, visit)) if below[0].spelled <= limit]
 
 
 def _best_first(tally: Tally, root: Visit, rows: int) -> Steps[None]:
     """Score the likeliest nodes until no option's upper bound reaches the leader's lower bound."""
-    size, order = len(tally.trie.window), count()
-    visits = _depth_first(root, size)
+    trie = tally.trie
+    size, order = len(trie.window), count()
+    visits = list(_depth_first(trie, root, size))
     frontier: list[tuple[float, int, Visit]] = []
     while visits:
-        yield from _score(tally, visits, rows)
-        for node, path in (below for visit in visits for below in _below(visit)):
+        yield from _score(tally, iter(visits), rows)
+        for node, path in (below for visit in visits for below in _below(trie, visit)):
             if node.spelled > size:
                 heapq.heappush(frontier, (-tally.reach[node], next(order), (node, path)))
         undecided, visits = tally.undecided(), []
@@ -67,7 +69,7 @@ def _best_first(tally: Tally, root: Visit, rows: int) -> Steps[None]:
             if visits and -frontier[0][0] < tally.reach[visits[0][0]] - 3:  # It may yet be pruned.
                 break
             visit = heapq.heappop(frontier)[2]
-            if undecided[visit[0].through].any():
+            if undecided[trie.through(visit[0])].any():
                 visits.append(visit)
 
 
@@ -88,7 +90,8 @@ class Chooser:
         self._members = labels(options, "options")
         check_size(engine.tokenizer, max(map(len, self._members)), engine.context)
         tokenizer, texts = engine.tokenizer, list(self._members)
-        self._trie = lru_cache(maxsize=16)(lambda *ending: Trie(tokenizer, texts, *ending))
+        tries: LRUCache[object, Trie] = LRUCache(_TRIE_BYTES, _weight)
+        self._trie = cached(tries, lock=Lock())(lambda *ending: Trie(tokenizer, texts, *ending))
         self._blanks: dict[tuple[Any, ...], Floats] = {}
 
     def task(self, prompt: Prompt, settings: ChoiceOptions, write: Write | None = None) -> Task[Choice]:
@@ -127,7 +130,7 @@ class Chooser:
         if settings.prune:
             yield from _best_first(found, root, self._rows)
         else:
-            yield from _score(found, _depth_first(root), self._rows)
+            yield from _score(found, _depth_first(opened.trie, root), self._rows)
         return found
 
     def _bias(self, blank: _Opened, settings: ChoiceOptions) -> Steps[Floats]:
@@ -186,6 +189,11 @@ class Chooser:
             heal=heal,
             error_bound=min(error, 1.0),
         )
+
+
+def _weight(trie: Trie) -> int:
+    """The cache holds up to 16 tries, and always the latest."""
+    return min(max(trie.nbytes, _TRIE_BYTES // 16), _TRIE_BYTES)
 
 
 def _scores(tally: Tally, settings: ChoiceOptions) -> Floats:

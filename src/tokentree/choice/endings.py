@@ -75,8 +75,6 @@ class Endings:
     def closers(self, text: bytes, rest: bytes) -> Ids:
         """The tokens that write `rest`, which is all that is missing of `text`, and show that it ends there."""
         vocabulary = self._vocabulary
-        if rest and (len(rest) >= vocabulary.longest or not len(vocabulary.starting_with(rest, longer=True))):
-            return np.empty(0, np.intp)
         tokens = _past(vocabulary, rest, in_word(text.decode()[-1]))
         start = bisect_right(self._texts, text)
         longer = self._texts[start : bisect_right(self._texts, text + b"\xff", start)]

@@ -4,14 +4,18 @@ An option's probability is that of the output spelling it and then ending it, gi
 As in exact healing, a path is canonical up to the token that covers the end, which may be any that fits.
 """
 
+from array import array
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from itertools import accumulate
+from operator import itemgetter
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..backends.protocol import Logits
-from ..deadline import check_deadline
+from ..deadline import interruptible
 from ..decoding.search.protocol import check_finite, log_sum_exp, mass
 from ..errors import InputError
 from ..text.tokenizer import Tokenizer, UnspellableError
@@ -19,15 +23,17 @@ from ..text.vocabulary import Ids
 from .endings import Endings
 
 Floats = NDArray[np.float64]
+_PATH_BYTES = 200  # Python's own for each spelling, beside its bytes and tokens.
 
 
-@dataclass(slots=True, eq=False)
-class Node:
+class Node(NamedTuple):
+    """The paths that start with the same `depth` tokens. As they are sorted, they run from `start` to `end`."""
+
+    start: int
+    end: int
+    depth: int
     spelled: int
     """Bytes of the window and the option so far."""
-    children: dict[int, "Node"] = field(default_factory=dict)
-    through: list[int] = field(default_factory=list)
-    """The spellings whose paths include this node."""
 
 
 def _spellings(options: Sequence[str], space: bool, ignore_case: bool) -> dict[str, int]:
@@ -47,7 +53,10 @@ def _spellings(options: Sequence[str], space: bool, ignore_case: bool) -> dict[s
 
 
 class Trie:
-    """The options, each with and without a space where that is allowed, after the prompt's last bytes."""
+    """The options, each with and without a space where that is allowed, after the prompt's last bytes.
+
+    Only the sorted paths are stored, at four bytes a token. A node for each token would take a hundred times that.
+    """
 
     def __init__(
         self,
@@ -62,35 +71,65 @@ class Trie:
         spellings = _spellings(options, space, ignore_case)
         self.texts = [text.encode() for text in spellings]
         self.owners = list(spellings.values())
-        self.root = Node(0)
-        self.lengths: list[int] = []
-        self.depth = 0
-        self._pieces = tokenizer.vocabulary.pieces
-        for number, text in enumerate(self.texts):
-            check_deadline()
-            try:
-                nodes = self._add(tokenizer.continuation(window + text))
-            except UnspellableError as error:
-                raise InputError(
-                    f"the option {text.decode()!r:.60} has {error.character!r}, which this model cannot spell"
-                ) from None
-            self.lengths.append(sum(node.spelled > len(window) for node in nodes))
-            for node in nodes:
-                node.through.append(number)
-        for tokens in covers:
-            self._add(tokens)
+        self._vocabulary = tokenizer.vocabulary
+        paths = [_tokens(tokenizer, window, text) for text in interruptible(self.texts, every=1)]
+        self.lengths = [len(path) - self._within_window(path) for path in paths]
+        paths += [array("i", tokens) for tokens in covers]
+        order = sorted(range(len(paths)), key=paths.__getitem__)
+        self._paths = [paths[number] for number in order]
+        self._numbers: Ids = np.array(order, np.intp)
+        """The spelling that each path is, or a higher number for a cover of the window."""
+        self.root = Node(0, len(paths), 0, 0)
+        self.depth = max(map(len, paths))
+        self.nbytes = sum(_PATH_BYTES + 4 * len(path) for path in paths) + sum(map(len, self.texts))
         self.endings = Endings(tokenizer.vocabulary, self.texts)
 
-    def _add(self, tokens: Sequence[int]) -> list[Node]:
-        nodes = [self.root]
-        for token in tokens:
-            children = nodes[-1].children
-            nodes.append(
-                children.get(token)
-                or children.setdefault(token, Node(nodes[-1].spelled + len(self._pieces[token])))
-            )
-        self.depth = max(self.depth, len(tokens))
-        return nodes
+    def children(self, node: Node) -> dict[int, Node]:
+        """By their last token."""
+        paths, depth, children = self._paths, node.depth, {}
+        start = self._going_on(node)
+        while start < node.end:
+            token = paths[start][depth]
+            end = bisect_right(paths, token, start + 1, node.end, key=itemgetter(depth))
+            children[token] = Node(start, end, depth + 1, node.spelled + len(self._vocabulary.pieces[token]))
+            start = end
+        return children
+
+    def through(self, node: Node) -> Ids:
+        """The spellings whose paths include the node."""
+        numbers = self._numbers[node.start : node.end]
+        return numbers[numbers < len(self.texts)]
+
+    def ending_near(self, node: Node, rest: bytes = b"") -> Iterator[tuple[int, bytes]]:
+        """The spellings through the node that one token could finish and go past, and the bytes that they lack."""
+        for number in self._numbers[node.start : self._going_on(node)].tolist():
+            if number < len(self.texts):
+                yield number, rest
+        for token, child in self.children(node).items():
+            longer = rest + self._vocabulary.pieces[token]
+            if len(self._vocabulary.starting_with(longer, longer=True)):
+                yield from self.ending_near(child, longer)
+
+    def _going_on(self, node: Node) -> int:
+        """The first of the node's paths that does not end there."""
+        start = node.start
+        while start < node.end and len(self._paths[start]) == node.depth:
+            start += 1
+        return start
+
+    def _within_window(self, path: Sequence[int]) -> int:
+        """How many of its tokens spell nothing but the window."""
+        ends = accumulate(len(self._vocabulary.pieces[token]) for token in path[: len(self.window)])
+        return sum(end <= len(self.window) for end in ends)
+
+
+def _tokens(tokenizer: Tokenizer, window: bytes, text: bytes) -> "array[int]":
+    try:
+        return array("i", tokenizer.continuation(window + text))
+    except UnspellableError as error:
+        raise InputError(
+            f"the option {text.decode()!r:.60} has {error.character!r}, which this model cannot spell"
+        ) from None
 
 
 class Tally:
@@ -113,14 +152,13 @@ class Tally:
         """The sets of tokens whose probabilities `add` will read."""
         owed = self.trie.window[node.spelled :]
         covers = [self._vocabulary.starting_with(owed, longer=True)] if owed else []
-        singly = [np.array([token]) for token in node.children]
+        singly = [np.array([token]) for token in self.trie.children(node)]
         return [*singly, *covers, *(closers for _, closers in self._closers(node))]
 
     def _closers(self, node: Node) -> Iterator[tuple[int, Ids]]:
         trie = self.trie
-        for number in node.through:
-            text = trie.texts[number]
-            if len(closers := trie.endings.closers(text, (trie.window + text)[node.spelled :])):
+        for number, rest in trie.ending_near(node):
+            if len(closers := trie.endings.closers(trie.texts[number], rest)):
                 yield number, closers
 
     def add(self, node: Node, logits: Logits) -> None:
@@ -139,9 +177,9 @@ class Tally:
                 (self.credit, self.least, self.doubt), mass(logits, closers, remainder), strict=True
             ):
                 total[number] = np.logaddexp(total[number], base + share)
-        self.pending[node.through] = -np.inf
-        for token, child in node.children.items():
-            self.reach[child] = self.pending[child.through] = base + float(logits[token])
+        self.pending[trie.through(node)] = -np.inf
+        for token, child in trie.children(node).items():
+            self.reach[child] = self.pending[trie.through(child)] = base + float(logits[token])
 
     def by_option(self, values: Floats) -> Floats:
         totals = np.full(max(self.trie.owners) + 1, -np.inf)
