@@ -165,3 +165,12 @@ def test_a_servers_output_is_verified_however_it_is_spelled():
     assert form.fields('[\n "\\u00e9",\n "b"]')["/1"] == tokentree.Field("b", (2, 3), None, 0)
     assert "not a valid quote" in form.problem('["c"]')
     assert "in the list already" in form.problem('["b", "b"]')
+
+
+def test_spans_do_not_depend_on_where_a_long_text_is_cut_for_indexing(monkeypatch):
+    draw = random.Random(0)
+    texts = ["".join(draw.choices("ab1 .\r\né\u0301漢ก\u200d👩🇫🇷", k=200)) for _ in range(50)] + ["a" * 99 + " b"]
+    whole = Spans(texts)
+    monkeypatch.setattr("tokentree.constraints.quote._WINDOW", 5)
+    cut = Spans(texts)
+    assert (cut.data, cut.start.starts, cut.ends) == (whole.data, whole.start.starts, whole.ends)

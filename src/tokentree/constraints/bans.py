@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..backends.protocol import Logits
+from ..deadline import interruptible
 from ..encoding import utf8
 from ..options import Options
 from ..text.patterns import Patterns
@@ -36,7 +37,8 @@ class BannedText(Constraint):
     @classmethod
     def of(cls, vocabulary: Vocabulary, strings: Iterable[bytes]) -> "BannedText":
         patterns = Patterns(strings)
-        containing = {token for pattern in patterns.patterns for token in vocabulary.containing(pattern)}
+        each = interruptible(patterns.patterns, every=16)
+        containing = {token for pattern in each for token in vocabulary.containing(pattern)}
         return cls(patterns, np.fromiter(containing, np.intp))
 
     def mask(self, scores: Logits, vocabulary: Vocabulary, owed: bytes) -> None:

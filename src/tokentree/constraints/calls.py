@@ -7,6 +7,7 @@ from typing import Any
 
 from llguidance import LLMatcher
 
+from ..deadline import check_deadline
 from ..errors import InputError
 from ..text.replies.formats import SLOT, Calls, Pairs
 from ..text.replies.parser import CallParser
@@ -57,6 +58,7 @@ def checked(
 
 
 def _compiled(tool: Tool) -> CompiledSchema:
+    check_deadline()
     parameters = {"type": "object", **tool.parameters}
     if _lists_every_key(parameters):
         parameters.setdefault("additionalProperties", False)

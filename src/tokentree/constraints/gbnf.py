@@ -8,6 +8,7 @@ import re
 from collections.abc import Mapping
 from typing import NoReturn
 
+from ..deadline import check_deadline
 from ..errors import InputError
 
 MAX_NESTING = 25  # llguidance allows 30, and needs a few for itself.
@@ -39,6 +40,7 @@ class _Parser:
         self._characters = 0
         self._numbers: dict[str, int] = {"root": 0}
         self._first_use = {"root": 0}
+        self._terminals: dict[str, str] = {}
 
     def grammar(self) -> str:
         rules: dict[str, str] = {}
@@ -51,7 +53,12 @@ class _Parser:
         if missing := [name for name in self._numbers if name not in rules]:
             self._at = self._first_use[missing[0]]
             self._fail(f"the rule {missing[0]!r} is not defined")
-        return "\n".join(["start: r0", *rules.values(), ""])
+        terminals = (f"{name}: /{pattern}/" for pattern, name in self._terminals.items())
+        return "\n".join(["start: r0", *rules.values(), *terminals, ""])
+
+    def _terminal(self, pattern: str) -> str:
+        """Each is named, or llguidance would make a symbol for every use of it, and it has only 65,000."""
+        return self._terminals.setdefault(pattern, f"T{len(self._terminals)}")
 
     def _rule(self, name: str) -> str:
         self._first_use.setdefault(name, self._at)
@@ -67,6 +74,7 @@ class _Parser:
         return " | ".join(options)
 
     def _sequence(self, depth: int) -> str:
+        check_deadline()
         items = []
         while self._peek() not in ("", "|", ")") and not _RULE_START.match(self._source[self._at : self._at + 256]):
             item, level = self._atom(depth), depth
@@ -81,6 +89,7 @@ class _Parser:
         return " ".join(items) or '""'
 
     def _atom(self, depth: int) -> str:
+        check_deadline()
         if token := self._take(_TOKEN):
             number = token[3] or self._specials.get(token[2])
             if number is None:
@@ -93,7 +102,7 @@ class _Parser:
             self._fail(f"unexpected {opening!r}")
         self._at += 1
         if opening == ".":
-            return "/(?s:.)/"
+            return self._terminal("(?s:.)")
         if opening == "[":
             return self._class()
         if opening == '"':
@@ -111,7 +120,7 @@ class _Parser:
         self._characters += len(characters)
         if self._characters > MAX_CHARACTERS:
             self._fail(f"its strings have more than {MAX_CHARACTERS:,} characters; use Lark, or choices")
-        return " ".join(f"/{character}/" for character in characters) or '""'
+        return " ".join(map(self._terminal, characters)) or '""'
 
     def _class(self) -> str:
         negated, members = self._skip("^"), []
@@ -124,7 +133,7 @@ class _Parser:
                 members[-1] = f"{low}-{high}"
         if not members:
             self._fail("the character class is empty")
-        return f"/[{'^' if negated else ''}{''.join(members)}]/"
+        return self._terminal(f"[{'^' if negated else ''}{''.join(members)}]")
 
     def _character(self) -> str:
         """As a regex escape of fixed width, so that characters compare as strings."""

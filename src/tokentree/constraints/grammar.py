@@ -10,6 +10,7 @@ from cachetools import LRUCache, cached
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
 from ..backends.protocol import Logits
+from ..deadline import check_deadline
 from ..errors import ConstraintError, InputError
 from ..text.tokenizer import Tokenizer, UnspellableError
 from ..text.vocabulary import Ids, Vocabulary
@@ -81,7 +82,10 @@ class Grammars:
         self.start = cached(cache, lock=Lock(), info=True)(self._compile)
 
     def _compile(self, name: str, grammar: str) -> "Match":
+        check_deadline()  # The next call cannot be interrupted.
         matcher = LLMatcher(self._native, grammar, log_level=0, limits=LIMITS)
+        if matcher.is_error() and "symbols.len() < u16::MAX" in matcher.get_error():
+            raise InputError(f"the {name} has more than 65,000 rules, groups and terminals; simplify it")
         if matcher.is_error():
             raise InputError(f"the {name} cannot be used: {matcher.get_error().strip():.600}")
         if warnings := matcher.get_grammar_warnings():

@@ -1,7 +1,7 @@
 """The spans of some texts, as a JSON string spells them, searched a byte at a time."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from json.encoder import encode_basestring
 from typing import NamedTuple
@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import regex
 
+from ..deadline import check_deadline, interruptible
 from ..text.vocabulary import Ids, Vocabulary
 
 _UNSPACED = "".join(
@@ -21,11 +22,24 @@ _ASCII = r"(?:[A-Za-z0-9_]++|[ -/:-@\n])(?=[\x00-\x7f])"  # The usual cases, fou
 _UNIT = regex.compile(rf"{_ASCII}|{_WORD}|\X")
 _GAP = 0xFF  # It stands after each text. No UTF-8 has it, so no span crosses it.
 _CACHED_DEPTH = 16
+_WINDOW = 8192  # Characters.
 
 
 def spell(text: str) -> bytes:
     """As it stands between the quotation marks of a JSON string."""
     return encode_basestring(text)[1:-1].replace("\x7f", "\\u007F").encode()
+
+
+def _units(text: str) -> Iterator[str]:
+    """A window at a time, so that the call can be cancelled and other threads can run."""
+    start, size = 0, _WINDOW
+    while start + size < len(text):
+        check_deadline()
+        units = _UNIT.findall(text, start, start + size, concurrent=False)[:-1]  # The window may cut the last.
+        yield from units
+        start += sum(map(len, units))
+        size = _WINDOW if units else 2 * size
+    yield from _UNIT.findall(text, start)
 
 
 class Span(NamedTuple):
@@ -45,9 +59,9 @@ class Spans:
         """For each of the starts, its offset in characters within its text."""
         self._limits: list[int] = []
         self.ends: set[int] = set()
-        for text in texts:
+        for text in texts if whole else interruptible(texts, every=1):
             offset = 0
-            for unit in [text] if whole else _UNIT.findall(text.rstrip()):
+            for unit in [text] if whole else _units(text.rstrip()):
                 start = len(data)
                 data += unit.encode() if unit.isalnum() else spell(unit)
                 if whole or not unit.isspace():

@@ -12,6 +12,7 @@ from typing import Any
 
 from llguidance import regex_to_lark
 
+from ..deadline import check_deadline
 from ..errors import InputError
 from ..text.replies.formats import Notation
 from ..text.replies.symbols import SPECIAL, to_bytes
@@ -99,6 +100,7 @@ class Values:
         self._known: dict[str, str] = {}
 
     def value(self, schema: Any) -> str:
+        check_deadline()
         key = json.dumps(schema)
         if key not in self._known:
             options = alternatives(schema, self.root)

@@ -2,10 +2,11 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ..deadline import check_deadline, interruptible
 from ..encoding import utf8
 from ..errors import InputError
 from ..tools import Tool
@@ -66,15 +67,20 @@ def encode_chat(
 
 
 def encode_turn(
-    tokenizer: Tokenizer, messages: Sequence[Mapping[str, Any]], arguments: Mapping[str, Any], turn: Turn
+    tokenizer: Tokenizer,
+    messages: Sequence[Mapping[str, Any]],
+    arguments: Mapping[str, Any],
+    turn: Turn,
+    check: Callable[[str], None] | None = None,
 ) -> Encoded:
-    """Render the messages. Only the template's own text can spell special tokens."""
+    """Render the messages. Only the template's own text can spell special tokens. `check` may refuse the text."""
     if not tokenizer.template:
         raise InputError("this model has no chat template; give it a string prompt, or use an instruct model")
     layout = layout_of(tokenizer)
     if turn.think and not layout.close:
         raise InputError("this model's chat template has no place for reasoning; leave out think")
-    plain = [history.read_calls(flatten(message, number), number) for number, message in enumerate(messages)]
+    numbered = enumerate(interruptible(messages))
+    plain = [history.read_calls(flatten(message, number), number) for number, message in numbered]
     given = [plain, arguments, [tool.spec for tool in turn.tools]]
     escape, cursor = unused_characters(_dump(given))
     chat, variables, tools = _protect(tokenizer, given, escape)
@@ -108,6 +114,8 @@ def encode_turn(
             raise InputError("the chat template drops the last assistant message, so it cannot be continued")
         section = "answer"
     open_ended = unfinished and not (turn.think and section != "reasoning")
+    if check:
+        check(text.replace(escape, ""))
     try:
         tokens = tokenizer.encode(text, escape=escape, trims=not open_ended)
     except UnspellableError as error:  # Name the offset in the caller's text, which they can find.
@@ -183,12 +191,13 @@ def _protect(tokenizer: Tokenizer, value: Any, escape: str, depth: int = 0) -> A
         utf8(value, "a message or template value")
         return tokenizer.disarm(value, escape)
     if isinstance(value, Mapping):
+        check_deadline()
         return {
             _protect(tokenizer, key, escape): _protect(tokenizer, item, escape, depth + 1)
-            for key, item in value.items()
+            for key, item in interruptible(value.items())
         }
     if isinstance(value, list | tuple):
-        return [_protect(tokenizer, item, escape, depth + 1) for item in value]
+        return [_protect(tokenizer, item, escape, depth + 1) for item in interruptible(value)]
     return value
 
 

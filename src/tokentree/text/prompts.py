@@ -1,16 +1,20 @@
 """The three kinds of prompt, as tokens."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from numbers import Integral
 from typing import Any, Self, cast
 
 import numpy as np
 
+from ..deadline import check_deadline, interruptible
 from ..encoding import utf8
 from ..errors import ContextError, InputError
 from ..options import Prompt
 from .chat import Encoded, Turn, encode_turn, unused_characters
 from .tokenizer import Tokenizer
+
+_SLICE = 1 << 15  # Characters that are counted at a time.
 
 
 class Filled(str):
@@ -66,6 +70,7 @@ def encode_request(
     turn: Turn,
 ) -> Encoded:
     """Only chat messages have a reply to shape, so other prompts pay no heed to `turn`."""
+    check_deadline()
     if isinstance(prompt, np.ndarray):
         prompt = prompt.tolist()
     if not isinstance(prompt, str | list | tuple):
@@ -81,6 +86,7 @@ def encode_request(
         raise InputError("suffix needs a string prompt: the text before the cursor")
     if isinstance(prompt, str):
         check_size(tokenizer, len(utf8(prompt, "the prompt")) + len(suffix or ""), context)
+        _check_tokens(tokenizer, context, prompt + utf8(suffix or "", "suffix").decode())
         tokens = prompt.tokens(tokenizer) if isinstance(prompt, Filled) else tokenizer.encode(prompt)
         if suffix is not None:
             if not tokenizer.infill:
@@ -90,8 +96,8 @@ def encode_request(
         encoded = Encoded(tokens, open_ended=True)
     elif is_chat:
         messages = cast("Sequence[Mapping[str, Any]]", prompt)
-        check_size(tokenizer, sum(len(str(message)) for message in messages) // 10, context)
-        encoded = encode_turn(tokenizer, messages, template_args, turn)
+        check_size(tokenizer, sum(len(str(message)) for message in interruptible(messages)) // 10, context)
+        encoded = encode_turn(tokenizer, messages, template_args, turn, partial(_check_tokens, tokenizer, context))
     else:
         encoded = Encoded(token_ids(tokenizer, prompt, "the prompt"))
     if len(encoded.tokens) >= context:
@@ -100,7 +106,7 @@ def encode_request(
 
 
 def token_ids(tokenizer: Tokenizer, values: Sequence[Any], name: str) -> list[int]:
-    for value in values:
+    for value in interruptible(values):
         if not isinstance(value, Integral) or isinstance(value, bool):
             raise InputError(f"{name} is a list, so it must hold token ids or chat messages, not {value!r:.40}")
     tokens = [int(value) for value in values]
@@ -113,6 +119,18 @@ def check_size(tokenizer: Tokenizer, size: int, context: int) -> None:
     longest = max([tokenizer.vocabulary.longest, *map(len, tokenizer.vocabulary.specials)])
     if size > context * longest:
         raise too_long(f"over {size // longest:,}", context)
+
+
+def _check_tokens(tokenizer: Tokenizer, context: int, text: str) -> None:
+    """Refuse a text that is far too long after a part of it, since tokenising the whole cannot be interrupted."""
+    most = 2 * context + 64  # Each cut adds a few tokens.
+    if len(text) <= max(most, 2 * _SLICE):
+        return
+    count = 0
+    for start in interruptible(range(0, len(text), _SLICE), every=1):
+        count += len(tokenizer.native(text[start : start + _SLICE], True))
+        if count > most:
+            raise too_long(f"about {count * len(text) // min(start + _SLICE, len(text)):,}", context)
 
 
 def too_long(tokens: str, context: int) -> ContextError:

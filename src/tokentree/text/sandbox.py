@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from functools import lru_cache
 from typing import Any, NoReturn
@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 import jinja2
 import jinja2.sandbox
 
+from ..deadline import interruptible
 from ..errors import InputError
 
 
@@ -25,9 +26,13 @@ class _Sandbox(jinja2.sandbox.ImmutableSandboxedEnvironment):
 
 
 def render(template: str, variables: Mapping[str, Any]) -> str:
+    return "".join(interruptible(_pieces(template, variables)))
+
+
+def _pieces(template: str, variables: Mapping[str, Any]) -> Iterator[str]:
     given = {name: _GivenList(value) if isinstance(value, list) else value for name, value in variables.items()}
     try:
-        return _compile(template).render({"tools": None, "documents": None, **given})
+        yield from _compile(template).generate({"tools": None, "documents": None, **given})
     except Exception as error:  # A template is a program, and can fail in any way.
         raise InputError(f"the model's chat template rejects these messages: {error}") from error
 

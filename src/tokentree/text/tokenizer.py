@@ -53,6 +53,8 @@ class Tokenizer:
 
     def disarm(self, text: str, escape: str) -> str:
         """Put `escape` inside every special token's name, so that `encode` keeps it as text."""
+        if not self.special_pattern.search(text):
+            return text
         return re.sub(f"(?s)(?={self.special_pattern.pattern})(.)", rf"\2{escape}", text)
 
     def with_prefix(self, tokens: list[int]) -> list[int]:
@@ -109,7 +111,7 @@ class Tokenizer:
 
     def _is_text(self, tokens: list[int]) -> bool:
         pieces = self.vocabulary.pieces
-        return all(token < len(pieces) and pieces[token] for token in tokens)
+        return max(tokens, default=0) < len(pieces) and all(map(pieces.__getitem__, tokens))
 
     def _exact(self, text: str, offset: int, lossy: bool) -> list[int]:
         data = text.encode()

@@ -69,9 +69,10 @@ class Vocabulary:
         return b"".join(map(self.pieces.__getitem__, tokens))
 
     def check(self, tokens: Iterable[int], name: str) -> None:
+        size = len(self)
         for token in tokens:
-            if not 0 <= token < len(self):
-                raise InputError(f"{name} has token id {token}, but this model's ids are 0 to {len(self) - 1}")
+            if not 0 <= token < size:
+                raise InputError(f"{name} has token id {token}, but this model's ids are 0 to {size - 1}")
 
     def find(self, piece: bytes) -> int | None:
         """The token that spells exactly `piece`."""

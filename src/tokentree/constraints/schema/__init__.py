@@ -1,7 +1,6 @@
 """JSON Schema: a grammar enforces most of it, and a checker tests the rest as each value closes."""
 
 import warnings
-from functools import cached_property
 from threading import Lock
 from typing import Any
 
@@ -25,7 +24,6 @@ class CompiledSchema:
     """A schema that has been read and found usable. It is shared, so nothing in it may be changed."""
 
     def __init__(self, text: str) -> None:
-        self.size = len(text)
         self.root, self._doubts = read(text)
         self.cases = Cases()
         loosener = Loosener(self.cases)
@@ -44,16 +42,15 @@ class CompiledSchema:
         """How many more digits than usual it takes to write some number that the schema names."""
         self.is_exact = not any(case.checked or case.checks_members for case in loosener.reached)
         """Whether every output of the grammar is valid."""
+        self.grammar = to_grammar(self.loose)
+        """In llguidance's own form."""
+        self.size = max(len(text), len(self.grammar), self.cases.size)
+        """What it counts for in the cache. A short text with many alternatives can stand for a long one."""
 
     @staticmethod
     @cached(LRUCache(_CACHED_SOURCE, lambda schema: max(schema.size, _LEAST_SOURCE)), lock=Lock())
     def of(text: str) -> "CompiledSchema":
         return CompiledSchema(text)
-
-    @cached_property
-    def grammar(self) -> str:
-        """In llguidance's own form."""
-        return to_grammar(self.loose)
 
     def in_order(self, value: Any, nodes: tuple[Node, ...] | None = None) -> Any:
         """`value`, with each object's properties in the order in which the grammar has them."""

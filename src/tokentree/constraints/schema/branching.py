@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from ...deadline import check_deadline
 from ...errors import InputError
 from .cases import NOTES, TYPES, Case, types_of, with_parts
 from .nodes import ANYTHING, NOTHING, Node
@@ -12,6 +13,7 @@ MAX_CASES = 128
 """Rules that would multiply a value's cases beyond this are left to the checker."""
 MAX_STEPS = 500_000
 """Of merging one schema into one case, for a whole grammar."""
+_CASE_SIZE = 32
 _LATEST = 8  # The item that `contains` asks for is among the first so many.
 _OPPOSITES = {
     "minimum": "exclusiveMaximum",
@@ -35,6 +37,12 @@ class Cases:
         """The grammar is built. What outputs ask for from now on is bounded by their length."""
         self._steps_left = math.inf
 
+    @property
+    def size(self) -> int:
+        """About the bytes of schema text that would take as much memory as the cases so far."""
+        known = (case for cases in self._known.values() for case in cases)
+        return sum(_CASE_SIZE + len(case.parts) + len(case.denied) for case in known)
+
     def of(self, nodes: tuple[Node, ...]) -> list[Case]:
         """Between them they hold the values that pass all of `nodes`, less those with unnamed properties."""
         if nodes not in self._known:
@@ -45,7 +53,13 @@ class Cases:
             self._known[nodes] = [case for case in cases if case.possible and case.values != {}]
         return self._known[nodes]
 
+    def _check_deadline(self) -> None:
+        """Only while the grammar is built. Later, the thread that asks may be serving another call."""
+        if self._steps_left < math.inf:
+            check_deadline()
+
     def _all(self, cases: list[Case], nodes: Iterable[Node]) -> list[Case]:
+        self._check_deadline()
         parts = with_parts(nodes)
         self._steps_left -= sum(len(case.parts) + len(parts) for case in cases)
         if self._steps_left < 0:
@@ -127,6 +141,7 @@ class Cases:
         return [one for one in found if one.required.keys() <= case.names.keys()] or found
 
     def _excludes(self, case: Case, node: Node, depth: int = 3) -> bool:
+        self._check_deadline()
         other = self._flatten(node)
         unions = other.each("anyOf") + other.each("oneOf") if depth else []
         return case.excludes(other) or any(

@@ -154,12 +154,13 @@ class Case:
 
     def tag(self, name: str) -> "Case":
         """What a property must be, as far as that shows without trying alternatives."""
-        if name not in self._tags:
-            self._tags[name] = Case(tuple(with_parts(self.member(name))))
-        return self._tags[name]
+        nodes = self.member(name)  # As the key, it gives all the names that the case does not know one entry.
+        if nodes not in self._tags:
+            self._tags[nodes] = Case(tuple(with_parts(nodes)))
+        return self._tags[nodes]
 
     @cached_property
-    def _tags(self) -> dict[str, "Case"]:
+    def _tags(self) -> dict[tuple[Node, ...], "Case"]:
         return {}
 
     @property

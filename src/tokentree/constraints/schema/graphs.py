@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from ...deadline import check_deadline
+
 _INLINE_DEPTH = 12  # llguidance reads at most 128 levels of JSON, so deeper parts go in $defs.
 
 Json = dict[str, Any]
@@ -21,7 +23,7 @@ def can_end(root: Json) -> bool:
     schemas, known = [root], {id(root)}
     for schema in schemas:
         fresh = {id(child): child for child in _children(schema) if id(child) not in known}
-        known |= fresh.keys()
+        known.update(fresh)
         schemas += fresh.values()
     finite: set[int] = set()
 
@@ -36,6 +38,7 @@ def can_end(root: Json) -> bool:
         return all(not one or id(one) in finite for one in needed)
 
     while True:
+        check_deadline()
         before = len(finite)
         finite.update(id(schema) for schema in reversed(schemas) if id(schema) not in finite and ends(schema))
         if len(finite) == before or id(root) in finite:

@@ -7,6 +7,7 @@ from typing import Any
 import regex
 from llguidance import LLMatcher
 
+from ...deadline import check_deadline
 from ...errors import InputError
 from ..grammar import LIMITS
 from .branching import Cases
@@ -35,6 +36,7 @@ def to_grammar(schema: Json) -> str:
 
 def refusal(schema: Json) -> str:
     """What llguidance has against a schema, if anything."""
+    check_deadline()  # The next call cannot be interrupted.
     return " ".join(LLMatcher.validate_grammar(to_grammar(schema), limits=LIMITS).split())
 
 
@@ -98,6 +100,7 @@ class Loosener:
                 self._cause = f" contradicts itself at {_culprit(nodes).place}"
 
     def _case(self, case: Case) -> Json | None:
+        check_deadline()
         self.reached.append(case)
         if case.values is not None and (case.each("enum") or len(case.values) < len(case.types) + 1):
             named = [name for name in case.each("type") if isinstance(name, str)]

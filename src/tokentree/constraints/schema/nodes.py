@@ -13,6 +13,7 @@ from referencing import Registry, Specification
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT3, DRAFT4, DRAFT6, DRAFT7, DRAFT202012, specification_with
 
+from ...deadline import check_deadline
 from ...errors import InputError
 from .strings import FORMATS, compiled
 
@@ -159,6 +160,7 @@ class _Reader:
     def graph(self) -> Node:
         root = self._node(self._schema, "#", self._top)
         for entry in self._queue:  # It grows as they are filled.
+            check_deadline()
             self._fill(*entry)
         _refuse_loops([node for node, _, _ in self._queue])
         return root
@@ -213,6 +215,7 @@ class _Reader:
             node["allOf"] = [*more, *node.get("allOf", ())]
 
     def _plain(self, key: str, value: Any, place: str) -> Any:
+        check_deadline()
         if key == "enum" and isinstance(value, list):
             return value
         if key == "required" and isinstance(value, list) and all(isinstance(name, str) for name in value):
