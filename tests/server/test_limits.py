@@ -10,6 +10,7 @@ import pytest
 from tests.server.test_load import LONG, Stepped, raw_request, until
 from tests.toy import BYTES, Toy, tokenizer
 from tokentree.server.limits import count_values
+from tokentree.server.wire import encode, encode_in_pieces
 
 MB = 1 << 20
 EURO = "€"
@@ -20,11 +21,8 @@ EURO = "€"
     [
         ("/v1/completions", {"prompt": ["a"] * 4, "prediction": EURO * (MB - 1)}, "prediction"),
         ("/v1/completions", {"prompt": ["a"] * 4, "sources": [EURO * (MB // 2)]}, "sources"),
-        ("/v1/completions", {"prompt": "a", "banned": [EURO * 400]}, "banned"),
-        ("/v1/completions", {"prompt": ["a"] * 64, "n": 17}, "1,024"),
-        ("/v1/completions", {"prompt": "a", "n": 128, "logprobs": 100, "max_tokens": 39}, "max_tokens to 38"),
-        ("/v1/completions", {"prompt": "a", "choices": [f"{at}{EURO * 100}" for at in range(8000)]}, "2 MB"),
-        ("/v1/choose", {"prompt": "a", "options": [f"{at}{EURO * 100}" for at in range(8000)]}, "2 MB"),
+        ("/v1/completions", {"prompt": "a", "banned": ["a" * 1001]}, "banned"),
+        ("/v1/completions", {"prompt": "a", "choices": [f"{at}{EURO * 100}" for at in range(4000)]}, "1,048,576"),
         ("/v1/edit", {"text": EURO * (MB // 2), "instruction": "a"}, "1 MB"),
         ("/v1/extract", {"text": EURO * (MB // 2), "schema": {}}, "1 MB"),
         ("/tokenize", {"content": EURO * (MB // 2)}, "1 MB"),
@@ -46,6 +44,44 @@ def test_an_unset_max_tokens_shrinks_to_the_room_for_logprobs(serve, monkeypatch
     assert (len(choice["logprobs"]["tokens"]), choice["finish_reason"]) == (10, "length")
 
 
+def test_a_given_max_tokens_fails_only_if_the_logprobs_outgrow_their_room(serve, monkeypatch):
+    monkeypatch.setattr("tokentree.server.limits.MAX_LOGPROBS", 60)
+    http, body = serve(Toy()).http, {"prompt": "c", "n": 2, "logprobs": 2, "max_tokens": 400}
+    assert http.post("/v1/completions", json=body | {"regex": "ab"}).json()["choices"][1]["text"] == "ab"
+    response = http.post("/v1/completions", json=body | {"ignore_eos": True})
+    assert response.status_code == 400
+    assert "max_tokens to 10" in response.json()["error"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("route", "body"),
+    [
+        ("/v1/completions", {"prompt": [[2]] * 9, "n": 128, "max_tokens": 1}),
+        ("/v1/completions", {"prompt": "a", "max_tokens": 1, "stop": [EURO * 1000]}),
+        ("/v1/completions", {"prompt": "a", "max_tokens": 1, "banned_tokens": [[2] * 1000] * 1000}),
+        ("/v1/completions", {"prompt": "a", "max_tokens": 1, "choices": list(map(str, range(30_000)))}),
+        ("/v1/choose", {"prompt": "a", "options": [f"{' STOP' * 250}{at}" for at in range(1700)], "prune": True}),
+    ],
+    ids=["samples", "stop", "values", "choices", "options"],
+)
+def test_what_the_first_release_served_is_served(serve, route, body):
+    response = serve(Toy(words=tokenizer(BYTES))).http.post(route, json=body)
+    assert response.status_code == 200, response.text
+
+
+def test_an_answer_in_pieces_is_the_same_json():
+    draw = random.Random(0)
+
+    def value(depth):
+        if depth == 0 or draw.random() < 0.2:
+            return draw.choice([None, 1.5, 'é"', (1, 2), list(range(draw.choice([0, 1025, 1152])))])
+        items = [value(depth - 1) for _ in range(draw.randrange(3))]
+        return items if draw.random() < 0.5 else dict(zip([7, 'a"'], items, strict=False))
+
+    for data in (value(7) for _ in range(200)):
+        assert b"".join(encode_in_pieces({"a": iter([data])})) == encode({"a": [data]})
+
+
 def test_values_are_counted_outside_strings_only():
     draw = random.Random(0)
 
@@ -53,11 +89,11 @@ def test_values_are_counted_outside_strings_only():
         return "".join(draw.choices('\\",[{é', k=draw.randrange(6)))
 
     def value(depth):
-        """A value, and the commas and opening brackets that it needs."""
+        """A value, the commas and opening brackets that it needs, and the brackets alone."""
         if depth == 0 or draw.random() < 0.3:
-            return text(), 0
+            return text(), (0, 0)
         items = [value(depth - 1) for _ in range(draw.randrange(4))]
-        marks = max(len(items), 1) + sum(count for _, count in items)
+        marks = max(len(items), 1) + sum(inner[0] for _, inner in items), 1 + sum(inner[1] for _, inner in items)
         if draw.random() < 0.5:
             return [item for item, _ in items], marks
         return {f"{at}{text()}": item for at, (item, _) in enumerate(items)}, marks
@@ -69,7 +105,8 @@ def test_values_are_counted_outside_strings_only():
 
 def test_too_many_values_are_refused_before_parsing(serve):
     http = serve(Toy()).http
-    assert http.post("/v1/completions", json=LONG | {"metadata": [[]] * 600_000}).status_code == 413
+    assert http.post("/v1/completions", json=LONG | {"metadata": [[]] * 400_001}).status_code == 413
+    assert http.post("/v1/completions", json=LONG | {"metadata": [0] * 4_000_001}).status_code == 413
     assert http.post("/v1/completions", json=LONG | {"max_tokens": 1, "user": "[," * 600_000}).status_code == 200
 
 
@@ -115,12 +152,14 @@ def test_a_client_that_leaves_during_preparation_costs_no_pass(serve):
 def test_large_bodies_take_turns_and_small_ones_pass_them(serve, monkeypatch):
     monkeypatch.setattr("tokentree.server.service.MAX_RUNNING", MB)
     server, large = serve(toy := Stepped()), {"content": "a", "user": "x" * 600_000}
+    hasty = LONG | {"user": large["user"], "timeout": 0.01}
     with ThreadPoolExecutor(1) as pool:
         with raw_request(server, LONG | {"user": large["user"]}):
             assert toy.waiting.wait(30)
             second = pool.submit(server.http.post, "/tokenize", json=large)
             until(server, "active_requests 2")
             assert server.http.post("/tokenize", json={"content": "a"}).status_code == 200
+            assert server.http.post("/v1/completions", json=hasty).status_code == 408
             assert not second.done()
         assert second.result().status_code == 200
     toy.free()

@@ -9,7 +9,7 @@ from ..extend import ChoiceOptions
 from .conversation import chat_of
 from .exchange import Emit, Exchange
 from .fields import ChooseBody, Ids, Objects, Texts
-from .limits import MAX_OPTIONS, check_options
+from .limits import MAX_OPTIONS
 from .service import Service
 from .wire import Json, Rejection
 
@@ -22,7 +22,7 @@ class ChooseRequest(ChooseBody):
 
 class Choose(Exchange[Choice]):
     def __init__(self, service: Service, request: ChooseRequest) -> None:
-        super().__init__(service)
+        super().__init__(service, request.timeout)
         self._request = request
         self._prompt: Prompt = ""
         self._settings: Json = {}
@@ -31,7 +31,6 @@ class Choose(Exchange[Choice]):
         request = self._request
         if (request.prompt is None) == (request.messages is None):
             raise Rejection(400, "give either prompt or messages", "prompt")
-        check_options(request.options, "options")
         self._prompt = chat_of(request.messages or []) if request.prompt is None else request.prompt
         settings = self.salted(request.given(ChoiceOptions))
         self._settings = self.service.with_defaults(settings) if request.messages else settings

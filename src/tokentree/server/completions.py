@@ -108,10 +108,10 @@ class Completions(Generating):
         return self._columns[index](tokens)
 
     def whole(self, result: Samples) -> Json:
-        choices = [
+        choices = (  # Each is made as it is written, since log-probabilities take far more memory in this shape.
             self._choice(index, self.content(sample), sample.logprobs or ()) | ending(sample)
             for index, sample in result.items()
-        ]
+        )
         return self._head | {"object": self.kind, "choices": choices} | self._totals(result)
 
     def events(self, chunk: Chunk) -> Iterable[Json]:

@@ -6,22 +6,24 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import asdict
+from itertools import takewhile
 from typing import Any, Generic, TypeVar
 
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
-from .. import AsyncStream, Chunk, Stats
+from .. import AsyncStream, CallTimeoutError, Chunk, Stats
 from .limits import SILENCE_SECONDS
 from .service import Service
-from .wire import Json, Rejection, describe, encode, encode_gently, failure
+from .wire import Json, Rejection, describe, encode, encode_in_pieces, failure
 
 Result = TypeVar("Result")
 Emit = Callable[[Chunk], bool | None]
 
 _EVENTS = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
 _PART = 1 << 20
+_FOR_EVER = 1e9
 
 
 class Exchange(Response, ABC, Generic[Result]):
@@ -32,8 +34,12 @@ class Exchange(Response, ABC, Generic[Result]):
     """Whether each event is announced by its type, as on the Responses and Messages routes."""
     farewell = b""
 
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: Service, timeout: object = None) -> None:
+        """`timeout` is the request's own field, which the library checks later."""
         super().__init__()
+        self._timeout = timeout if isinstance(timeout, int | float) and 0 < timeout < _FOR_EVER else None
+        self._over = False
+        """Whether nobody waits for the answer any more."""
         self.service = service
         self.stats = Stats()
         self._scope: Scope = {}
@@ -86,6 +92,7 @@ class Exchange(Response, ABC, Generic[Result]):
                 scope["ending"] = "the client left"
                 self.service.metrics.cancelled.inc()
         finally:
+            self._over = True
             answering.cancel()
             leaving.cancel()
 
@@ -103,13 +110,26 @@ class Exchange(Response, ABC, Generic[Result]):
             await self._send_events(send, self._encoded(self.error_events(body)), last=True)
 
     async def _work(self, emit: Emit) -> Any:
-        async with self.service.place(self._scope["large"]):
-            await run_in_threadpool(self.prepare)
-            return await self.run(emit)
+        """The library's `timeout` is for each of its calls. A client's is for all, and for the wait before them."""
+        try:
+            async with asyncio.timeout(self._timeout), self.service.place(self._scope["large"]):
+                await run_in_threadpool(self.prepare)
+                return await self.run(emit)
+        except CallTimeoutError:
+            raise
+        except TimeoutError:
+            raise CallTimeoutError(f"the request was not done after {self._timeout} s; raise timeout") from None
+
+    def _joined(self, pieces: Iterable[bytes]) -> bytearray:
+        """A large answer takes seconds to write, so this stops once the client has left."""
+        body = bytearray()
+        for piece in takewhile(lambda _: not self._over, pieces):
+            body += piece
+        return body
 
     async def _answer_whole(self, send: Send) -> None:
         result = await self._work(lambda _: None)
-        body = await run_in_threadpool(lambda: encode_gently(self.whole(result)))
+        body = await run_in_threadpool(lambda: self._joined(encode_in_pieces(self.whole(result))))
         headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         await _send_body(send, body, last=True)
@@ -124,12 +144,12 @@ class Exchange(Response, ABC, Generic[Result]):
             result: Any = await stream.result
         await self._send_events(send, await run_in_threadpool(self._encoded, self.last_events(result)), last=True)
 
-    def _encoded(self, events: Iterable[Json]) -> bytes:
+    def _encoded(self, events: Iterable[Json]) -> bytearray:
         if self.names_events:
-            return b"".join(b"event: %s\ndata: %s\n\n" % (one["type"].encode(), encode(one)) for one in events)
-        return b"".join(b"data: %s\n\n" % encode(one) for one in events)
+            return self._joined(b"event: %s\ndata: %s\n\n" % (one["type"].encode(), encode(one)) for one in events)
+        return self._joined(b"data: %s\n\n" % encode(one) for one in events)
 
-    async def _send_events(self, send: Send, body: bytes, *, last: bool = False) -> None:
+    async def _send_events(self, send: Send, body: bytearray, *, last: bool = False) -> None:
         """The headers wait for the first text, so that an early error still has its own status."""
         if not self._began:
             self._began = True
@@ -152,11 +172,11 @@ def _impatient(send: Send) -> Send:
     return limited
 
 
-async def _send_body(send: Send, body: bytes, *, last: bool) -> None:
+async def _send_body(send: Send, body: bytearray, *, last: bool) -> None:
     """In parts, because only between them does the server notice a client that stops reading."""
     for start in range(0, len(body) or 1, _PART):
         more = not last or start + _PART < len(body)
-        await send({"type": "http.response.body", "body": body[start : start + _PART], "more_body": more})
+        await send({"type": "http.response.body", "body": bytes(body[start : start + _PART]), "more_body": more})
 
 
 async def _disconnection(receive: Receive) -> None:

@@ -1,6 +1,5 @@
 """What the routes that generate text share: vLLM's and llama-server's names for options, and the call."""
 
-import asyncio
 import math
 from abc import abstractmethod
 from contextlib import aclosing
@@ -10,7 +9,7 @@ from typing import Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from .. import CallTimeoutError, Chunk, Completion, Model, Prompt, Request
+from .. import Chunk, Completion, Model, Prompt, Request
 from ..extend import Options
 from .exchange import Emit, Exchange
 from .fields import OptionsBody, Prompts, Texts, present
@@ -129,12 +128,14 @@ def prompts_of(prompt: Prompts) -> list[Prompt]:
 
 class Generating(Exchange[Samples]):
     def __init__(self, service: Service, request: GenerateBody) -> None:
-        super().__init__(service)
+        super().__init__(service, request.timeout)
         self.streams = bool(request.stream)
         self.request = request
         self.prompts: list[Prompt] = []
         self.keywords: Json = {}
         self.options = Options()
+        self._room_was_imposed = False
+        """Whether the request's own `max_tokens` was lowered to the room for log-probabilities."""
 
     @abstractmethod
     def read_prompts(self) -> list[Prompt]: ...
@@ -149,9 +150,7 @@ class Generating(Exchange[Samples]):
         self.prompts = self.read_prompts()
         self.options = within_limits(self.keywords, len(self.prompts))
         if (room := output_room(self.options, len(self.prompts), model.context)) is not None:
-            if self.request.asked(model).get("max_tokens", -1) not in (-1, -2):
-                limit = f"an answer holds up to {MAX_LOGPROBS:,} log-probabilities"
-                raise Rejection(400, f"{limit}; lower max_tokens to {room:,}, or ask for fewer", "max_tokens")
+            self._room_was_imposed = self.request.asked(model).get("max_tokens", -1) not in (-1, -2)
             self.keywords["max_tokens"] = room
 
     def hear(self, chunk: Chunk, emit: Emit) -> bool | None:
@@ -171,21 +170,24 @@ class Generating(Exchange[Samples]):
         if len(requests) == 1:
             results = [await aio.generate(requests[0].prompt, **requests[0].options)]
         else:
-            results = await self._generate_many(requests)
+            many: Any = aio.generate_many(requests)
+            async with aclosing(many):
+                results = [result async for result in many]
         self.count([result.stats for result in results])
-        return {
+        samples = {
             index: sample
             for at, result in enumerate(results)
             for index, sample in enumerate(result.alternatives, at * self.options.n)
         }
+        self._check_whole(samples)
+        return samples
 
-    async def _generate_many(self, requests: list[Request]) -> list[Completion]:
-        """The library's `timeout` is for each prompt, and a client's is for its whole request."""
-        many: Any = self.service.model.aio.generate_many(requests)
-        try:
-            async with asyncio.timeout(self.options.timeout), aclosing(many):
-                return [result async for result in many]
-        except TimeoutError:
-            raise CallTimeoutError(
-                f"the request was not done after {self.options.timeout} s; raise timeout"
-            ) from None
+    def _check_whole(self, samples: Samples) -> None:
+        """Most samples end long before `max_tokens`, so only one that was cut by the room is an error."""
+        if not self._room_was_imposed:
+            return
+        room = self.keywords["max_tokens"]
+        for sample in samples.values():
+            if sample.finish_reason == "length" and len(sample.logprobs or sample.tokens) >= room:
+                limit = f"an answer holds up to {MAX_LOGPROBS:,} log-probabilities"
+                raise Rejection(400, f"{limit}; lower max_tokens to {room:,}, or ask for fewer", "max_tokens")

@@ -13,7 +13,7 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from .. import InputError
-from .limits import MAX_BODIES, MAX_BODY, MAX_VALUES, SILENCE_SECONDS, SMALL_BODY, count_values
+from .limits import MAX_BODIES, MAX_BODY, MAX_CONTAINERS, MAX_VALUES, SILENCE_SECONDS, SMALL_BODY, count_values
 from .wire import Rejection, failure
 
 _OPEN_PATHS = "/", "/health", "/metrics", "/docs", "/openapi.json"
@@ -120,10 +120,12 @@ class BodyLimits:
             if message.get("more_body"):
                 continue
             if len(body) > SMALL_BODY:
-                values = await run_in_threadpool(count_values, body)
-                if values > MAX_VALUES:
-                    raise Rejection(413, f"the body is over the limit of {MAX_VALUES:,} JSON values")
-                self._hold(request, max(len(body), values * MAX_BODY // MAX_VALUES))
+                values, containers = await run_in_threadpool(count_values, body)
+                share = max(values / MAX_VALUES, containers / MAX_CONTAINERS)
+                if share > 1:
+                    limit = f"{MAX_VALUES:,} JSON values, or {MAX_CONTAINERS:,} arrays and objects"
+                    raise Rejection(413, f"the body is over the limit of {limit}")
+                self._hold(request, max(len(body), int(share * MAX_BODY)))
             return {"type": "http.request", "body": bytes(body)}
         return message
 

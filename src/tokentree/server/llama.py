@@ -104,8 +104,8 @@ class Llama(Generating):
         return cutoff.reached
 
     def whole(self, result: Samples) -> object:
-        finals = list(self.last_events(result))
-        return finals if len(self.prompts) * self.options.n > 1 else finals[0]
+        finals = self.last_events(result)
+        return finals if len(self.prompts) * self.options.n > 1 else next(finals)
 
     def events(self, chunk: Chunk) -> Iterable[Json]:
         self._cutoffs[chunk.index].sent += len(chunk.logprobs)

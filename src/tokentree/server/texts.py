@@ -39,7 +39,7 @@ class _OnText(Exchange[Completion]):
     kind: str
 
     def __init__(self, service: Service, request: TextRequest) -> None:
-        super().__init__(service)
+        super().__init__(service, request.timeout)
         self.request = request
         self._keywords: Json = {}
 

@@ -69,8 +69,10 @@ class Tokenize(_Lookup[TokenizeRequest]):
         tokens = self.chat_tokens(tokenizer, request) if request.messages else self._text_tokens(tokenizer)
         answer: Json = {"tokens": tokens, "count": len(tokens), "max_model_len": self.service.model.context}
         if request.with_pieces:
-            pieces = zip(tokens, _pieces(tokenizer, tokens), strict=True)
-            answer["tokens"] = [{"id": token, "piece": _text_or_bytes(piece)} for token, piece in pieces]
+            distinct = list(set(tokens))
+            pieces = zip(distinct, _pieces(tokenizer, distinct), strict=True)
+            entries = {token: {"id": token, "piece": _text_or_bytes(piece)} for token, piece in pieces}
+            answer["tokens"] = [entries[token] for token in tokens]
         if request.return_token_strs:
             answer["token_strs"] = [piece.decode(errors="backslashreplace") for piece in _pieces(tokenizer, tokens)]
         return answer

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections.abc import Iterator
 from typing import Any
 
 from starlette.responses import JSONResponse
@@ -19,6 +20,7 @@ from .. import (
 
 Json = dict[str, Any]
 
+_LONG_LIST, _SLICE = 1024, 128
 _OPENAI_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 _ANTHROPIC_TYPES = _OPENAI_TYPES | {404: "not_found_error", 408: "timeout_error", 413: "request_too_large"}
 _HEADERS = {
@@ -48,12 +50,26 @@ def encode(value: object) -> bytes:
     return json.dumps(value, separators=(",", ":")).encode()
 
 
-def encode_gently(value: object) -> bytes:
-    """As `encode`, in Python and not in C, so that other threads can run while a large answer is written."""
-    data = bytearray()
-    for piece in json.JSONEncoder(separators=(",", ":")).iterencode(value):
-        data += piece.encode()
-    return bytes(data)
+def encode_in_pieces(value: object, depth: int = 5) -> Iterator[bytes]:
+    """As `encode`, which stops all other threads, a little at a time. An iterator is written as a list."""
+    if isinstance(value, dict) and depth:
+        yield b"{"
+        for at, (key, item) in enumerate(value.items()):
+            yield (b"," if at else b"") + encode({key: 0})[1:-2]
+            yield from encode_in_pieces(item, depth - 1)
+        yield b"}"
+    elif isinstance(value, list) and len(value) > _LONG_LIST:
+        for start in range(0, len(value), _SLICE):
+            yield (b"," if start else b"[") + encode(value[start : start + _SLICE])[1:-1]
+        yield b"]"
+    elif isinstance(value, list | Iterator) and depth:
+        yield b"["
+        for at, item in enumerate(value):
+            yield b"," if at else b""
+            yield from encode_in_pieces(item, depth - 1)
+        yield b"]"
+    else:
+        yield encode(value)
 
 
 class Plain(JSONResponse):
