@@ -103,7 +103,12 @@ LONG = "".join(
 LONG += "no capitals " * 30
 
 
-@pytest.mark.parametrize(("schema", "pointer"), [(list[Quote], ""), (Words, "/words")])
+SEVERAL = {"$defs": {"several": {"type": "array", "items": {"type": "string", "format": "quote"}, "minItems": 3}}}
+
+
+@pytest.mark.parametrize(
+    ("schema", "pointer"), [(list[Quote], ""), (Words, "/words"), (SEVERAL | {"$ref": "#/$defs/several"}, "")]
+)
 def test_a_long_text_is_read_in_pieces(schema, pointer):
     result = copier().extract(LONG, schema)
     expected = list(re.finditer(r"\b[A-Z]+\b", LONG))

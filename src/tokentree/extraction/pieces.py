@@ -7,6 +7,9 @@ from dataclasses import fields as dataclass_fields
 from dataclasses import replace
 from typing import Any
 
+from referencing import Registry
+from referencing.jsonschema import DRAFT202012
+
 from ..constraints.schema import CompiledSchema
 from ..constraints.schema.cases import Case
 from ..constraints.schema.nodes import Node, escape
@@ -16,6 +19,7 @@ from ..errors import ContextError
 from ..results import Completion, Field, Stats
 
 _FILL = 0.9  # A piece is aimed a little short, so that it is seldom counted twice.
+_MOST_REFERENCES = 8
 # Where to cut, best first: between paragraphs, lines, sentences, words, or next to punctuation.
 _BREAKS = [re.compile(pattern) for pattern in (r"\n\s*\n", r"\n", r"[.!?]\s|[。！？]", r"\s", r"\W")]
 
@@ -65,11 +69,22 @@ def lists_in(schema: CompiledSchema) -> dict[str | None, Case] | None:
 
 def without_minimum(source: str) -> str:
     """The schema for one piece, which may hold no item even if the whole text must."""
-    schema = json.loads(source)
-    for node in schema, *schema.get("properties", {}).values():
-        if isinstance(node, dict):
-            node.pop("minItems", None)
-    return json.dumps(schema)
+    root = json.loads(source)
+
+    def relaxed(node: Any, is_record: bool, depth: int = 0) -> Any:
+        """A copy, since the items may refer to the same definition and must keep their own minimum."""
+        if not isinstance(node, dict) or depth > _MOST_REFERENCES:
+            return node
+        node = {key: value for key, value in node.items() if key != "minItems"}
+        if is_record and "properties" in node:
+            node["properties"] = {name: relaxed(one, False) for name, one in node["properties"].items()}
+        parts = list(node.get("allOf", ()))
+        if node.get("$ref", "").startswith("#/"):
+            parts.append(resolver.lookup(node.pop("$ref")).contents)
+        return node | {"allOf": [relaxed(one, is_record, depth + 1) for one in parts]} if parts else node
+
+    resolver = Registry().resolver_with_root(DRAFT202012.create_resource(root))
+    return json.dumps(relaxed(root, True))
 
 
 def join(lists: dict[str | None, Case], parts: Sequence[tuple[int, Completion]]) -> Completion:
