@@ -135,7 +135,7 @@ def test_drafts_are_valid_whatever_the_tokens_and_the_steps(seed, caplog):
     while done < len(truth):
         draft = drafts.draft("a", truth[:done], free(20))
         assert len(draft) <= 20
-        assert all(WORDS.vocabulary.pieces[token] for token in draft)
+        assert all(0 <= token < len(WORDS.vocabulary) for token in draft)
         right += draft[:1] == truth[done : done + 1]
         done += draw.randint(1, 9)
     assert not caplog.text

@@ -50,3 +50,9 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
             return
         yield error
         error = error.__cause__ or error.__context__
+
+
+def check_context(context: int | None, trained: int) -> None:
+    """`trained` is 0 for a model that states no limit."""
+    if context and 0 < trained < context:
+        raise LoadError(f"context={context} is more than the {trained} tokens that this model was trained for")

@@ -7,11 +7,10 @@ from pathlib import Path
 import numpy as np
 import transformers
 
-from ...errors import LoadError
 from ...text.pretrained import read_tokenizer
 from ...text.tokenizer import Tokenizer
 from ..caches.tree import TreeCache
-from ..failures import load_error
+from ..failures import check_context, load_error
 from ..pretrained import load_tokenizer
 from ..protocol import Backend
 from ..registry import LoadSettings
@@ -38,11 +37,7 @@ def load(source: str, settings: LoadSettings) -> tuple[Backend, Tokenizer]:
         raise
     except Exception as error:  # Each file format and the hub have errors of their own.
         raise load_error(source, error) from error
-    if settings.context and settings.context > architecture.context:
-        raise LoadError(
-            f"context={settings.context} is more than the {architecture.context} tokens "
-            "that this model was trained for"
-        )
+    check_context(settings.context, architecture.context)
     folder, context = converted(checkpoint, architecture), settings.context or architecture.context
     runtime = Int8Runtime(folder, architecture, context, settings.threads, settings.cache_bytes)
     return TreeCache(runtime), read_tokenizer(tokenizer, architecture.width, generation, config)

@@ -10,6 +10,7 @@ from ...text.tokenizer import Tokenizer
 from ..caches.checkpoints import Checkpoints
 from ..caches.shelf import Shelf
 from ..caches.tree import TreeCache
+from ..failures import check_context
 from ..memory import idle_cells
 from ..protocol import Backend
 from .native import Weights, has_gpu
@@ -53,6 +54,5 @@ def _fit(file: Path, threads: int, context: int | None, *, gpu: bool) -> tuple[W
 def _open(file: Path, threads: int, context: int | None, gpu_layers: int) -> tuple[Weights, LlamaRuntime]:
     weights = Weights(os.fsencode(file), gpu_layers=gpu_layers)
     trained = weights.trained_context()
-    if context and context > trained:
-        raise LoadError(f"context={context} is more than the {trained} tokens that this model was trained for")
+    check_context(context, trained)
     return weights, LlamaRuntime(weights, context or min(trained, DEFAULT_CONTEXT), threads)

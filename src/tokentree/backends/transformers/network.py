@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from ...errors import LoadError
+from ..failures import check_context
 from ..protocol import Logits, Slot, logit_rows
 from ..rows import Rows
 from .device_rows import device_rows
@@ -29,8 +29,7 @@ class Network:
         self.rows = _DEVICE_ROWS if self.accelerated else logit_rows(self.width)
         """The most rows of logits in one pass."""
         limit = getattr(self.config, "max_position_embeddings", None) or getattr(self.config, "max_seq_len", 0)
-        if context and 0 < limit < context:
-            raise LoadError(f"context={context} is more than the {limit} tokens that this model was trained for")
+        check_context(context, limit)
         self.context: int = context or (limit if limit > 0 else _UNLIMITED_CONTEXT)
         self._threads = threads
         self.parameters = inspect.signature(model.forward).parameters
