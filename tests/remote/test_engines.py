@@ -133,6 +133,10 @@ def test_samples_under_a_constraint_have_the_local_distribution(remote, on_trans
 def test_the_hosted_means_work_on_real_servers(remote, means):
     ask = [{"role": "user", "content": "What is the capital of France?"}]
     options = [f"The capital of France is {city}." for city in ("Rome", "Paris", "Berlin")]
+    if means == "bias" and remote.predicts:  # With any speculation, vLLM refuses logit_bias.
+        with pytest.raises(tokentree.RemoteError, match="leave out means"):
+            remote.choose(ask, options, means=means)
+        return
     result = remote.choose(ask, options, means=means)
     assert (result.value, result.means, result.stats.requests) == (options[1], means, 1)
 
