@@ -94,5 +94,5 @@ def test_errors_name_the_place(toy, grammar, message):
 
 
 def test_too_many_characters_are_refused_before_llguidance_reads_them(toy):
-    with pytest.raises(tokentree.InputError, match="more than 500,000 characters"):
+    with pytest.raises(tokentree.InputError, match="more than 65,535 characters"):
         accepts(toy, "root ::= " + " | ".join([f'"{"a" * 100}"'] * 6000), "a")

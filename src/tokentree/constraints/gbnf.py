@@ -13,7 +13,7 @@ from ..errors import InputError
 
 MAX_NESTING = 25  # llguidance allows 30, and needs a few for itself.
 MAX_REPEAT = 100_000
-MAX_CHARACTERS = 500_000  # Each is a symbol, and llguidance takes no more than that.
+MAX_CHARACTERS = 65_535  # Each is a symbol, and llguidance takes no more than that.
 
 _RULE_START = re.compile(r"^\s*[\w-]+\s*::=", re.MULTILINE)
 _BLANK = re.compile(r"(?:\s|#[^\r\n]*)*")
@@ -40,7 +40,6 @@ class _Parser:
         self._characters = 0
         self._numbers: dict[str, int] = {"root": 0}
         self._first_use = {"root": 0}
-        self._terminals: dict[str, str] = {}
 
     def grammar(self) -> str:
         rules: dict[str, str] = {}
@@ -53,12 +52,7 @@ class _Parser:
         if missing := [name for name in self._numbers if name not in rules]:
             self._at = self._first_use[missing[0]]
             self._fail(f"the rule {missing[0]!r} is not defined")
-        terminals = (f"{name}: /{pattern}/" for pattern, name in self._terminals.items())
-        return "\n".join(["start: r0", *rules.values(), *terminals, ""])
-
-    def _terminal(self, pattern: str) -> str:
-        """Each is named, or llguidance would make a symbol for every use of it, and it has only 65,000."""
-        return self._terminals.setdefault(pattern, f"T{len(self._terminals)}")
+        return "\n".join(["start: r0", *rules.values(), ""])
 
     def _rule(self, name: str) -> str:
         self._first_use.setdefault(name, self._at)
@@ -102,7 +96,7 @@ class _Parser:
             self._fail(f"unexpected {opening!r}")
         self._at += 1
         if opening == ".":
-            return self._terminal("(?s:.)")
+            return "/(?s:.)/"
         if opening == "[":
             return self._class()
         if opening == '"':
@@ -120,7 +114,7 @@ class _Parser:
         self._characters += len(characters)
         if self._characters > MAX_CHARACTERS:
             self._fail(f"its strings have more than {MAX_CHARACTERS:,} characters; use Lark, or choices")
-        return " ".join(map(self._terminal, characters)) or '""'
+        return " ".join(f"/{character}/" for character in characters) or '""'
 
     def _class(self) -> str:
         negated, members = self._skip("^"), []
@@ -133,7 +127,7 @@ class _Parser:
                 members[-1] = f"{low}-{high}"
         if not members:
             self._fail("the character class is empty")
-        return self._terminal(f"[{'^' if negated else ''}{''.join(members)}]")
+        return f"/[{'^' if negated else ''}{''.join(members)}]/"
 
     def _character(self) -> str:
         """As a regex escape of fixed width, so that characters compare as strings."""

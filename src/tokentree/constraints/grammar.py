@@ -85,7 +85,7 @@ class Grammars:
         check_deadline()  # The next call cannot be interrupted.
         matcher = LLMatcher(self._native, grammar, log_level=0, limits=LIMITS)
         if matcher.is_error() and "symbols.len() < u16::MAX" in matcher.get_error():
-            raise InputError(f"the {name} has more than 65,000 rules, groups and terminals; simplify it")
+            raise InputError(f"the {name} has more than 65,000 rules, groups and uses of a terminal; simplify it")
         if matcher.is_error():
             raise InputError(f"the {name} cannot be used: {matcher.get_error().strip():.600}")
         if warnings := matcher.get_grammar_warnings():
