@@ -47,6 +47,7 @@ LOADS: dict[str, Load] = {
     ],
     "four long prompts": [lambda: writing(1, prompt=text(100)[:6000])] * 4,
     "2,000 options": [lambda: choosing(2000, 40)],
+    "20,000 options of 100 bytes": [lambda: choosing(20_000, 100)],
 }
 
 
@@ -100,13 +101,13 @@ async def behind(http: httpx.AsyncClient, load: Load, rounds: int) -> tuple[list
     return times, max(healths), await seconds_until_idle(http)
 
 
-async def measure(url: str, rounds: int) -> None:
+async def measure(url: str, rounds: int, only: str) -> None:
     async with httpx.AsyncClient(base_url=url, timeout=120) as http:
         await seconds_for(http, *writing(16))
         alone = statistics.median((await behind(http, [], rounds))[0])
         rows = []
-        for name, load in (LOADS | {"20,000 options of 100 bytes": [lambda: choosing(20_000, 100)]}).items():
-            times, health, lag = await behind(http, load, rounds)
+        for name in filter(re.compile(only).search, LOADS):
+            times, health, lag = await behind(http, LOADS[name], rounds)
             ratios = statistics.median(times) / alone, max(times) / alone
             rows.append([name, statistics.median(times), *ratios, health, lag])
     header = [
@@ -124,9 +125,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=SMALL)
     parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--only", default="", help="A regex for the names of the loads to run.")
     arguments = parser.parse_args()
     with tokentree_server(gguf(arguments.model)) as server:
-        asyncio.run(measure(server.url, arguments.rounds))
+        asyncio.run(measure(server.url, arguments.rounds, arguments.only))
 
 
 if __name__ == "__main__":
