@@ -22,7 +22,7 @@ from tokentree.runner import LocalRunner
 from tools.assets import MEDIUM, SMALL, gguf, llama_server, llama_source, release
 from tools.servers import running
 
-from .common import table, timed
+from .common import rounds, table, timed
 
 
 class Recital:
@@ -131,16 +131,15 @@ def sampling() -> None:
     ranks = np.random.default_rng(0).permutation(np.log(np.arange(1, 151_937, dtype=np.float32)))
     settings = {}, {"top_p": 0.9}, {"top_k": 40, "top_p": 0.95, "min_p": 0.05}
 
-    def microseconds(scores: Logits, options: Options) -> int:
-        return round(
-            1000 * timed(lambda: [sample(scores, int(scores.argmax()), options, (key,)) for key in range(1000)])
-        )
+    def microseconds(slope: float, setting: dict[str, float], turn: int) -> list[float]:
+        scores, options = -slope * ranks, Options.parse({"temperature": 1, **setting})
+        return [timed(lambda: [sample(scores, int(scores.argmax()), options, (turn, at)) for at in range(400)]) / 400e-6]
 
-    rows = [
-        [slope, *(microseconds(-slope * ranks, Options.parse({"temperature": 1, **one})) for one in settings)]
-        for slope in (3.0, 1.5, 1.2)
-    ]
-    table("Microseconds to sample a token", ["Zipf exponent", *map(str, settings)], rows)
+    slopes = 3.0, 1.5, 1.2
+    cases = {f"{slope} {one}": partial(microseconds, slope, one) for slope in slopes for one in settings}
+    medians = {name: round(statistics.median(row[0] for row in rows)) for name, rows in rounds(cases, range(9)).items()}
+    rows = [[slope, *(medians[f"{slope} {one}"] for one in settings)] for slope in slopes]
+    table("Mean microseconds to sample a token, in the median round", ["Zipf exponent", *map(str, settings)], rows)
 
 
 def _peak(program: str) -> int:

@@ -105,6 +105,9 @@ def test_damaged_files_are_named_and_leave_nothing(saved, tmp_path):
     (folder / "model.safetensors").write_bytes(b"cut")
     with pytest.raises(tokentree.LoadError, match="files are whole"):
         tokentree.load(folder, dtype="int8")
+    (folder / "model.safetensors.index.json").write_text("{")
+    with pytest.raises(tokentree.LoadError, match=r"index\.json is damaged"):
+        tokentree.load(folder, dtype="int8")
     assert list((tmp_path / "cache/int8").iterdir()) == []
 
 

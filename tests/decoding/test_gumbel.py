@@ -5,7 +5,7 @@ import pytest
 import torch
 import transformers
 
-from tokentree.decoding.gumbel import sample
+from tokentree.decoding.gumbel import _Noise, sample
 from tokentree.options import Options
 
 DRAWS = 4000
@@ -62,3 +62,8 @@ def test_rounding_in_the_logits_hardly_ever_changes_the_token():
 def test_the_extremes_are_greedy(settings):
     scores, options = np.array([1, 3, -np.inf, 2.9], np.float32), Options.parse({"temperature": 1, **settings})
     assert {sample(scores, 1, options, (at,)) for at in range(50)} == {1}
+
+
+def test_one_token_waits_as_long_alone_as_among_others():
+    noise, tokens = _Noise((1, 2), 152_000), [0, 7, 151_999]
+    assert noise.later_times(np.array(tokens)) == pytest.approx([noise.later_time(token) for token in tokens])

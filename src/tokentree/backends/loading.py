@@ -52,7 +52,8 @@ def _load_transformers(name: str, settings: LoadSettings) -> tuple[Backend, Toke
         with extra("int8"):
             from . import int8
         try:
-            return int8.load(name, settings)
+            with extra("int8"):  # Converting a model needs one more package.
+                return int8.load(name, settings)
         except int8.UnsupportedError as reason:
             warnings.warn(f"dtype='int8' cannot be used, since {reason}; using the default precision", stacklevel=4)
             settings = replace(settings, dtype=None)

@@ -9,6 +9,7 @@ with a score near the best (Mussmann, Levy and Ermon, 2017).
 import math
 from collections.abc import Sequence
 from functools import cached_property
+from hashlib import shake_128
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,9 +18,11 @@ from ..backends.protocol import Logits
 from ..options import Options
 from ..text.vocabulary import Ids
 
-_ARRIVALS = 256
+_ARRIVALS = 128
 _GROUP = 16
-_GOLDEN, _MIX_1, _MIX_2 = np.array([0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB], np.uint64)
+_LOWEST = float(np.finfo(np.float32).min)
+_GOLDEN, _MIX_1, _MIX_2 = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
+_WORD = (1 << 64) - 1
 
 
 def sample(scores: Logits, best: int, options: Options, key: Sequence[int]) -> int:
@@ -39,19 +42,33 @@ class _Noise:
     """The waiting times: the first arrivals of a Poisson process over all tokens, and then each token's own."""
 
     def __init__(self, key: Sequence[int], width: int) -> None:
-        random = np.random.default_rng(key)
-        self.first_tokens: Ids = (random.random(_ARRIVALS) * width).astype(np.intp)
-        self.first_times = np.cumsum(random.standard_exponential(_ARRIVALS)) / width
-        self._seed = np.uint64(random.bit_generator.random_raw())
+        # A hash gives so few numbers sooner than a seeded generator starts.
+        bits = np.frombuffer(shake_128(str(tuple(map(int, key))).encode()).digest(16 * _ARRIVALS + 8), "<u8")
+        uniform = _uniform(bits)
+        self.first_tokens: Ids = (uniform[:_ARRIVALS] * width).astype(np.intp)
+        self.first_times = np.log(uniform[_ARRIVALS:-1]).cumsum() * (-1 / width)
+        self.last_arrival = float(self.first_times[-1])
+        self._seed = int(bits[-1])
 
     def later_times(self, tokens: Ids) -> NDArray[np.float64]:
         """From SplitMix64, a generator that can jump straight to a token's place in its stream."""
-        bits = self._seed + tokens.astype(np.uint64) * _GOLDEN
+        bits = tokens.astype(np.uint64) * _GOLDEN + self._seed
         bits = (bits ^ (bits >> 30)) * _MIX_1
         bits = (bits ^ (bits >> 27)) * _MIX_2
-        uniform = (((bits ^ (bits >> 31)) >> 11) + 0.5) * 2.0**-53
-        times: NDArray[np.float64] = self.first_times[-1] - np.log(uniform)
-        return times
+        return self.last_arrival - np.log(_uniform(bits ^ (bits >> 31)))
+
+    def later_time(self, token: int) -> float:
+        """The same for one token, for which plain integers are ten times as quick."""
+        bits = (token * _GOLDEN + self._seed) & _WORD
+        bits = (bits ^ (bits >> 30)) * _MIX_1 & _WORD
+        bits = (bits ^ (bits >> 27)) * _MIX_2 & _WORD
+        return self.last_arrival - math.log((((bits ^ (bits >> 31)) >> 12) + 0.5) * 2.0**-52)
+
+
+def _uniform(bits: NDArray[np.uint64]) -> NDArray[np.float64]:
+    """Strictly between 0 and 1."""
+    uniform: NDArray[np.float64] = ((bits >> 12) + 0.5) * 2.0**-52
+    return uniform
 
 
 class _Row:
@@ -65,35 +82,43 @@ class _Row:
         self._temperature = options.effective_temperature
 
     def score_at(self, level: float) -> float:
-        return max(self._peak + level * self._temperature, float(np.finfo(np.float32).min))
+        return max(self._peak + level * self._temperature, _LOWEST)
 
     def winner(self, noise: _Noise, floor: float) -> int:
         """Among the tokens that score at least `floor`."""
-        eligible = self._scores[noise.first_tokens] >= floor
-        early = noise.first_tokens[eligible]
-        early_keys = self._levels(self._scores[early]) - np.log(noise.first_times[eligible])
-        to_beat = max(early_keys.max(initial=-np.inf), -math.log(noise.later_times(np.array([self._best]))[0]))
-        late = np.flatnonzero(self._scores >= max(floor, self.score_at(to_beat + math.log(noise.first_times[-1]))))
-        late_keys = self._levels(self._scores[late]) - np.log(noise.later_times(late))
-        return int(np.concatenate([early, late])[np.concatenate([early_keys, late_keys]).argmax()])
+        early = self._scores[noise.first_tokens]
+        keys = np.where(early >= floor, self._levels(early) - np.log(noise.first_times), -np.inf)
+        first = keys.argmax()
+        key, token = max(
+            (float(keys[first]), int(noise.first_tokens[first])), (-math.log(noise.later_time(self._best)), self._best)
+        )
+        late = (self._scores >= max(floor, self.score_at(key + math.log(noise.last_arrival)))).nonzero()[0]
+        if len(late) > 1:  # The best token is always among them, if any is.
+            keys = self._levels(self._scores[late]) - np.log(noise.later_times(late))
+            if keys[first := keys.argmax()] > key:
+                return int(late[first])
+        return token
 
     def in_nucleus(self, token: int) -> bool:
         """Whether the tokens that score higher hold less than `top_p` of the weight."""
         top_p = self._options.top_p
         if top_p == 1 or self._scores[token] == self._peak:
             return True
-        above = self._weight(self._scores[np.flatnonzero(self._scores > self._scores[token])])
+        rivals = self._scores if self.top_k_floor == -math.inf else self._leaders
+        above = self._weight(rivals[(rivals > self._scores[token]).nonzero()[0]])
         return above < top_p * self._least_total or above < top_p * self._total
 
     @cached_property
     def top_k_floor(self) -> float:
-        count = self._options.top_k
-        if not 0 < count < len(self._scores):
-            return -math.inf
-        scores = self._scores
+        return float(self._leaders.min()) if 0 < self._options.top_k < len(self._scores) else -math.inf
+
+    @cached_property
+    def _leaders(self) -> Logits:
+        """The `top_k` best scores, and any that tie with the last."""
+        count, scores = self._options.top_k, self._scores
         if count <= len(self._maxima):  # That many groups each hold a score of at least this.
-            scores = scores[np.flatnonzero(scores >= np.partition(self._maxima, -count)[-count])]
-        return float(np.partition(scores, -count)[-count])
+            scores = scores[(scores >= np.partition(self._maxima, -count)[-count]).nonzero()[0]]
+        return scores[scores >= np.partition(scores, -count)[-count]]
 
     @cached_property
     def _maxima(self) -> Logits:
@@ -108,9 +133,7 @@ class _Row:
 
     @cached_property
     def _total(self) -> float:
-        if self.top_k_floor == -math.inf:
-            return self._weight(self._scores)
-        return self._weight(self._scores[np.flatnonzero(self._scores >= self.top_k_floor)])
+        return self._weight(self._scores if self.top_k_floor == -math.inf else self._leaders)
 
     def _levels(self, scores: Logits) -> NDArray[np.float64]:
         return (scores.astype(np.float64) - self._peak) / self._temperature

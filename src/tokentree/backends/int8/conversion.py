@@ -53,7 +53,10 @@ def _cache() -> Path:
 
 def _weight_files(checkpoint: Path) -> list[Path]:
     index = checkpoint / "model.safetensors.index.json"
-    names = set(json.loads(index.read_bytes())["weight_map"].values()) if index.exists() else {"model.safetensors"}
+    try:
+        names = set(json.loads(index.read_bytes())["weight_map"].values()) if index.exists() else {"model.safetensors"}
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise LoadError(f"{index} is damaged; download it again") from error
     files = [checkpoint / name for name in sorted(names)]
     if not all(file.exists() for file in files):
         raise UnsupportedError("this model's weights are not all there as safetensors")
