@@ -48,7 +48,6 @@ def forget(model: tokentree.Model) -> None:
     """Empty the cache, and drop the earlier outputs and all that the drafter has learned from them."""
     model._driver.backend.clear()
     model._runner.engine.histories.clear()
-    model._runner.engine.recycled.clear()
     model._runner.engine.odds = Odds()
 
 

@@ -78,19 +78,10 @@ def test_only_rows_that_are_read_leave_the_device(pair, copied):
     assert len(copied) == len(result.tokens)
 
 
-@pytest.mark.parametrize("width", [3, 700, 5000])
-def test_summaries_equal_a_full_sort(width):
-    logits = np.random.default_rng(width).standard_normal((4, width), np.float32)
-    logits[1, -1] = 9
-    logits[2, 1] = np.nan
-    logits[3] = -np.inf
+def test_the_best_token_is_found_unless_it_is_not_finite():
+    logits = np.array([[1, 3, 2], [5, -np.inf, 5], [1, np.nan, 2], [-np.inf] * 3, [0, np.inf, 0]], np.float32)
     for kind in logits, device_rows.device_rows(torch.from_numpy(logits).to(DEVICE)):
-        for row, values in zip(kind[:2], logits, strict=False):
-            order = np.argsort(-values)[: rows.RANKED]
-            shares, tokens = zip(*rows.ranking(row), strict=True)
-            assert (rows.best(row), list(tokens)) == (order[0], order.tolist())
-            assert shares == pytest.approx(np.exp(values[order]) / np.exp(values[order]).sum(), abs=1e-5)
-        assert (rows.best(kind[2]), rows.best(kind[3]), rows.ranking(kind[3])) == (None, None, [])
+        assert [rows.best(row) for row in kind] == [1, 0, None, None, None]
 
 
 @needs_gpu

@@ -5,7 +5,6 @@ from ..drafting.copying.sources import Sources
 from ..drafting.draft_model import DraftModel, ModelDrafter
 from ..drafting.ensemble import Calibrated, Ensemble
 from ..drafting.protocol import Drafter
-from ..drafting.recycling import Recycler
 from ..encoding import utf8
 from ..errors import InputError
 from ..options import MAX_PREDICTION, Options
@@ -13,9 +12,6 @@ from ..text.replies.layouts import layout_of
 from .engine import Engine
 from .plan import Plan
 from .section_drafters import AtAnswer, KeysInOrder
-
-RECYCLING_COST = 2.0
-"""Runners-up are recycled while a pass of 16 tokens costs fewer single steps than this."""
 
 
 class Drafters:
@@ -40,9 +36,6 @@ class Drafters:
         self._odds = Odds() if options.deterministic else engine.odds
         self._draft_model = None if options.deterministic or options.beams else draft_model
         history = engine.history(options.cache_salt) if options.lookup and not options.deterministic else None
-        recycles = history and engine.traits.trees and not engine.traits.partial and not options.beams
-        self._runners_up = engine.runners_up(options.cache_salt) if recycles else None
-        self._budget = engine.budget
         self._sources: Sources | None = None
         if engine.traits.branches and (prediction or options.lookup):
             # The index takes some hundred times the text's memory, so it ends well past what an output can reach.
@@ -62,15 +55,9 @@ class Drafters:
             others.append(self._in_order)
         if self._draft_model:
             others.append(ModelDrafter(self._draft_model, sampled=bool(self._options.temperature)))
-        if self._runners_up:
-            others.append(Recycler(self._runners_up, self._recycling_pays))
         if not others:
             return copier
         return Ensemble([copier, *others] if copier else others)
-
-    def _recycling_pays(self) -> bool:
-        costs = self._budget.costs()
-        return len(costs) > 15 and costs[15] < RECYCLING_COST
 
 
 def _check(engine: Engine, options: Options, prediction: bytes) -> None:

@@ -12,7 +12,6 @@ from ..constraints.protocol import Constraint
 from ..drafting.budget import Budget
 from ..drafting.copying.history import History
 from ..drafting.copying.odds import Odds
-from ..drafting.recycling import RunnersUp
 from ..text.prompts import too_long
 from ..text.tokenizer import Tokenizer
 from .healing import Opening
@@ -32,7 +31,6 @@ class Engine:
         self.tokenizer = tokenizer
         self.budget = Budget()
         self.histories: LRUCache[str, History] = LRUCache(_HISTORIES)
-        self.recycled: LRUCache[str, RunnersUp] = LRUCache(_HISTORIES)
         self.odds = Odds()
         self._lock = Lock()
 
@@ -40,11 +38,6 @@ class Engine:
         """The earlier outputs of the requests that had this salt."""
         with self._lock:
             return self.histories.setdefault(cache_salt, History())
-
-    def runners_up(self, cache_salt: str) -> RunnersUp:
-        """What nearly came next in the requests that had this salt."""
-        with self._lock:
-            return self.recycled.setdefault(cache_salt, RunnersUp())
 
     def open(self, tokens: list[int], heal: str, cache_salt: str = "") -> Opening:
         """Where decoding starts after the prompt `tokens`."""
@@ -66,7 +59,6 @@ class Engine:
     def close(self) -> None:
         self.tokenizer.close()
         self.histories.clear()
-        self.recycled.clear()
         vars(self).pop("_grammars", None)
 
     @cached_property

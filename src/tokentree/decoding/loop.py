@@ -38,7 +38,6 @@ def decode(
                 watch(search)
         if not search.alive:
             return search.outcomes()
-        speculation.scored(logits)
         del logits  # Rows are large, so free them before the next pass makes more.
         logits = yield from fetch_rows(speculation.paths(search.alive))
 

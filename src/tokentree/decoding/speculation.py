@@ -1,11 +1,10 @@
 """Speculative decoding: drafts are hypotheses made early, whose logits are there when the search arrives."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from functools import partial
 
 from ..backends.protocol import Logits, Path, Traits
-from ..backends.rows import Row
 from ..drafting.budget import Budget
 from ..drafting.ensemble import merged
 from ..drafting.protocol import Drafter, Guess, Stakes, likeliest
@@ -90,11 +89,6 @@ class Speculation:
             self._unison += 0.2 * (agreed - self._unison)
         for parent in parents:
             parent.retire()
-
-    def scored(self, rows: Mapping[Path, Row]) -> None:
-        """The search has gone as far as a pass's rows reach."""
-        if self._drafter:
-            self._drafter.observe(rows)
 
     def revive(self, retired: Hypothesis) -> Hypothesis:
         """A live copy of an earlier hypothesis, for a search that steps back. Its states are computed again."""

@@ -1,12 +1,11 @@
 """Several drafters as one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Any
 
 from ..backends.protocol import Path
-from ..backends.rows import Row
 from ..errors import InputError
 from .protocol import Drafter, Guess, Stakes
 
@@ -81,10 +80,6 @@ class Ensemble(Drafter):
         for member, own in self._pairs(state):
             member.learn(own, token)
 
-    def observe(self, rows: Mapping[Path, Row]) -> None:
-        for member in self._members:
-            member.observe(rows)
-
     def _pairs(self, state: _Joint) -> list[tuple[Drafter, Any]]:
         return list(zip(self._members, state.states, strict=True))
 
@@ -122,9 +117,6 @@ class Calibrated(Drafter):
         for claim, guessed, _ in state.guesses or self._checked(self._drafter.guesses(state.state)):
             self._rates.observe(claim, hit=guessed == token)
         self._drafter.learn(state.state, token)
-
-    def observe(self, rows: Mapping[Path, Row]) -> None:
-        self._drafter.observe(rows)
 
     def _weigh(self, state: _Claims, guesses: Sequence[Guess]) -> list[Guess]:
         claims = self._checked(guesses)

@@ -1,11 +1,10 @@
 """What a source of guesses implements."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ..backends.protocol import Logits, Path
-from ..backends.rows import Row
 from ..results import Source
 
 Guess = tuple[float, int, Source]
@@ -53,9 +52,6 @@ class Drafter(ABC):
 
     def learn(self, state: Any, token: int) -> None:  # noqa: B027
         """Hear that the model really wrote `token` after `state`."""
-
-    def observe(self, rows: Mapping[Path, Row]) -> None:  # noqa: B027
-        """See the logits of a pass, those of wrong guesses too, once the output has moved on by them."""
 
 
 def likeliest(drafter: Drafter, state: Any) -> Guess:
