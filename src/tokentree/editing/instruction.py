@@ -104,7 +104,10 @@ def occurrences(text: str) -> re.Pattern[str]:
     """Matches `text`, though not inside a longer word."""
     before = r"(?<![\w$])" if re.match(r"\w", text, re.ASCII) else ""
     after = r"(?![\w$])" if re.search(r"\w\Z", text, re.ASCII) else ""
-    return re.compile(before + re.escape(text) + after)
+    pattern = re.compile(before + re.escape(text) + after)
+    if len(text) > 1000:  # Python keeps the last 512 patterns, whatever their size.
+        re.purge()
+    return pattern
 
 
 def looks_like_code(word: str) -> bool:

@@ -68,7 +68,7 @@ class Ranking:
 
 
 def _terms(text: str) -> list[str]:
-    return [term for word in re.findall(r"\w+", text) for term in _split(word)]
+    return [term for word in re.findall(r"\w{1,128}", text) for term in _split(word)]
 
 
 @lru_cache(maxsize=1 << 14)

@@ -71,8 +71,7 @@ def route_speller(client: Client, model: str) -> Speller | None:
     """The tokenize route, asked in a way that vLLM and llama-server both understand."""
     plain = {"add_special_tokens": False, "parse_special": False, "with_pieces": True, "return_token_strs": True}
 
-    @lru_cache(maxsize=4096)
-    def spell(text: str) -> list[tuple[int, bytes]]:
+    def ask(text: str) -> list[tuple[int, bytes]]:
         answer = client.post(f"{client.root}/tokenize", {"model": model, "prompt": text, "content": text, **plain})
         if names := answer.get("token_strs"):
             byte_level = not any("▁" in name or name.startswith("<0x") for name in names)
@@ -81,6 +80,11 @@ def route_speller(client: Client, model: str) -> Speller | None:
             ]
         spelled = ((one["id"], one["piece"]) for one in answer["tokens"])
         return [(token, text.encode() if isinstance(text, str) else bytes(text)) for token, text in spelled]
+
+    remembered = lru_cache(maxsize=4096)(ask)
+
+    def spell(text: str) -> list[tuple[int, bytes]]:
+        return remembered(text) if len(text) < 1000 else ask(text)
 
     with suppress(RemoteError, LookupError, TypeError):
         return spell if b"".join(data for _, data in spell("a b")).lstrip() == b"a b" else None

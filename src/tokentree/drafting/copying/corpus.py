@@ -3,6 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 
+from ...deadline import interruptible
 from ...results import Source
 from ...text.vocabulary import Vocabulary
 
@@ -33,7 +34,7 @@ class Corpus:
         self._order: list[int] = []
         self._bounds = [0]
         """Where each token starts, and the last one ends."""
-        for token in tokens:
+        for token in interruptible(tokens):
             self.append(token)
 
     def append(self, token: int) -> None:
