@@ -133,11 +133,15 @@ def sampling() -> None:
 
     def microseconds(slope: float, setting: dict[str, float], turn: int) -> list[float]:
         scores, options = -slope * ranks, Options.parse({"temperature": 1, **setting})
-        return [timed(lambda: [sample(scores, int(scores.argmax()), options, (turn, at)) for at in range(400)]) / 400e-6]
+        return [
+            timed(lambda: [sample(scores, int(scores.argmax()), options, (turn, at)) for at in range(400)]) / 400e-6
+        ]
 
     slopes = 3.0, 1.5, 1.2
     cases = {f"{slope} {one}": partial(microseconds, slope, one) for slope in slopes for one in settings}
-    medians = {name: round(statistics.median(row[0] for row in rows)) for name, rows in rounds(cases, range(9)).items()}
+    medians = {
+        name: round(statistics.median(row[0] for row in rows)) for name, rows in rounds(cases, range(9)).items()
+    }
     rows = [[slope, *(medians[f"{slope} {one}"] for one in settings)] for slope in slopes]
     table("Mean microseconds to sample a token, in the median round", ["Zipf exponent", *map(str, settings)], rows)
 

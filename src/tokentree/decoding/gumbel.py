@@ -90,7 +90,8 @@ class _Row:
         keys = np.where(early >= floor, self._levels(early) - np.log(noise.first_times), -np.inf)
         first = keys.argmax()
         key, token = max(
-            (float(keys[first]), int(noise.first_tokens[first])), (-math.log(noise.later_time(self._best)), self._best)
+            (float(keys[first]), int(noise.first_tokens[first])),
+            (-math.log(noise.later_time(self._best)), self._best),
         )
         late = (self._scores >= max(floor, self.score_at(key + math.log(noise.last_arrival)))).nonzero()[0]
         if len(late) > 1:  # The best token is always among them, if any is.

@@ -54,7 +54,9 @@ def _cache() -> Path:
 def _weight_files(checkpoint: Path) -> list[Path]:
     index = checkpoint / "model.safetensors.index.json"
     try:
-        names = set(json.loads(index.read_bytes())["weight_map"].values()) if index.exists() else {"model.safetensors"}
+        names = (
+            set(json.loads(index.read_bytes())["weight_map"].values()) if index.exists() else {"model.safetensors"}
+        )
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise LoadError(f"{index} is damaged; download it again") from error
     files = [checkpoint / name for name in sorted(names)]
