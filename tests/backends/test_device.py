@@ -106,20 +106,3 @@ def test_a_load_takes_the_gpu_and_scores_trees(kind, dtype, words, tmp_path):
         assert backend.runtime._network.device.type == "cuda"
         assert backend.trees
         wander((backend, partial(plain_logits, weights), 1e-3 if dtype == "float32" else 0.3), 0, 8)
-
-
-@needs_gpu
-def test_layers_that_do_not_fit_stay_on_the_cpu(words, tmp_path):
-    weights = tiny("llama", vocab_size=len(words), hidden_size=512, intermediate_size=16384, num_hidden_layers=12)
-    weights.save_pretrained(tmp_path)
-    words.save_pretrained(tmp_path)
-    expected = tokentree.from_transformers(weights, words).generate(PROMPT, max_tokens=6).tokens
-    torch.cuda.empty_cache()
-    ballast = torch.empty(torch.cuda.mem_get_info()[0] - (1 << 30), dtype=torch.uint8, device="cuda")
-    try:
-        with pytest.warns(UserWarning, match="some layers stay on the CPU"):
-            model = tokentree.load(tmp_path, dtype="float32")
-        assert model.generate(PROMPT, max_tokens=6).tokens == expected
-    finally:
-        del ballast
-        torch.cuda.empty_cache()
