@@ -52,7 +52,9 @@ def attention_seconds(heads: Heads, tokens: int, cells: int, threads: int, *, fl
     """The best of a few tries, with the tensors laid out as in llama.cpp's cache."""
     ggml = _functions()
     needed = 8 * heads.queries * (tokens + 2) * (cells + 4 * heads.size) + 4 * heads.keys * heads.size * cells
-    arena = ggml["init"](_Arena(2 * needed + (16 + threads << 20), None, False))
+    scratch = threads * (4096 * heads.size + (1 << 20))
+    # ggml aborts the process if this is too little. What it does not use is never touched.
+    arena = ggml["init"](_Arena(2 * needed + scratch + (16 << 20), None, False))
 
     def filled(kind: int, *shape: int) -> Any:
         return ggml["set_f32"](ggml["new_tensor_3d"](arena, kind, *shape), 0.125)
