@@ -10,6 +10,7 @@ import math
 from collections.abc import Sequence
 from functools import cached_property
 from hashlib import shake_128
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,7 +53,7 @@ class _Noise:
 
     def later_times(self, tokens: Ids) -> NDArray[np.float64]:
         """From SplitMix64, a generator that can jump straight to a token's place in its stream."""
-        bits = tokens.astype(np.uint64) * _GOLDEN + self._seed
+        bits: NDArray[Any] = tokens.astype(np.uint64) * _GOLDEN + self._seed
         bits = (bits ^ (bits >> 30)) * _MIX_1
         bits = (bits ^ (bits >> 27)) * _MIX_2
         return self.last_arrival - np.log(_uniform(bits ^ (bits >> 31)))
@@ -119,7 +120,8 @@ class _Row:
         count, scores = self._options.top_k, self._scores
         if count <= len(self._maxima):  # That many groups each hold a score of at least this.
             scores = scores[(scores >= np.partition(self._maxima, -count)[-count]).nonzero()[0]]
-        return scores[scores >= np.partition(scores, -count)[-count]]
+        leaders: Logits = scores[scores >= np.partition(scores, -count)[-count]]
+        return leaders
 
     @cached_property
     def _maxima(self) -> Logits:
