@@ -9,6 +9,7 @@ from cachetools import LRUCache
 from ..backends.protocol import Traits
 from ..constraints.formats import OutputFormat
 from ..constraints.protocol import Constraint
+from ..deadline import check_deadline
 from ..drafting.budget import Budget
 from ..drafting.copying.history import History
 from ..drafting.copying.odds import Odds
@@ -41,6 +42,7 @@ class Engine:
 
     def open(self, tokens: list[int], heal: str, cache_salt: str = "") -> Opening:
         """Where decoding starts after the prompt `tokens`."""
+        check_deadline()
         if heal == "auto":
             heal = "exact" if self.traits.branches else "dynamic-once"
         opening = Opening.of(self.tokenizer, tokens, heal, cache_salt)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from ..deadline import interruptible
 from ..errors import Error, InputError
 from .infill import Infill
 from .vocabulary import Vocabulary
@@ -69,7 +70,7 @@ class Tokenizer:
         parts = self.special_pattern.split(text)
         specials = [self.vocabulary.specials[name] for name in parts[1::2]]
         runs: list[list[int]] = [[]]
-        for token in self.native(text, True):
+        for token in interruptible(self.native(text, True)):
             if len(runs) <= len(specials) and token == specials[len(runs) - 1]:
                 runs.append([])
             else:
