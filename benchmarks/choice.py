@@ -83,7 +83,8 @@ def pruning(model: tokentree.Model, texts: list[str], draw: random.Random) -> No
     for text in texts:
         rows[0], settings = 0, ChoiceOptions(prune=True)
         model._driver.finish(chooser.task(text, settings))
-        shares.append(rows[0] / len(_depth_first((chooser._open(text, settings)[1].root, Path()))))
+        trie = chooser._open(text, settings)[1]
+        shares.append(rows[0] / sum(1 for _ in _depth_first(trie, (trie.root, Path()))))
     print(f"\n10,000 options, pruned: {np.median(shares):.2%} of the trie (median), {max(shares):.2%} at most")
 
 

@@ -138,8 +138,8 @@ class LlamaRuntime:
         context, cells = self._context, slots[0].position
         if len(slots) > 1 and not self.stateful:  # Counting the cells of other sequences is too slow for each step.
             cells = max(cells, context.measure() // self.cell_bytes)
-        # A move copies the cells three times, each about as slowly as a new context clears them.
-        switch_seconds = self._open_seconds * (1 + 3 * cells / context.cells)
+        # A move makes a new context, and copying a cell takes about as long as that takes to clear one.
+        switch_seconds = self._open_seconds * (1 + cells / context.cells)
         flash = choice.next_is_flash(slots, cells, switch_seconds, flash=context.flash)
         if flash != context.flash:
             self._move(cells + len(slots), flash=flash)
