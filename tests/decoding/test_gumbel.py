@@ -23,7 +23,7 @@ def wanted(scores, options):
     )
 
 
-@pytest.mark.parametrize("width", [9, 5003])
+@pytest.mark.parametrize("width", [9, 4096, 5003])
 @pytest.mark.parametrize(
     "settings",
     [

@@ -21,6 +21,7 @@ from ..text.vocabulary import Ids
 
 _ARRIVALS = 128
 _GROUP = 16
+_OFFSETS = np.arange(_GROUP)[:, None]
 _LOWEST = float(np.finfo(np.float32).min)
 _GOLDEN, _MIX_1, _MIX_2 = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
 _WORD = (1 << 64) - 1
@@ -94,7 +95,7 @@ class _Row:
             (float(keys[first]), int(noise.first_tokens[first])),
             (-math.log(noise.later_time(self._best)), self._best),
         )
-        late = (self._scores >= max(floor, self.score_at(key + math.log(noise.last_arrival)))).nonzero()[0]
+        late = self._at_least(max(floor, self.score_at(key + math.log(noise.last_arrival))))
         if len(late) > 1:  # The best token is always among them, if any is.
             keys = self._levels(self._scores[late]) - np.log(noise.later_times(late))
             if keys[first := keys.argmax()] > key:
@@ -103,12 +104,23 @@ class _Row:
 
     def in_nucleus(self, token: int) -> bool:
         """Whether the tokens that score higher hold less than `top_p` of the weight."""
-        top_p = self._options.top_p
-        if top_p == 1 or self._scores[token] == self._peak:
+        top_p, score = self._options.top_p, self._scores[token]
+        if top_p == 1 or score == self._peak:
             return True
-        rivals = self._scores if self.top_k_floor == -math.inf else self._leaders
-        above = self._weight(rivals[(rivals > self._scores[token]).nonzero()[0]])
-        return above < top_p * self._least_total or above < top_p * self._total
+        rivals = self._scores[self._at_least(float(score))]
+        weights = self._weights(rivals)
+        above = float(weights[rivals > score].sum())
+        # The whole row's weight takes longest by far, so two parts of it are tried first.
+        return above < top_p * weights.sum() or above < top_p * self._least_total or above < top_p * self._total
+
+    def _at_least(self, floor: float) -> Ids:
+        """The tokens that score at least `floor`. A filter needs the groups anyway, and they shorten the search."""
+        if (self._options.top_p < 1 or self._options.top_k) and len(self._scores) % _GROUP == 0:
+            groups = (self._maxima >= floor).nonzero()[0]
+            if 2 * _GROUP * len(groups) < len(self._maxima):
+                members: Ids = (groups + _OFFSETS * len(self._maxima)).ravel()
+                return members[self._scores[members] >= floor]
+        return (self._scores >= floor).nonzero()[0]
 
     @cached_property
     def top_k_floor(self) -> float:
@@ -119,7 +131,7 @@ class _Row:
         """The `top_k` best scores, and any that tie with the last."""
         count, scores = self._options.top_k, self._scores
         if count <= len(self._maxima):  # That many groups each hold a score of at least this.
-            scores = scores[(scores >= np.partition(self._maxima, -count)[-count]).nonzero()[0]]
+            scores = scores[self._at_least(np.partition(self._maxima, -count)[-count])]
         leaders: Logits = scores[scores >= np.partition(scores, -count)[-count]]
         return leaders
 
@@ -132,17 +144,18 @@ class _Row:
 
     @cached_property
     def _least_total(self) -> float:
-        return self._weight(self._maxima) if self.top_k_floor == -math.inf else 0.0
+        return float(self._weights(self._maxima).sum()) if self.top_k_floor == -math.inf else 0.0
 
     @cached_property
     def _total(self) -> float:
-        return self._weight(self._scores if self.top_k_floor == -math.inf else self._leaders)
+        return float(self._weights(self._scores if self.top_k_floor == -math.inf else self._leaders).sum())
 
     def _levels(self, scores: Logits) -> NDArray[np.float64]:
         return (scores.astype(np.float64) - self._peak) / self._temperature
 
-    def _weight(self, scores: Logits) -> float:
+    def _weights(self, scores: Logits) -> Logits:
         with np.errstate(over="ignore"):
             levels = scores - np.float32(self._peak)
             levels *= np.float32(1 / self._temperature)
-        return float(np.exp(levels, out=levels).sum())
+        np.exp(levels, out=levels)
+        return levels
