@@ -30,8 +30,7 @@ class Corpus:
             {b"\n": [0]} if kind == "prediction" else {},
         )
         self._vocabulary = vocabulary
-        self._tokens: dict[int, int | None] = {}
-        self._order: list[int] = []
+        self._tokens: list[int] = []
         self._bounds = [0]
         """Where each token starts, and the last one ends."""
         for token in interruptible(tokens):
@@ -39,9 +38,8 @@ class Corpus:
 
     def append(self, token: int) -> None:
         piece = self._vocabulary.pieces[token]
-        self._tokens[len(self.text)] = token if piece else None
         self.text += piece or _GAP
-        self._order.append(token)
+        self._tokens.append(token)
         self._bounds.append(end := len(self.text))
         if piece:
             for index, key in zip(self.indexes, keys(self.text, piece), strict=True):
@@ -49,22 +47,22 @@ class Corpus:
 
     def token_at(self, offset: int) -> int | None:
         """The token to guess at `offset`. Inside a token, the longest one that stays within it."""
-        if offset in self._tokens or offset >= len(self.text):
-            return self._tokens.get(offset)
-        end = offset + 1
-        while end < len(self.text) and end not in self._tokens:
-            end += 1
-        found = self._vocabulary.prefixes_of(bytes(self.text[offset:end]))
+        if offset >= len(self.text):
+            return None
+        at = bisect_right(self._bounds, offset) - 1
+        if self._bounds[at] == offset:
+            return self._tokens[at] if self._vocabulary.pieces[self._tokens[at]] else None
+        found = self._vocabulary.prefixes_of(bytes(self.text[offset : self._bounds[at + 1]]))
         return found[-1] if found else None
 
     def tokens_between(self, offset: int, end: int, most: int) -> list[int]:
-        """The first whole tokens from `offset` to `end` or a special token. None if `offset` is inside a token."""
-        if offset not in self._tokens:
+        """The first whole tokens from `offset` to `end` or a special token. Empty if `offset` is inside a token."""
+        first = bisect_left(self._bounds, offset)
+        if first >= len(self._tokens) or self._bounds[first] != offset:
             return []
         if (gap := self.text.find(_GAP, offset, end)) >= 0:
             end = gap
-        first = bisect_left(self._bounds, offset)
-        return self._order[first : min(first + most, bisect_right(self._bounds, end) - 1)]
+        return self._tokens[first : min(first + most, bisect_right(self._bounds, end) - 1)]
 
     def after(self, offset: int, count: int) -> int:
         """Where `count` tokens end that start at `offset`."""
