@@ -51,12 +51,13 @@ def _load_transformers(name: str, settings: LoadSettings) -> tuple[Backend, Toke
     if settings.dtype == "int8":
         with extra("int8"):
             from . import int8
-        try:
-            with extra("int8"):  # Converting a model needs one more package.
+
+            try:
                 return int8.load(name, settings)
-        except int8.UnsupportedError as reason:
-            warnings.warn(f"dtype='int8' cannot be used, since {reason}; using the default precision", stacklevel=4)
-            settings = replace(settings, dtype=None)
+            except int8.UnsupportedError as reason:
+                warning = f"dtype='int8' cannot be used, since {reason}; using the default precision"
+        warnings.warn(warning, stacklevel=4)
+        settings = replace(settings, dtype=None)
     with extra("transformers"):
         from . import transformers
     return transformers.load(name, settings)

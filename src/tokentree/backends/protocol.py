@@ -4,13 +4,15 @@ from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from hashlib import blake2b
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .rows import Logits as Logits
 from .rows import Row, Rows
+
+_Cache = TypeVar("_Cache", "Backend", "Runtime")
 
 REPEATABLE: ContextVar[bool] = ContextVar("repeatable", default=False)
 """Set while a back end works for a deterministic call, when its arithmetic must not follow the clock."""
@@ -143,6 +145,11 @@ class Runtime(Protocol):
     def clear(self) -> None: ...
 
     def close(self) -> None: ...
+
+
+def spare_of(first: _Cache, context: int) -> _Cache | None:
+    """A second one on the same weights, for at least `context` tokens. The method `spare` is optional."""
+    return first.spare(context) if hasattr(first, "spare") else None
 
 
 def logit_rows(width: int) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from ..backends.protocol import Backend
+from ..backends.protocol import Backend, spare_of
 from .tasks import Task
 
 CONTEXT = 1024
@@ -42,8 +42,8 @@ class Spare:
         self.backend = None
 
     def _open(self) -> bool:
-        if not self._tried and (make := getattr(self._first, "spare", None)):
+        if not self._tried:
             self._tried = True
             with suppress(Exception):  # Without the memory for it, the tasks take turns on the first cache.
-                self.backend = make(self._context)
+                self.backend = spare_of(self._first, self._context)
         return self.backend is not None

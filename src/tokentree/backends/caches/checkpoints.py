@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from hashlib import blake2b
 from itertools import count
 
-from ..protocol import Evaluation, Path, Runtime
+from ..protocol import Evaluation, Path, Runtime, spare_of
 from ..rows import Row
 
 _LONG = 32  # A run of more tokens than this is a prompt, which a later call may start from.
@@ -96,9 +96,9 @@ class Checkpoints:
         self._forget()
         self.runtime.clear()
 
-    def spare(self, context: int) -> "Checkpoints":
-        """A second cache on the same weights, for at least `context` tokens. It fails if the runtime makes none."""
-        return type(self)(self.runtime.spare(context))  # type: ignore[attr-defined]
+    def spare(self, context: int) -> "Checkpoints | None":
+        runtime = spare_of(self.runtime, context)
+        return type(self)(runtime) if runtime else None
 
     def close(self) -> None:
         self._forget()

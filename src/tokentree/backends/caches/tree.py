@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Sequence, Set
 from weakref import WeakValueDictionary
 
-from ..protocol import Evaluation, Path, Runtime
+from ..protocol import Evaluation, Path, Runtime, spare_of
 from ..rows import Row
 from .shelf import Shelf
 
@@ -93,9 +93,9 @@ class TreeCache:
         self._forget()
         self.runtime.clear()
 
-    def spare(self, context: int) -> "TreeCache":
-        """A second cache on the same weights, for at least `context` tokens. It fails if the runtime makes none."""
-        return type(self)(self.runtime.spare(context))  # type: ignore[attr-defined]
+    def spare(self, context: int) -> "TreeCache | None":
+        runtime = spare_of(self.runtime, context)
+        return type(self)(runtime) if runtime else None
 
     def close(self) -> None:
         self._forget()
