@@ -5,6 +5,7 @@ import ast
 import json
 import time
 from contextlib import suppress
+from functools import partial
 from itertools import product
 from pathlib import Path
 from statistics import mean
@@ -17,17 +18,25 @@ from tools.assets import GRANITE, gguf, release
 from tools.assets import llama_server as program
 from tools.servers import llama_server
 
-from .common import table
+from .common import rounds, speed_up, table
 from .edits import edit_request
 from .llama_server import FENCE, MODES
 
-# Each is an instruction, and the word whose first occurrence it should replace by another.
+Edit = tuple[str, str, str]
+"""An instruction, and the text whose first occurrence it should replace by another."""
 EDITS = (
     ("In _check_multicommand, raise TypeError instead of RuntimeError.", "RuntimeError", "TypeError"),
     ("In iter_params_for_processing, catch LookupError instead of ValueError.", "ValueError", "LookupError"),
     ("In _complete_visible_commands, use endswith instead of startswith.", "startswith", "endswith"),
+    (
+        "In augment_usage_errors, catch MissingParameter instead of BadParameter.",
+        "t BadParameter",
+        "t MissingParameter",
+    ),
+    ("In batch, use zip_longest instead of zip.", "zip(", "zip_longest("),
 )
-SIZES = 150, 200, 1000, 2000
+SIZES = 150, 1000, 2000
+PEER = "llama-server"
 N_GRAM = [mode for mode in MODES if mode != "plain"]
 
 
@@ -41,22 +50,20 @@ def start_of_file(size: int) -> str:
     raise AssertionError("no start of the file parses")
 
 
-def ours(source: Path | str, text: str, dtype: str | None = None) -> tuple[float, int]:
-    """The mean time, and how many edits were right. Each gets a newly loaded model, which has cached nothing."""
-    times, right = [], 0
-    for instruction, old, new in EDITS:
-        with tokentree.load(source, device="cpu", dtype=dtype) as model:
-            start = time.perf_counter()
-            result = model.edit(text, instruction, filename="core.py")
-            times.append(time.perf_counter() - start)
-        right += result.text == text.replace(old, new, 1)
-    return mean(times), right
+def ours(source: Path | str, dtype: str | None, text: str, edit: Edit) -> tuple[float, bool]:
+    """The time on a newly loaded model, which has cached nothing, and whether the edit was right."""
+    instruction, old, new = edit
+    with tokentree.load(source, device="cpu", dtype=dtype) as model:
+        start, edited = time.perf_counter(), None
+        with suppress(tokentree.EditError):
+            edited = model.edit(text, instruction, filename="core.py").text
+        return time.perf_counter() - start, edited == text.replace(old, new, 1)
 
 
-def theirs(file: Path, text: str, mode: str, flash: str, limit: float) -> tuple[float, bool]:
-    """The time for the first edit, and whether the whole file was written. It is given up after `limit` seconds."""
+def theirs(file: Path, text: str, mode: str, flash: str, limit: float, edit: Edit) -> tuple[float, bool]:
+    """The time, and whether the whole file was written. It is given up after `limit` seconds."""
     with tokentree.load(file, device="cpu", context=256) as model:
-        prompt = encode_chat(model.tokenizer, edit_request(text, EDITS[0][0]), {})
+        prompt = encode_chat(model.tokenizer, edit_request(text, edit[0]), {})
     body = {"prompt": prompt, "n_predict": len(prompt), "temperature": 0, "samplers": ["top_k"], "top_k": 1}
     body |= {"stop": [FENCE[1:]], "stream": True, "return_progress": True, "cache_prompt": False}
     flags = f"-c {2 * len(prompt) + 256} -np 1 -b 512 --cache-ram 0 -fa {flash} {MODES[mode]}".split()
@@ -70,6 +77,14 @@ def theirs(file: Path, text: str, mode: str, flash: str, limit: float) -> tuple[
         return time.perf_counter() - start, len(written) > 0.95 * len(text)
 
 
+def best_setting(file: Path, text: str, modes: list[str], limit: float) -> tuple[str, str]:
+    """llama-server's fastest mode and kind of attention. A setting that has lost already need not finish."""
+    seconds: dict[tuple[str, str], float] = {}
+    for mode, flash in product(modes, ["on", "off"]):
+        seconds[mode, flash], _ = theirs(file, text, mode, flash, min([limit, *seconds.values()]), EDITS[0])
+    return min(seconds, key=seconds.__getitem__)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=GRANITE)
@@ -78,27 +93,25 @@ def main() -> None:
     parser.add_argument("--modes", nargs="+", default=N_GRAM, choices=N_GRAM)
     parser.add_argument("--limit", type=float, default=180, help="most seconds for one llama-server request")
     arguments = parser.parse_args()
-    file, modes, rows = gguf(arguments.model), arguments.modes, []
-    with tokentree.load(file, device="cpu") as model:  # Imports the libraries, and pages the weights in.
-        model.edit("x = 1\n", "Make it 2.", filename="a.py", check=False)
+    file, rows = gguf(arguments.model), []
+    ours(file, None, "x = 1\n", ("Make it 2.", "1", "2"))  # Imports the libraries, and pages the weights in.
+    if arguments.against:
+        mode, flash = best_setting(file, start_of_file(min(arguments.against)), arguments.modes, arguments.limit)
+        print(f"llama-server is fastest with {mode}, flash {flash}.")
     for size in arguments.sizes:
         text = start_of_file(size)
-        seconds, right = ours(file, text)
-        row = [text.count("\n"), seconds, f"{right} of {len(EDITS)}", "", "", ""]
+        contenders = {"Q8_0": partial(ours, file, None, text), "int8": partial(ours, arguments.model, "int8", text)}
         if size in arguments.against:
-            results: dict[tuple[str, str], tuple[float, bool]] = {}
-            for mode, flash in product(modes, ["on", "off"]):  # A setting that has lost already need not finish.
-                limit = min([arguments.limit, *(time for time, _ in results.values())])
-                results[mode, flash] = theirs(file, text, mode, flash, limit)
-            best = min(results, key=lambda setting: results[setting][0])
-            peer, finished = results[best]
-            bound = "" if finished else "over "
-            row[3:] = [f"{bound}{peer:.1f}", f"{best[0]}, flash {best[1]}", f"{bound}{peer / seconds:.1f}x"]
-            modes = [best[0]]  # Longer files are run only in the best mode so far.
-        seconds, right = ours(arguments.model, text, "int8")
-        rows.append([*row, seconds, f"{right} of {len(EDITS)}"])
-    header = ["lines", "tokentree, s", "right", "llama-server, s", "its best mode", "ratio", "int8, s", "right"]
-    table(f'{file.stem}. "Over" means that llama-server had not written the whole file by then.', header, rows)
+            contenders[PEER] = partial(theirs, file, text, mode, flash, arguments.limit)
+        results = rounds(contenders, EDITS)
+        seconds = {name: [row[0] for row in own] for name, own in results.items()}
+        for name, own in results.items():
+            ratio = speed_up(seconds[name], seconds[PEER]) if PEER in seconds and name != PEER else ""
+            rows.append([text.count("\n"), name, mean(seconds[name]), ratio, sum(row[1] for row in own)])
+    header = ["lines", "", "seconds", "speed-up", f"of {len(EDITS)}: right, or for llama-server written whole"]
+    table(
+        f"{file.stem}. Where llama-server did not write the whole file, a speed-up is a lower bound.", header, rows
+    )
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Which runtime multiplies int8 fastest: the linear layers of one pass of a model of SmolLM2-360M's shape."""
+"""Which runtime multiplies int8 fastest: the linear layers of SmolLM2-360M's shape, beside our whole pass."""
 
 import argparse
 import os
@@ -9,13 +9,17 @@ from typing import Any
 
 import numpy as np
 
+import tokentree
 from tokentree.backends.threads import usable_cores
+from tokentree.extend import Path
+from tools.assets import MEDIUM
 
 from .common import table
 
 Layers = Callable[[np.ndarray], object]
 # Inputs and outputs of the fused q, k, v; the attention's output; the fused gate and up; and down.
 SHAPES = (960, 1600), (960, 960), (960, 5120), (2560, 960)
+LAYERS, HEAD = 32, (960, 49152)
 WIDEST = 2560
 
 
@@ -105,29 +109,45 @@ def on_openvino(weights: list[np.ndarray], threads: int, *, dynamic: bool) -> La
     return lambda rows: request.infer([rows[:, :size].copy() for size in inputs], share_outputs=True)
 
 
+def whole_pass() -> Layers:
+    """The real model, on a binary tree after 256 cached tokens. It also pays for attention, norms and rotations."""
+    backend = tokentree.load(MEDIUM, dtype="int8")._driver.backend
+    prompt = Path().extend(range(1000, 1256))
+    backend.evaluate([prompt])
+    backend.keep(prompt)
+
+    def run(rows: np.ndarray) -> None:
+        nodes = [prompt]
+        for at in range(1, len(rows) + 1):
+            nodes.append(Path(nodes[at // 2], 2000 + at))
+        backend.evaluate(nodes[1:])
+
+    return run
+
+
 def main() -> None:
     os.environ["CI"] = "true"  # OpenVINO then sends no usage statistics.
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--layers", type=int, default=32)
     parser.add_argument("--rounds", type=int, default=5)
     flags = parser.parse_args()
     threads, random = usable_cores(), np.random.default_rng(0)
     clock = time.process_time if threads == 1 else time.perf_counter
-    weights = [random.integers(-63, 64, shape, np.int8) for _ in range(flags.layers) for shape in SHAPES]
+    weights = [random.integers(-63, 64, shape, np.int8) for shape in (*SHAPES * LAYERS, HEAD)]
     runtimes = {
         "torch": on_torch(weights, threads),
         "ONNX Runtime, scaled by channel": on_onnx_runtime(weights, threads, blocks=False),
         "ONNX Runtime, scaled by block": on_onnx_runtime(weights, threads, blocks=True),
         "OpenVINO, fixed activation step": on_openvino(weights, threads, dynamic=False),
         "OpenVINO, compressed weights": on_openvino(weights, threads, dynamic=True),
+        "tokentree on ONNX Runtime, the whole tree pass": whole_pass(),
     }
-    sizes = 1, 4, 16, 64, 256
+    sizes = 1, 4, 16, 64, 128
     times: dict[tuple[str, int], list[float]] = {}
     for size in sizes:
         rows = random.standard_normal((size, WIDEST), np.float32)
         for _ in range(flags.rounds + 1):
             for name, run in runtimes.items():
-                time.sleep(0.02)  # The last runtime's threads stop spinning.
+                time.sleep(0.1)  # The last runtime's threads stop spinning.
                 start = clock()
                 run(rows)
                 times.setdefault((name, size), []).append(1000 * (clock() - start))
