@@ -102,3 +102,26 @@ def test_guessing_costs_next_to_nothing_with_nothing_to_copy(slope, prediction):
     toy.generate([0], max_tokens=1000, temperature=5, seed=0, banned_tokens=[1], prediction=prediction)
     first_try = cost(32) if prediction else 0  # Nothing can show that a prediction is wrong before it is tried.
     assert sum(cost(len(tokens)) for tokens in toy.runtime.passes) < 1000 / 0.97 + first_try
+
+
+def test_a_sampled_output_wastes_fewer_guesses_on_short_matches(words):
+    text = "def total(rows):\n    return 1\n\ndef parse(line):\n    return 2\n\ndef greet(name):\n    return 3\n"
+
+    def wasted(temperature):
+        options = {"temperature": temperature, "top_k": 1, "deterministic": True}
+        result = reciter(text, words=words).generate(words.encode(OLD + "Q"), **options)
+        assert result.text == text
+        return result.stats.drafted_tokens - result.stats.accepted_tokens
+
+    assert wasted(2) < wasted(0)
+
+
+def test_a_long_copy_is_trusted_at_any_temperature(words):
+    sources = Sources(words, words.encode("Q"), OLD.encode(), lookup=True)
+    chances = []
+    for aligner in sources.drafter(Odds(), 0), sources.drafter(Odds(), 2):
+        cursor = aligner.start()
+        for token in words.encode(A):
+            cursor = aligner.advance(cursor, token, words.vocabulary.pieces[token])
+        chances.append(max(aligner.guesses(cursor)))
+    assert chances[0] == chances[1]

@@ -29,6 +29,7 @@ class Aligner(Drafter):
         history: History | None,
         odds: Odds,
         ending: Sequence[int],
+        temperature: float = 0.0,
     ) -> None:
         """`ending` is the prompt's last tokens. Without a history there is no lookup, only the prediction."""
         self._tail = vocabulary.spell(ending)[-TAIL:]
@@ -40,6 +41,8 @@ class Aligner(Drafter):
         self._corpora = [*corpora, self._output] if self._output else corpora
         self._odds = odds
         self._edits = Edits(vocabulary)
+        # A sampled output leaves a short match more often than the odds expect. This fits its hits in replay.
+        self._doubt = min(temperature, 2.0)
 
     def start(self, prompt: Path | None = None) -> Cursor:
         """Every path that healing offers spells the same prompt, so all of them get the same cursor."""
@@ -50,7 +53,7 @@ class Aligner(Drafter):
         """Each token that may come next, with its chance."""
         if cursor.guesses is None:
             self._propose(cursor)
-            cursor.chances = self._odds.chances(cursor.features)
+            cursor.chances = self._odds.chances(cursor.features, 0.0 if cursor.in_long_copy else self._doubt)
             totals: dict[int, Guess] = {}
             for ((corpus, _), _, token), chance in zip(cursor.places, cursor.chances, strict=True):
                 total, _, source = totals.get(token, (0.0, token, corpus.source))
@@ -160,8 +163,8 @@ class Aligner(Drafter):
         anchor, pieces = cursor.anchor, self._pieces
         if anchor and not cursor.lost:
             self._propose_anchor(cursor, anchor)
-            if cursor.matches[anchor] >= TAIL:
-                return
+        if cursor.in_long_copy:
+            return
         suffixes = keys(cursor.tail, cursor.piece)
         known = list(map(self._history.get, enumerate(suffixes))) if self._history else []
         setting = features.Setting(cursor, known)

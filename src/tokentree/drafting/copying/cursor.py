@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from ..protocol import Guess
-from .corpus import Corpus
+from .corpus import TAIL, Corpus
 from .odds import Feature
 
 Place = tuple[Corpus, int]
@@ -34,3 +34,7 @@ class Cursor:
     chances: list[float] = field(default_factory=list)
     guesses: list[Guess] | None = None
     after: dict[int, "Cursor"] = field(default_factory=dict)
+
+    @property
+    def in_long_copy(self) -> bool:
+        return self.anchor is not None and not self.lost and self.matches[self.anchor] >= TAIL

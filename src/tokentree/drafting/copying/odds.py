@@ -22,9 +22,10 @@ class Odds:
     def __init__(self) -> None:
         self.weights: dict[Feature, float] = defaultdict(float, _priors())
 
-    def chances(self, candidates: Sequence[Sequence[Feature]]) -> list[float]:
+    def chances(self, candidates: Sequence[Sequence[Feature]], doubt: float = 0.0) -> list[float]:
+        """`doubt` is taken off each candidate's log-odds."""
         weight = self.weights.__getitem__
-        odds = [math.exp(min(sum(map(weight, features)), 12.0)) for features in candidates]
+        odds = [math.exp(min(sum(map(weight, features)) - doubt, 12.0)) for features in candidates]
         total = 1.0 + sum(odds)
         return [value / total for value in odds]
 

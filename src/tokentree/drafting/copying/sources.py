@@ -39,9 +39,9 @@ class Sources:
         if lookup:
             self._corpora.append(Corpus(vocabulary, "prompt", prompt))
 
-    def drafter(self, odds: Odds) -> Aligner:
+    def drafter(self, odds: Odds, temperature: float = 0.0) -> Aligner:
         """A new one for each sample."""
-        return Aligner(self._vocabulary, self._corpora, self._history, odds, self._ending)
+        return Aligner(self._vocabulary, self._corpora, self._history, odds, self._ending, temperature)
 
     def skimmer(self, odds: Odds) -> Skimmer:
         return Skimmer(self._vocabulary, self._corpora, self._history, odds, self._ending)
