@@ -98,12 +98,14 @@ def _finds_errors(judged: list[tuple[float, bool]]) -> list[object]:
 
 
 @contextmanager
-def served(arguments: argparse.Namespace, mode: str, slots: int, flash: str) -> Iterator[Extractor]:
+def served(
+    arguments: argparse.Namespace, mode: str, slots: int, flash: str, kind: str = "q8_0"
+) -> Iterator[Extractor]:
     """llama-server, with the prompt that `extract` writes, and the start of that already in each slot."""
     prompter = Prompter(json.dumps(schema(quotes=True)))
     flags = f"-c {512 * slots} -np {slots} -fa {flash} --cache-ram 0 {MODES[mode]}".split()
     with (
-        llama_server(arguments.server or program(), gguf(arguments.model), *flags) as url,
+        llama_server(arguments.server or program(), gguf(arguments.model, kind), *flags) as url,
         httpx.Client(base_url=url, timeout=600) as client,
         ThreadPoolExecutor(slots) as pool,
     ):
@@ -146,7 +148,8 @@ def speed(arguments: argparse.Namespace, records: Records) -> None:
         best = dict(zip(choices, max(trials, key=trials.__getitem__), strict=True))
     table(f"llama-server, {len(trial)} records", [*choices, "records/s"], [[*key, trials[key]] for key in trials])
     with ExitStack() as stack:
-        runners = {"llama-server": partial(measured, stack.enter_context(served(arguments, **best)))}
+        peers = {f"llama-server, {kind}": served(arguments, **best, kind=kind) for kind in ("q8_0", "q4_0")}
+        runners = {name: partial(measured, stack.enter_context(peer)) for name, peer in peers.items()}
         for dtype in arguments.dtypes:
             settings = argparse.Namespace(**vars(arguments) | {"dtype": None if dtype == "q8_0" else dtype})
             model = stack.enter_context(load(settings))
@@ -158,12 +161,14 @@ def speed(arguments: argparse.Namespace, records: Records) -> None:
         [
             name,
             len(records) / sum(own),
-            speed_up(own, seconds["llama-server"]),
+            *(speed_up(own, seconds[peer]) for peer in peers),
             f"{mean(row[1] for row in results[name]):.1%}",
         ]
         for name, own in seconds.items()
     ]
-    table(f"{len(records)} records", ["", "records/s", "speed-up", "fields right"], rows)
+    table(
+        f"{len(records)} records", ["", "records/s", *(f"against {peer}" for peer in peers), "fields right"], rows
+    )
 
 
 def source_size(arguments: argparse.Namespace, records: Records) -> None:
