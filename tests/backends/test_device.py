@@ -13,6 +13,8 @@ from tests.backends.test_conformance import COPIED, VERIFIED, on_transformers, w
 from tests.tiny import plain_logits, tiny
 from tokentree.backends import rows
 from tokentree.backends.transformers import device_rows
+from tokentree.decoding.gumbel import sample, sample_on_device
+from tokentree.options import Options
 from tools import assets
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -73,9 +75,40 @@ def test_only_rows_that_are_read_leave_the_device(pair, copied):
     model, prompt = pair[1], list(range(500, 520))
     text = model.generate(prompt, max_tokens=16).text
     assert not copied
-    result = model.generate(prompt, max_tokens=16, temperature=1, seed=1, prediction=text, deterministic=True)
+    options = {"max_tokens": 16, "temperature": 1, "seed": 1, "prediction": text, "deterministic": True}
+    result = model.generate(prompt, top_k=50, top_p=0.9, **options)
+    assert result.tokens == pair[0].generate(prompt, top_k=50, top_p=0.9, **options).tokens
+    assert not copied
+    result = model.generate(prompt, repetition_penalty=1.1, **options)
     assert result.stats.drafted_tokens > result.stats.accepted_tokens
     assert len(copied) == len(result.tokens)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(
+    "settings", [{}, {"temperature": 0.7, "top_p": 0.95}, {"top_k": 40, "top_p": 0.8}, {"min_p": 0.02}], ids=str
+)
+def test_an_excerpt_gives_the_token_of_the_whole_row_or_none(settings, dtype):
+    random, options, width = np.random.default_rng(0), Options.parse({"temperature": 1, **settings}), 20_000
+    slopes = np.repeat([0.3, 1.1, 2.0], 100)[:, None]
+    ranks = random.permuted(np.tile(np.arange(1, width + 1), (len(slopes), 1)), axis=1)
+    logits = torch.tensor(-slopes * np.log(ranks)).to(DEVICE, dtype)
+    settled = []
+    for at, row in enumerate(device_rows.device_rows(logits)):
+        scores, forbidden = rows.in_memory(row).copy(), np.flatnonzero(np.isin(ranks[at], [1, 5, 900]))
+        scores[forbidden] = -np.inf
+        token = sample_on_device(row, forbidden, options, (at,))
+        assert token in (None, sample(scores, int(scores.argmax()), options, (at,)))
+        settled.append(token is not None)
+    assert all(settled[200:])
+    # In a flat row the winner is often outside the excerpt, where only `top_p` needs to know its rank.
+    assert all(settled[:100]) == (options.top_p == 1 or options.top_k > 0)
+
+
+@pytest.mark.parametrize("logits", [[1, np.nan, 2], [0, np.inf, 0], [3, -np.inf, -np.inf]])
+def test_an_excerpt_settles_nothing_without_a_finite_best_token(logits):
+    (row,) = device_rows.device_rows(torch.tensor([logits], device=DEVICE))
+    assert sample_on_device(row, np.array([0]), Options.parse({"temperature": 1}), (0,)) is None
 
 
 def test_the_best_token_is_found_unless_it_is_not_finite():

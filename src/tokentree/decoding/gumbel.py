@@ -16,11 +16,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..backends.protocol import Logits
+from ..backends.rows import DeviceRow, Excerpt
 from ..options import Options
 from ..text.vocabulary import Ids
 
 _ARRIVALS = 128
 _GROUP = 16
+_EXCERPT = 1024  # The best tokens that leave an accelerator.
 _OFFSETS = np.arange(_GROUP)[:, None]
 _LOWEST = float(np.finfo(np.float32).min)
 _GOLDEN, _MIX_1, _MIX_2 = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
@@ -29,15 +31,25 @@ _WORD = (1 << 64) - 1
 
 def sample(scores: Logits, best: int, options: Options, key: Sequence[int]) -> int:
     """A token by the options' temperature, top-k, top-p and min-p. `best` is the one with the highest score."""
-    row = _Row(scores, best, options)
-    noise = _Noise(key, len(scores))
-    floor = max(row.top_k_floor, row.score_at(math.log(options.min_p)) if options.min_p else -math.inf)
-    while True:
-        token = row.winner(noise, floor)
-        if row.in_nucleus(token):
-            return token
-        # No token that scores as low is in the nucleus either, so the winner is among the higher ones.
-        floor = float(np.nextafter(scores[token], np.float32(np.inf)))
+    return _Row(scores, best, options).draw(_Noise(key, len(scores)))
+
+
+def sample_on_device(row: DeviceRow, forbidden: Ids, options: Options, key: Sequence[int]) -> int | None:
+    """The token that `sample` gives, from an excerpt of the row. `None` if that does not settle it."""
+    count = min(_EXCERPT, len(row))
+    if options.top_k >= count:
+        return None
+    noise = _Noise(key, len(row))
+    excerpt = row.excerpt(count, noise.first_tokens, forbidden, options.effective_temperature)
+    if not math.isfinite(excerpt.total):
+        return None
+    scores = np.full(len(row), -np.inf, np.float32)
+    scores[noise.first_tokens] = excerpt.asked
+    scores[excerpt.tokens] = excerpt.logits
+    try:
+        return _ExcerptRow(scores, excerpt, options).draw(noise)
+    except _BeyondExcerptError:
+        return None
 
 
 class _Noise:
@@ -82,6 +94,16 @@ class _Row:
         self._peak = float(scores[best])
         self._options = options
         self._temperature = options.effective_temperature
+
+    def draw(self, noise: _Noise) -> int:
+        min_p = self._options.min_p
+        floor = max(self.top_k_floor, self.score_at(math.log(min_p)) if min_p else -math.inf)
+        while True:
+            token = self.winner(noise, floor)
+            if self.in_nucleus(token):
+                return token
+            # No token that scores as low is in the nucleus either, so the winner is among the higher ones.
+            floor = float(np.nextafter(self._scores[token], np.float32(np.inf)))
 
     def score_at(self, level: float) -> float:
         return max(self._peak + level * self._temperature, _LOWEST)
@@ -159,3 +181,25 @@ class _Row:
             levels *= np.float32(1 / self._temperature)
         np.exp(levels, out=levels)
         return levels
+
+
+class _BeyondExcerptError(Exception):
+    pass
+
+
+class _ExcerptRow(_Row):
+    """Only the best tokens and the first arrivals have their scores."""
+
+    def __init__(self, scores: Logits, excerpt: Excerpt, options: Options) -> None:
+        super().__init__(scores, int(excerpt.tokens[0]), options)
+        self._excerpt = excerpt
+        if options.top_k:
+            self._leaders = scores[self._at_least(float(excerpt.logits[options.top_k - 1]))]
+        else:
+            self._least_total = self._total = excerpt.total
+
+    def _at_least(self, floor: float) -> Ids:
+        reached = self._excerpt.logits >= floor
+        if reached[-1]:
+            raise _BeyondExcerptError
+        return self._excerpt.tokens[reached]

@@ -197,6 +197,10 @@ class Rules:
         token = best(row)
         return token if token is not None and self.permits(hypothesis, token) else None
 
+    def only_forbidden(self, hypothesis: Hypothesis) -> Ids | None:
+        """The forbidden tokens, where `scores` would change nothing else."""
+        return None if self._reweighs or hypothesis.owed or hypothesis.constraints else self._forbidden_ids
+
     def scores(self, hypothesis: Hypothesis, logits: Logits) -> Logits:
         """The logits after penalties, biases and processors, with forbidden tokens at minus infinity."""
         scores = logits.copy()

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...backends.protocol import Logits
+from ...backends.rows import DeviceRow
 from ...options import Options
-from ..gumbel import sample
+from ..gumbel import sample, sample_on_device
 from ..hypothesis import Hypothesis
 from .protocol import Fan, Outcome, check_finite
 
@@ -73,20 +74,30 @@ class Sampling:
         return token
 
     def _shortcut(self, fan: Fan) -> int | None:
-        if fan.row is None:
-            return fan.rules.forced(fan.hypothesis)
-        return None if self._options.temperature else fan.rules.favourite(fan.hypothesis, fan.row)
+        """The token, if it can be had without reading the whole row."""
+        rules, hypothesis, row = fan.rules, fan.hypothesis, fan.row
+        if row is None:
+            return rules.forced(hypothesis)
+        if not self._options.temperature:
+            return rules.favourite(hypothesis, row)
+        if not isinstance(row, DeviceRow) or self._options.scored:
+            return None
+        if (forbidden := rules.only_forbidden(hypothesis)) is None:
+            return None
+        return sample_on_device(row, forbidden, self._options, self._key_at(hypothesis))
+
+    def _key_at(self, hypothesis: Hypothesis) -> tuple[int, ...]:
+        return *self._key, hypothesis.count, len(hypothesis.owed)
 
     def _choose(self, scores: Logits, fan: Fan) -> int | None:
         """`None` if every token is forbidden."""
-        hypothesis = fan.hypothesis
         best = int(scores.argmax()) if len(scores) else -1
         if best < 0 or scores[best] == -np.inf:
             return None
         check_finite(scores[best])
         if not self._options.temperature:
             return best
-        return sample(scores, best, self._options, (*self._key, hypothesis.count, len(hypothesis.owed)))
+        return sample(scores, best, self._options, self._key_at(fan.hypothesis))
 
     def _choose_among(self, fans: Sequence[Fan]) -> tuple[Fan, int | None]:
         """Treat the tokens of all paths as one distribution, weighted by p(path) p(token | path)."""
