@@ -6,7 +6,7 @@ from itertools import islice
 import tokentree
 from tools.assets import LARGE, SMALL, gguf
 
-from .common import interleaved
+from .common import rounds
 from .llama_server import edit_jobs, free_jobs, really_changing
 from .peers import ours, report
 
@@ -25,7 +25,7 @@ def main() -> None:
         "prediction": ours(model, drafts=True, lookup=False),
         "all together": ours(model, drafts=True, draft_model=helper),
     }
-    interleaved(runners, free_jobs(1, 12))
+    rounds(runners, free_jobs(1, 12))
     report("Unsteered edits", runners, edits)
     del runners["prediction"]
     report("Free writing", runners, free_jobs(5, 32))

@@ -5,6 +5,7 @@ import random
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from statistics import mean
 
 import openai
 
@@ -13,11 +14,11 @@ from tools.assets import SMALL, gguf
 from tools.assets import llama_server as program
 from tools.servers import llama_server
 
-from .common import interleaved, table, timed
+from .common import rounds, speed_up, table, timed
 from .tickets import ticket
 
 
-def compare(url: str, work: Callable[[tokentree.Model], object], rounds: int) -> list[object]:
+def compare(url: str, work: Callable[[tokentree.Model], object], repeats: int) -> list[object]:
     model, bare, sent = (
         tokentree.connect(url, api_key="none"),
         openai.OpenAI(base_url=f"{url}/v1", api_key="none"),
@@ -34,21 +35,15 @@ def compare(url: str, work: Callable[[tokentree.Model], object], rounds: int) ->
         with ThreadPoolExecutor(16) as pool:
             list(pool.map(lambda request: bare.post(request[0], body=request[1], cast_to=object), sent))
 
-    totals = interleaved(
-        {"ours": lambda _: [timed(lambda: work(model))], "bare": lambda _: [timed(replay)]}, range(rounds)
-    )
-    return [
-        len(sent),
-        totals["ours"][0] / rounds,
-        totals["bare"][0] / rounds,
-        totals["bare"][0] / totals["ours"][0],
-    ]
+    contenders = {"ours": lambda _: [timed(lambda: work(model))], "bare": lambda _: [timed(replay)]}
+    own, theirs = ([row[0] for row in rows] for rows in rounds(contenders, range(repeats)).values())
+    return [len(sent), mean(own), mean(theirs), speed_up(own, theirs)]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--url", help="a running engine, without /v1; by default llama-server is started")
-    parser.add_argument("--rounds", type=int, default=4)
+    parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
     draw = random.Random(0)
     chats = [[{"role": "user", "content": ticket(draw)}] for _ in range(48)]
