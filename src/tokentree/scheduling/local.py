@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from ..backends.openmp import release_team
 from ..backends.protocol import Backend
 from ..backends.rows import Row
 from ..drafting.budget import Budget
@@ -34,11 +35,14 @@ class LocalDriver(Driver):
         self._idle = threading.Condition(self._lock)
         self._stepping: int | None = None
         """The thread that is inside a pass."""
+        release_team()  # Loading has made passes on this thread.
 
     def run(self, tasks: Sequence[Task[Any]], until: Callable[[], bool]) -> None:
         if self._stepping == threading.get_ident():
             raise Error("the model was called from inside its own decoding; use a second model there")
         super().run(tasks, until)
+        if any(task.done for task in tasks):
+            release_team()
 
     def close(self) -> None:
         if self._stepping == threading.get_ident():
@@ -104,6 +108,7 @@ class LocalDriver(Driver):
                 if not any(task.done for task in tasks):
                     self._blame(tasks, error)
         self.wake()
+        release_team()
 
     def _step(self, tasks: list[Task[Any]], callers: Sequence[Caller]) -> None:
         """Make one forward pass for `tasks`, and give them their logits."""
