@@ -1,6 +1,7 @@
 import gc
 import itertools
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
@@ -8,6 +9,7 @@ import tokentree
 from tests.reference import reference
 from tests.toy import START, Toy, random_logits, reciter
 from tokentree import Request
+from tokentree.scheduling import local
 
 PROMPTS = [[START, *[2] * 20, first, second] for first in range(2, 8) for second in range(2, 8)]
 
@@ -142,3 +144,15 @@ def test_deterministic_passes_ignore_the_cache_the_clock_and_other_work():
 def test_an_architecture_without_rollback_refuses_a_prediction():
     with pytest.raises(tokentree.InputError, match="without drafts"):
         endless(sequences=1).generate("a", prediction="b")
+
+
+@pytest.mark.parametrize("options", [{"lookup": False}, {"prediction": "abcdefgh"}, {"regex": "abcdef(gh|xy)"}])
+def test_the_decode_clock_covers_what_the_first_pass_writes(options, monkeypatch):
+    toy, prompt = reciter("abcdefgh"), "0123456789" * 4 + "Q"
+    clock = SimpleNamespace(perf_counter=lambda: sum(map(len, toy.runtime.passes)))  # A second for each token.
+    monkeypatch.setattr(local, "time", clock)
+    result = toy.generate(prompt, heal="off", **options)
+    assert result.text == "abcdefgh"
+    assert (len(toy.runtime.passes[0]) > result.stats.prompt_tokens) == ("lookup" not in options)
+    assert result.stats.prefill_seconds == pytest.approx(result.stats.prompt_tokens)
+    assert result.stats.decode_seconds == pytest.approx(clock.perf_counter() - result.stats.prompt_tokens)

@@ -142,14 +142,13 @@ class LocalDriver(Driver):
             return
         if evaluation.timing:
             self.budget.observe(*evaluation.timing)
+        shares = [_output_share(task, work.served.get(task, 0)) for task in tasks]
         self._deliver(backend, work, evaluation.logits)
         seconds = time.perf_counter() - began
-        for task in tasks:
+        for task, share in zip(tasks, shares, strict=True):
             task.stats.forward_passes += evaluation.passes
-            if task.decoding:
-                task.stats.decode_seconds += seconds
-            else:
-                task.stats.prefill_seconds += seconds
+            task.stats.decode_seconds += share * seconds
+            task.stats.prefill_seconds += (1 - share) * seconds
         for task in work.served:
             task.decoding = True
             self._scheduler.served(task)
@@ -181,3 +180,12 @@ class LocalDriver(Driver):
             error.__cause__ = cause
         for task in tasks:
             task.fail(error)
+
+
+def _output_share(task: Task[Any], rows: int) -> float:
+    """How much of a task's pass is decoding. The one that ends the prompt also checks the first draft."""
+    if task.decoding:
+        return 1.0
+    depths = [path.length - len(task.prompt) for path in task.needs[:rows]]
+    output = max([sum(depth > 0 for depth in depths), *depths])  # Forced tokens need no rows of their own.
+    return output / (output + max(len(task.prompt) - task.stats.cached_tokens - task.prefilled, 1))
