@@ -48,7 +48,7 @@ class Drafters:
         return not self._options.deterministic and bool(self._draft_model or self._options.drafters)
 
     def for_sample(self) -> Drafter | None:
-        aligner = self._sources.drafter(self._odds, self._options.temperature or 0.0) if self._sources else None
+        aligner = self._sources.drafter(self._odds, self._options.temperature) if self._sources else None
         copier = AtAnswer(aligner, self._reader, self._begun) if aligner and self._reader else aligner
         others: list[Drafter] = [Calibrated(own, self._vocabulary_size) for own in self._options.drafters]
         if self._in_order:
