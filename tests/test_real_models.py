@@ -57,7 +57,7 @@ def test_score_equals_transformers(real, hf):
     with torch.no_grad():
         rows = hf[0](torch.tensor([prompt + continuation])).logits[0, len(prompt) - 1 :].log_softmax(-1)
     expected = sum(rows[at, token].item() for at, token in enumerate(continuation))
-    assert real.score("The capital of France is", " Paris, of course.").logprob == pytest.approx(expected, abs=2e-2)
+    assert real.score("The capital of France is", " Paris, of course.").logprob == pytest.approx(expected, abs=1e-3)
 
 
 def test_a_batch_equals_single_calls(real):

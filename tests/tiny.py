@@ -104,7 +104,7 @@ PATTERNS = {
 
 
 @cache
-def tiny_gguf(kind):
+def tiny_gguf(kind, precision="f32"):
     """A tiny model with SmolLM2's vocabulary, and the same weights as a GGUF file."""
     words = AutoTokenizer.from_pretrained(assets.SMALL)
     model = tiny(
@@ -118,12 +118,12 @@ def tiny_gguf(kind):
     digest = zlib.crc32(
         model.config.to_json_string().encode() + model.get_input_embeddings().weight[:8].detach().numpy().tobytes()
     )
-    file = assets.CACHE / f"tiny-{kind}-{digest:08x}.gguf"
+    file = assets.CACHE / f"tiny-{kind}-{digest:08x}-{precision}.gguf"
     if not file.exists():
         with tempfile.TemporaryDirectory() as folder:
             model.save_pretrained(folder)
             words.save_pretrained(folder)
-            assets.convert(folder, file, "f32", *["--no-mtp"] * (kind == "qwen3_5_text"))
+            assets.convert(folder, file, precision, *["--no-mtp"] * (kind == "qwen3_5_text"))
     return model, file
 
 

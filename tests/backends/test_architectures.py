@@ -35,14 +35,15 @@ def model(request, kind, hf):
     return tokentree.from_transformers(network, hf[1])
 
 
-def test_healing_and_drafts(model, plain):
+def test_healing_and_drafts(model, plain, kind):
+    tolerance = 0.03 if kind == "gemma3_text" else 1e-3  # llama.cpp computes its GELU in half precision.
     options = {"max_tokens": 24, "temperature": 1, "seed": 1, "logprobs": 0}
     expected = plain.generate(PROMPT, lookup=False, **options)
     wrong = expected.text[:30] + " wrong " + expected.text[36:70] + "x" + expected.text[70:]
     for prediction in wrong, expected.text:
         result = model.generate(PROMPT, prediction=prediction, deterministic=True, **options)
         assert (result.tokens, result.heal) == (expected.tokens, "exact")
-        assert result.logprob == pytest.approx(expected.logprob, abs=0.03)
+        assert result.logprob == pytest.approx(expected.logprob, abs=tolerance)
         assert result.stats.accepted_tokens > 2
         assert prediction is not wrong or result.stats.drafted_tokens > result.stats.accepted_tokens
 

@@ -45,7 +45,7 @@ def on_transformers(model):
     params=["toy", "toy-recurrent", "toy-single", "llama", "lfm2", "llama.gguf", "gemma3_text.gguf", "lfm2.gguf"]
 )
 def subject(request):
-    """A back end, its oracle and their tolerance. llama.cpp keeps its cache in half precision."""
+    """A back end, its oracle and their tolerance. llama.cpp computes Gemma's GELU in half precision."""
     kind, _, gguf = request.param.partition(".")
     if kind.startswith("toy"):
         logits, recurrent = random_logits(300), kind != "toy"
@@ -56,7 +56,7 @@ def subject(request):
 
         model, file = tiny_gguf(kind)
         backend, _ = llamacpp.load(file, threads=1, context=200, device="cpu", idle_bytes=1 << 24)
-        return backend, partial(plain_logits, model), 1e-2
+        return backend, partial(plain_logits, model), 1e-2 if kind == "gemma3_text" else 1e-4
     return on_transformers(model := tiny(kind)), partial(plain_logits, model), 1e-4
 
 

@@ -36,7 +36,7 @@ class Fickle:
 
 
 def fickle(kind):
-    model, file = tiny_gguf(kind)
+    model, file = tiny_gguf(kind, "f16")
     backend, _ = llamacpp.load(file, threads=1, context=256, device="cpu", idle_bytes=1 << 24)
     backend.runtime._attention = Fickle()
     return backend, partial(plain_logits, model), 2e-2
@@ -94,7 +94,7 @@ def test_the_context_grows_with_the_text(hf):
     tokens = hf[1].encode("".join(f"{number} apples, " for number in range(130)))[:600]
     assert backend.runtime._context.cells == 512
     (row,) = backend.evaluate([Path().extend(tokens)]).logits
-    np.testing.assert_allclose(row, plain_logits(hf[0], tokens), atol=0.05)
+    np.testing.assert_allclose(row, plain_logits(hf[0], tokens), atol=1e-3)
     assert backend.runtime._context.cells == 1024
 
 

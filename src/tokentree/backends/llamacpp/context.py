@@ -36,6 +36,8 @@ class Context:
             params.flash_attn_type = (
                 lib.LLAMA_FLASH_ATTN_TYPE_ENABLED if flash else lib.LLAMA_FLASH_ATTN_TYPE_DISABLED
             )
+        if weights.float32:
+            params.type_k = params.type_v = lib.GGML_TYPE_F32
         self.handle = lib.llama_init_from_model(weights.model, params)
         if not self.handle:
             raise LoadError(f"cannot make a context of {cells} tokens ({last_error()}); try a smaller context")

@@ -58,6 +58,8 @@ class Weights:
             )
         weakref.finalize(self, lib.llama_model_free, self.model).atexit = False
         self.vocab = lib.llama_model_get_vocab(self.model)
+        self.float32 = not self.gpu and self.metadata("general.file_type") == str(lib.LLAMA_FTYPE_ALL_F32)
+        """Whether attention must stay in float32, so that the text does not depend on the passes' sizes."""
 
     def trained_context(self) -> int:
         return int(lib.llama_model_n_ctx_train(self.model))

@@ -38,7 +38,7 @@ class LlamaRuntime:
         self._layout = states.Layout(2 if lib.llama_model_n_swa(model) else 1, 20 if spatial else 8)
         self._width: int = lib.llama_vocab_n_tokens(weights.vocab)
         heads = weights.heads()
-        self.cell_bytes = 4 * weights.layers() * heads.keys * heads.size
+        self.cell_bytes = (8 if weights.float32 else 4) * weights.layers() * heads.keys * heads.size
         """About what a token's keys and values take."""
         self.context = context
         self.rows = logit_rows(self._width)
@@ -51,8 +51,7 @@ class LlamaRuntime:
         self._movable = not weights.gpu and not lib.llama_model_is_recurrent(model)
         self._threads = ThreadChoice(threads)
         self._attention: AttentionChoice | None = None
-        # Flash attention adds up in half precision, so a float32 file's text would depend on the switches.
-        if self._movable and weights.metadata("general.file_type") != str(lib.LLAMA_FTYPE_ALL_F32):
+        if self._movable and not weights.float32:  # Flash attention adds up in half precision.
             with suppress(AttributeError):
                 self._attention = AttentionChoice(measure_rates(heads, weights.layers(), threads))
         self._open(self._size_for(0), flash=self._attention is not None)
