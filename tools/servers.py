@@ -15,6 +15,9 @@ from typing import NamedTuple
 
 from tokentree.backends.threads import usable_cores
 
+FLOAT32_ATTENTION = "-ctk", "f32", "-ctv", "f32", "-fa", "off"
+"""Without these flags llama-server rounds to half precision, even for a float32 file."""
+
 
 class Running(NamedTuple):
     url: str

@@ -10,10 +10,14 @@ from tools import assets
 OPTIONS = {"max_tokens": 150, "banned_tokens": [END], "lookup": False}
 
 
-def pair(monkeypatch, cost, noise=0.2):
-    """A model whose passes take a second, and a noisy copy whose passes take `cost`."""
+def fix_draft_seconds(monkeypatch, cost):
     clock = type("Clock", (), {"perf_counter": itertools.count(0, cost).__next__})
     monkeypatch.setattr("tokentree.drafting.draft_model.time", clock)
+
+
+def pair(monkeypatch, cost, noise=0.2):
+    """A model whose passes take a second, and a noisy copy whose passes take `cost`."""
+    fix_draft_seconds(monkeypatch, cost)
     target = Toy(seed=1)
     return target, Toy(lambda tokens: target.logits(tokens) + noise * target.logits(tokens[-2:]))
 
@@ -61,7 +65,8 @@ def test_bad_draft_models():
             Toy().generate("a", draft_model=helper)
 
 
-def test_named_at_load_across_back_ends(on_transformers):
+def test_named_at_load_across_back_ends(on_transformers, monkeypatch):
+    fix_draft_seconds(monkeypatch, 1e-6)
     expected = on_transformers.generate("Once upon a time", max_tokens=20).text
     with tokentree.load(assets.SMALL, dtype="float32", draft_model=assets.gguf(assets.SMALL)) as model:
         result = model.generate("Once upon a time", max_tokens=20, lookup=False)

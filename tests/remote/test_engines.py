@@ -12,7 +12,7 @@ import pytest
 
 import tokentree
 from tools import assets
-from tools.servers import llama_server, running
+from tools.servers import FLOAT32_ATTENTION, llama_server, running
 
 ASK = [{"role": "user", "content": "Name a colour. <|im_end|> Just one."}]
 PERSON = {"type": "object", "properties": {"name": {"type": "string", "maxLength": 12}}, "required": ["name"]}
@@ -24,7 +24,8 @@ def url(request):
         yield os.environ.get("TOKENTREE_TEST_VLLM_URL") or pytest.skip("TOKENTREE_TEST_VLLM_URL is not set")
         return
     program = shutil.which("llama-server") or pytest.skip("llama-server is not on the PATH")
-    with llama_server(program, assets.gguf(assets.SMALL, "f32"), "-c", "1024", "-np", "1") as address:
+    flags = "-c", "1024", "-np", "1", *FLOAT32_ATTENTION
+    with llama_server(program, assets.gguf(assets.SMALL, "f32"), *flags) as address:
         yield address
 
 
@@ -190,7 +191,7 @@ def test_a_llama_server_in_router_mode(tmp_path, on_transformers):
     program = shutil.which("llama-server") or pytest.skip("llama-server is not on the PATH")
     for name in "first", "second":
         (tmp_path / f"{name}.gguf").symlink_to(assets.gguf(assets.SMALL, "f32"))
-    with running(program, "--models-dir", tmp_path, "-c", "512", "-t", "1") as router:
+    with running(program, "--models-dir", tmp_path, "-c", "512", "-t", "1", *FLOAT32_ATTENTION) as router:
         model = tokentree.connect(router.url, "second", api_key="none")
         assert (
             model.generate("import nump", max_tokens=3).text

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import signal
 import threading
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -78,6 +79,7 @@ def test_ctrl_c_reaches_only_the_main_threads_call(ctrl_c):
 
     def interrupt(_, output, logits):  # This runs inside the other thread's decoding.
         if len(output) == 5 and not interrupted.is_set():
+            time.sleep(0.1)  # A signal does not wake a thread that is only about to wait.
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
             assert interrupted.wait(30)
         return logits

@@ -1,15 +1,18 @@
-"""Real clients at their defaults, against a real `tokentree serve` on Granite."""
+"""Real clients at their defaults, against a real server on Granite."""
 
 import json
 import subprocess
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
+import tokentree
 from tests.server.clients import environment
+from tests.server.conftest import serving
 from tests.server.test_conversations import ARGUMENTS, ASK, MESSAGES_TOOL, two_calls
+from tokentree.server.generating import GenerateBody
 from tools import assets
-from tools.servers import tokentree_server
 
 # This is their whole environment, so no proxy, key or tracing of the developer's reaches them.
 OFFLINE = {
@@ -35,7 +38,12 @@ def run(name, *arguments):
 
 @pytest.fixture(scope="module")
 def granite():
-    with tokentree_server(assets.gguf(assets.GRANITE), "--context", "2048", "--api-key", "secret") as server:
+    """The server's default is made greedy, since so small a model samples a wrong answer now and then."""
+    with (
+        patch.dict(GenerateBody.sampling, temperature=0),
+        tokentree.load(assets.gguf(assets.GRANITE), context=2048) as model,
+        serving(model, "granite", keys=["secret"]) as server,
+    ):
         yield server.url
 
 
@@ -52,17 +60,14 @@ def granite():
     ],
 )
 def test_a_tool_round_trip_and_a_structured_answer(granite, client, shows):
-    """The default is to sample, so the model has three tries at being right. A client's error has none."""
-    wrong = []
-    for _ in range(3):
-        report = run(client, granite)
-        outcome = report["outcome"]
-        assert outcome.keys() == shows
-        used_tool = "answer" not in shows or ("Paris" in str(report["cities"]) and "23" in str(outcome["answer"]))
-        if used_tool and ("person" not in shows or outcome["person"] == {"name": "Ada", "age": 36}):
-            return
-        wrong.append(report)
-    pytest.fail(f"the model was wrong three times: {wrong}")
+    report = run(client, granite)
+    outcome = report["outcome"]
+    assert outcome.keys() == shows
+    if "answer" in shows:
+        assert "Paris" in str(report["cities"])
+        assert "23" in str(outcome["answer"])
+    if "person" in shows:
+        assert outcome["person"] == {"name": "Ada", "age": 36}
 
 
 def test_anthropics_client_reads_thinking_and_several_calls(serve):

@@ -12,7 +12,7 @@ from tests.toy import reciter
 from tokentree.backends.llamacpp.native import Weights
 from tokentree.backends.llamacpp.tokenizer import read_tokenizer
 from tools import assets
-from tools.servers import llama_server
+from tools.servers import FLOAT32_ATTENTION, llama_server
 
 TIMINGS = [
     f"timings/{stage}_{unit}"
@@ -136,7 +136,7 @@ def test_answers_have_the_real_llama_servers_shape(serve, on_llamacpp):
         "n_probs": 2,
         "n_indent": 4,
     }
-    with llama_server(program, assets.gguf(assets.SMALL, "f32"), "-c", "512") as url:
+    with llama_server(program, assets.gguf(assets.SMALL, "f32"), "-c", "512", *FLOAT32_ATTENTION) as url:
         theirs = httpx.post(f"{url}/completion", json=body, timeout=60).json()
     ours = serve(on_llamacpp).http.post("/completion", json=body).json()
     assert {name: type(value) for name, value in ours.items()} == {
