@@ -10,6 +10,10 @@ from tools.assets import SMALL
 
 Item = TypeVar("Item")
 
+_SETTLE_SECONDS = (
+    0.2  # A runtime's threads spin for a while after its last pass, and would slow the next contender.
+)
+
 
 @cache
 def tokenizer() -> Tokenizer:
@@ -35,15 +39,9 @@ def rounds(
     results: dict[str, list[Sequence[float]]] = {name: [] for name in names}
     for turn, item in enumerate(items):
         for name in names[turn % len(names) :] + names[: turn % len(names)]:
+            time.sleep(_SETTLE_SECONDS)
             results[name].append(contenders[name](item))
     return results
-
-
-def interleaved(
-    contenders: Mapping[str, Callable[[Item], Sequence[float]]], items: Sequence[Item]
-) -> dict[str, list[float]]:
-    """The same, summed over the items."""
-    return {name: list(map(sum, zip(*rows, strict=True))) for name, rows in rounds(contenders, items).items()}
 
 
 def speed_up(ours: Sequence[float], theirs: Sequence[float]) -> str:

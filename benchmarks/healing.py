@@ -20,7 +20,7 @@ from tokentree.decoding.healing import Opening, covering_paths
 from tokentree.text.vocabulary import Vocabulary
 from tools.assets import SMALL, llama_source
 
-from .common import interleaved, table, timed
+from .common import rounds, speed_up, table, timed
 
 MODES = "off", "last", "dynamic-once", "dynamic", "rollback-3", "exact"
 CONTEXT, AHEAD = 200, 4
@@ -128,9 +128,13 @@ def costs(model: tokentree.Model, seed: int) -> None:
 
         return run
 
-    totals = interleaved({mode: first_token(mode) for mode in ("off", "exact")}, prompts * 2)
-    rows = [[mode, 1000 * seconds / 40, passes / 40] for mode, (seconds, passes) in totals.items()]
-    table("Time to the first token, 500-token prompts", ["heal", "ms", "passes"], rows)
+    results = rounds({mode: first_token(mode) for mode in ("off", "exact")}, prompts)
+    seconds, passes = ({mode: [row[at] for row in rows] for mode, rows in results.items()} for at in (0, 1))
+    rows = [
+        [mode, 1000 * statistics.mean(own), speed_up(own, seconds["off"]), statistics.mean(passes[mode])]
+        for mode, own in seconds.items()
+    ]
+    table("Time to the first token, 500-token prompts", ["heal", "ms", "against off", "passes"], rows)
 
     qwen = read_tokenizer(Weights(bytes(llama_source() / "models/ggml-vocab-qwen2.gguf"), vocabulary_only=True))
     pieces = qwen.vocabulary.pieces
