@@ -7,6 +7,8 @@ prompts, short texts and many separate texts, and to lose on the steps of one lo
 
 from collections.abc import Mapping, Sequence
 from functools import cache
+from itertools import product
+from statistics import median_low
 
 from ..protocol import Slot
 from .ggml import Heads, attention_seconds
@@ -14,18 +16,20 @@ from .ggml import Heads, attention_seconds
 PADDING = 256
 _TILE = 64  # Flash attention's fast kernel takes passes of at least this many tokens.
 _WIDTHS = 1, 8, _TILE
-_MEASURED_CELLS = 1024
+_MEASURED_CELLS = 512
 Rates = Mapping[tuple[bool, int], float]
 """Seconds for each token and cell, by whether attention is flash and by the width of the pass."""
 
 
 @cache
 def measure_rates(heads: Heads, layers: int, threads: int) -> Rates:
+    """Each case is timed twice, some time apart, so that neither a stall nor a lucky try decides."""
+    tries: dict[tuple[bool, int], list[float]] = {case: [] for case in product((False, True), _WIDTHS)}
+    for flash, width in [*tries] * 2:
+        tries[flash, width] += attention_seconds(heads, width, _MEASURED_CELLS, threads, flash=flash)
     return {
-        (flash, width): attention_seconds(heads, width, _MEASURED_CELLS, threads, flash=flash)
-        * (layers / width / _MEASURED_CELLS)
-        for width in _WIDTHS
-        for flash in (False, True)
+        (flash, width): median_low(seconds) * layers / width / _MEASURED_CELLS
+        for (flash, width), seconds in tries.items()
     }
 
 

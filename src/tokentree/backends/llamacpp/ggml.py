@@ -1,4 +1,4 @@
-"""Times one layer's attention on llama.cpp's own CPU kernels, which takes far less than timing whole passes."""
+"""Times attention on llama.cpp's own CPU kernels, which takes far less than timing whole passes."""
 
 import ctypes
 import time
@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 import llama_cpp
 import numpy as np
 
-_F32, _F16 = 0, 1
-_REPEATS = 3
+_F32, _F16, _I32 = 0, 1, 26
+_REPEATS = 2
 _PROCESSOR_CACHE = 48 << 20
+_CORE_CACHES = 8 << 20
+_MOST_LAYERS = 32
 
 
 class Heads(NamedTuple):
@@ -29,10 +31,11 @@ _SIGNATURES: dict[str, list[Any]] = {
     "free": [c_void_p],
     "new_tensor_3d": [c_void_p, c_int, c_int64, c_int64, c_int64],
     "set_f32": [c_void_p, c_float],
+    "get_data": [c_void_p],
     "permute": [c_void_p, c_void_p, c_int, c_int, c_int, c_int],
     "mul_mat": [c_void_p] * 3,
     "soft_max_ext": [*[c_void_p] * 3, c_float, c_float],
-    "flash_attn_ext": [*[c_void_p] * 5, c_float, c_float, c_float],
+    "flash_attn_ext_rows": [*[c_void_p] * 6, c_float, c_float, c_float],
     "new_graph": [c_void_p],
     "build_forward_expand": [c_void_p] * 2,
     "graph_compute_with_ctx": [c_void_p, c_void_p, c_int],
@@ -48,13 +51,19 @@ def _functions() -> dict[str, Any]:
     }
 
 
-def attention_seconds(heads: Heads, tokens: int, cells: int, threads: int, *, flash: bool) -> float:
-    """The best of a few tries, with the tensors laid out as in llama.cpp's cache."""
+def attention_seconds(heads: Heads, tokens: int, cells: int, threads: int, *, flash: bool) -> list[float]:
+    """A layer's time in each of a few tries, with the tensors laid out as in llama.cpp's cache.
+
+    In a real pass the weights have pushed the cells out of the processor's caches, and a single token feels that.
+    So it is timed after a sweep of the shared cache, and on more layers than the cores' own caches hold.
+    """
     ggml = _functions()
-    needed = 8 * heads.queries * (tokens + 2) * (cells + 4 * heads.size) + 4 * heads.keys * heads.size * cells
+    layer_bytes = 4 * heads.keys * heads.size * cells
+    layers = min(_CORE_CACHES // layer_bytes + 1, _MOST_LAYERS) if tokens == 1 else 1
+    needed = 8 * heads.queries * (tokens + 2) * (cells + 4 * heads.size) + layer_bytes
     scratch = threads * (4096 * heads.size + (1 << 20))
     # ggml aborts the process if this is too little. What it does not use is never touched.
-    arena = ggml["init"](_Arena(2 * needed + scratch + (16 << 20), None, False))
+    arena = ggml["init"](_Arena(2 * layers * needed + scratch + (16 << 20), None, False))
 
     def filled(kind: int, *shape: int) -> Any:
         return ggml["set_f32"](ggml["new_tensor_3d"](arena, kind, *shape), 0.125)
@@ -62,25 +71,33 @@ def attention_seconds(heads: Heads, tokens: int, cells: int, threads: int, *, fl
     def by_head(kind: int, count: int, length: int) -> Any:
         return ggml["permute"](arena, filled(kind, heads.size, count, length), 0, 2, 1, 3)
 
-    try:
-        queries, keys = by_head(_F32, heads.queries, tokens), by_head(_F16, heads.keys, cells)
-        mask = filled(_F16 if flash else _F32, cells, tokens, 1)
+    def cell_list() -> Any:
+        """In a unified cache, flash attention is told which cells to read. That takes it to a slower kernel."""
+        tensor = ggml["new_tensor_3d"](arena, _I32, cells, 1, 1)
+        ctypes.memmove(ggml["get_data"](tensor), np.arange(cells, dtype=np.int32).tobytes(), 4 * cells)
+        return tensor
+
+    def layer(queries: Any, mask: Any) -> Any:
+        keys = by_head(_F16, heads.keys, cells)
         if flash:
-            output = ggml["flash_attn_ext"](arena, queries, keys, by_head(_F16, heads.keys, cells), mask, 1, 0, 0)
-        else:
-            weights = ggml["soft_max_ext"](arena, ggml["mul_mat"](arena, keys, queries), mask, 1, 0)
-            output = ggml["mul_mat"](arena, filled(_F16, cells, heads.size, heads.keys), weights)
+            values = by_head(_F16, heads.keys, cells)
+            return ggml["flash_attn_ext_rows"](arena, queries, keys, values, mask, cell_list(), 1, 0, 0)
+        weights = ggml["soft_max_ext"](arena, ggml["mul_mat"](arena, keys, queries), mask, 1, 0)
+        return ggml["mul_mat"](arena, filled(_F16, cells, heads.size, heads.keys), weights)
+
+    try:
+        queries, mask = by_head(_F32, heads.queries, tokens), filled(_F16 if flash else _F32, cells, tokens, 1)
         graph = ggml["new_graph"](arena)
-        ggml["build_forward_expand"](graph, output)
+        for _ in range(layers):
+            ggml["build_forward_expand"](graph, layer(queries, mask))
         times = []
-        # In a real pass the weights have pushed the cells out of the processor's caches. A single token feels that.
         evictor = np.ones(_PROCESSOR_CACHE, np.uint8) if tokens == 1 else None
         for _ in range(_REPEATS):
             if evictor is not None:
                 evictor.max()
             start = time.perf_counter()
             ggml["graph_compute_with_ctx"](arena, graph, threads)
-            times.append(time.perf_counter() - start)
-        return min(times)
+            times.append((time.perf_counter() - start) / layers)
+        return times
     finally:
         ggml["free"](arena)
