@@ -56,7 +56,12 @@ def test_a_prediction_changes_the_steps_and_not_the_text(remote, expected):
     right = remote.generate(ASK, max_tokens=48, prediction=expected.text, lookup=False)
     assert right.tokens == expected.tokens
     assert right.stats.accepted_prediction_tokens == right.stats.accepted_tokens > 0.6 * len(right.tokens)
-    stream = remote.stream(ASK, max_tokens=48, prediction=expected.text.replace("result", "amount"), lookup=False)
+    # Draft sizes follow the clock, so a draft may end just short of one wrong word, but hardly of each of four.
+    wrong = expected.text
+    for word, other in {"prices": "costs", "result": "amount", "for item": "for row", "count": "size"}.items():
+        assert word in wrong
+        wrong = wrong.replace(word, other)
+    stream = remote.stream(ASK, max_tokens=48, prediction=wrong, lookup=False)
     assert "".join(chunk.text for chunk in stream) == expected.text
     stats = stream.result.stats
     assert min(stats.accepted_prediction_tokens, stats.rejected_prediction_tokens) > 0
