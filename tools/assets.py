@@ -77,18 +77,18 @@ def gguf(model: str, kind: str = "q8_0") -> Path:
     target = CACHE / f"{model.split('/')[-1]}-{kind}.gguf"
     if target.exists():
         return target
-    if kind == "q4_0":  # The converter stops at eight bits.
-        return _quantize(gguf(model, "f16"), target)
+    if kind not in ("f32", "f16", "bf16", "q8_0"):  # The converter stops at eight bits.
+        return quantize(gguf(model, "f16"), target, kind)
     return convert(
         snapshot_download(model, allow_patterns=["*.json", "*.txt", "*.jinja", "*.safetensors"]), target, kind
     )
 
 
-def _quantize(source: Path, target: Path) -> Path:
+def quantize(source: Path, target: Path, kind: str) -> Path:
     import llama_cpp
 
     settings = llama_cpp.llama_model_quantize_default_params()
-    settings.ftype = llama_cpp.LLAMA_FTYPE_MOSTLY_Q4_0
+    settings.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{kind.upper()}")
     partial = target.with_suffix(".partial")
     if llama_cpp.llama_model_quantize(os.fsencode(source), os.fsencode(partial), settings):
         raise RuntimeError(f"{source} could not be quantised")
