@@ -5,8 +5,6 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from tokentree.editing.calls import chat
-from tokentree.editing.prompts import whole_question
 from tools.assets import release
 
 Releases = dict[str, tuple[str, ...]]
@@ -58,6 +56,10 @@ def request(before: str, instruction: str = "Update this code for the next relea
 
 
 def edit_request(text: str, instruction: str) -> list[dict[str, str]]:
-    """The messages with which `edit` has a text rewritten whole."""
-    asked = whole_question(text, instruction)
-    return chat(asked.system, asked.request, f"{asked.opening}\n")
+    """Messages that ask for a text to be rewritten whole, with the answer begun."""
+    system = "You edit files. Apply the instruction, change nothing else, and reply with the whole updated file."
+    return [
+        {"role": "system", "content": system},
+        {"role": "user", "content": f"````\n{text}````\n\n{instruction}"},
+        {"role": "assistant", "content": "````\n"},
+    ]
