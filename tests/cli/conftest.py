@@ -12,9 +12,9 @@ def run(monkeypatch, capfdbinary, tmp_path_factory):
     """Runs the command in this process, on the given model."""
     environment = {"XDG_STATE_HOME": str(tmp_path_factory.mktemp("state"))}
 
-    def run(model, *arguments, stdin=b""):
+    def run(model, *arguments, stdin=b"", variables=None):
         monkeypatch.setattr("tokentree.model.load", lambda **_: model)
-        monkeypatch.setattr("os.environ", environment)
+        monkeypatch.setattr("os.environ", environment | (variables or {}))
         monkeypatch.setattr(sys, "argv", ["tokentree", *map(str, arguments)])
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
         with pytest.raises(SystemExit) as caught:

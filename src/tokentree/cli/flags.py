@@ -42,7 +42,10 @@ class ModelFlags:
     draft_model: Annotated[str | None, Option(help="A small model with the same vocabulary, to guess ahead.")] = (
         None
     )
-    url: Annotated[str | None, Option(help="Use this server's model. The key is read from OPENAI_API_KEY.")] = None
+    url: Annotated[str | None, Option(help="Use this server's model.")] = None
+    url_key: Annotated[
+        str | None, Option(help="With --url: its key.  [default: OPENAI_API_KEY, for OpenAI or OPENAI_BASE_URL]")
+    ] = None
     tokenizer: Annotated[str | None, Option(help="With --url: a hub id, a folder or a tiktoken name.")] = None
     concurrency: Annotated[int | None, Option(help="With --url: most requests in flight.  [default: 16]")] = None
 
@@ -50,13 +53,13 @@ class ModelFlags:
         from .. import connect, load
 
         given = {name: value for name, value in asdict(self).items() if value is not None and value is not False}
-        remote = given.keys() & {"url", "tokenizer", "concurrency"}
+        remote = given.keys() & {"url", "url_key", "tokenizer", "concurrency"}
         misplaced = remote if self.url is None else given.keys() - remote - {"model"}
         if misplaced:
             relation = "needs" if self.url is None else "does not go with"
             raise InputError(f"--{min(misplaced).replace('_', '-')} {relation} --url")
         if self.url is not None:
-            return connect(**given)
+            return connect(api_key=given.pop("url_key", None), **given)
         if not given.keys() & {"model", "dtype", "device"} and _int8_is_best():
             given["dtype"] = "int8"
         return load(**{"model": DEFAULT_MODEL, **local, **given})

@@ -14,12 +14,12 @@ from contextvars import ContextVar
 from functools import cache
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
-from urllib.parse import parse_qsl, urlsplit
 
 import openai
 
 from ..deadline import check_deadline
 from ..errors import ContextError, Error, InputError, RemoteError
+from .address import Address
 from .driver import RemoteTask
 
 Json = dict[str, Any]
@@ -33,6 +33,13 @@ _CURES = {
     404: "check the URL and the model's name",
     429: "wait, lower the concurrency or raise max_retries",
 }
+_WITHHELD = (
+    "OPENAI_API_KEY goes only to OpenAI and to OPENAI_BASE_URL; give this server's key as api_key or --url-key"
+)
+# The `openai` client adds headers from the environment: the organisation, the project and custom ones. A server
+# that they are not meant for gets only these. The HTTP library drops Authorization in a redirect to another.
+_COMMON_HEADERS = {"accept", "accept-encoding", "authorization", "connection", "content-length", "content-type"}
+_COMMON_HEADERS |= {"cookie", "host", "user-agent"}
 _OVERFLOW = re.compile(
     r"(?i)context.length.exceeded|maximum context length|(prompt|input) is too long"
     r"|exceeds? (the )?(available |model's )?context|input token count.*exceeds"
@@ -73,30 +80,22 @@ def _event_loop(process: int) -> asyncio.AbstractEventLoop:
 
 class Client:
     def __init__(self, url: str | None, key: str | None, concurrency: int, timeout: float, retries: int) -> None:
-        if url is None:
-            url = os.environ.get("OPENAI_BASE_URL") or "https://api.openai.com/v1"
-        self._key = str(os.environ.get("OPENAI_API_KEY", "") if key is None else key).strip()
+        self.address = Address(url)
+        self._owns_environment = self.address.owns_environment()
+        ambient = os.environ.get("OPENAI_API_KEY", "")
+        self._withheld = key is None and bool(ambient) and not self._owns_environment
+        self._key = "" if self._withheld else str(ambient if key is None else key).strip()
         if not re.fullmatch(r"[!-~]*", self._key):
             raise InputError("the API key has a space or a character that is not ASCII; copy it again")
         if not isinstance(timeout, int | float) or not timeout > 0 or not isinstance(retries, int) or retries < 0:
             raise InputError("timeout must be a positive number of seconds, and max_retries 0 or more")
-        try:
-            parts = urlsplit(url)
-            usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable()
-        except (ValueError, AttributeError, TypeError):
-            usable = False
-        if not usable:
-            raise InputError("the URL must look like http://localhost:8000/v1")
-        path = parts.path.rstrip("/") or "/v1"
-        self.host = parts.hostname
-        self.base = f"{parts.scheme}://{parts.netloc}{path}"
+        self.base = self.address.base
         self.root = self.base.removesuffix("/v1")
         """Where an engine's own routes are."""
-        self.name = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{path}"
+        self.name = self.address.name
         self.concurrency = concurrency
         self._timeout = timeout
         self._retries = retries
-        self._query = dict(parse_qsl(parts.query, keep_blank_values=True))
         self._lock = threading.Lock()
         self._closed = False
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -157,12 +156,15 @@ class Client:
             loop = _event_loop(os.getpid())
             if self._loop is not loop:
                 hooks: dict[str, list[Any]] = {"request": [self._on_request], "response": [self._on_response]}
+                key = self._key or "none"  # The client insists on one, though local servers need none.
                 self._api = openai.AsyncOpenAI(
                     base_url=self.base,
-                    api_key=self._key or "none",  # The client insists on one, though local servers need none.
+                    api_key=key,
                     timeout=openai.Timeout(self._timeout, connect=min(self._timeout, 5.0)),
                     max_retries=self._retries,
-                    default_query=self._query,
+                    default_query=self.address.query,
+                    # OPENAI_CUSTOM_HEADERS could otherwise put its own Authorization in place of the key.
+                    default_headers=None if self._owns_environment else {"Authorization": f"Bearer {key}"},
                     http_client=openai.DefaultAsyncHttpxClient(event_hooks=hooks),
                 )
                 self._slots = asyncio.Semaphore(self.concurrency)
@@ -200,7 +202,11 @@ class Client:
                 received.put(event)
                 self._restart_clock()
 
-    async def _on_request(self, _: object) -> None:
+    async def _on_request(self, request: Any) -> None:
+        """Runs before each try and each redirect."""
+        if not self._owns_environment or Address(str(request.url)).origin != self.address.origin:
+            for name in set(request.headers) - _COMMON_HEADERS:
+                del request.headers[name]
         task, limit = _current.get()
         limit.reschedule(None)  # Up to the headers, the `openai` client keeps the time and retries.
         if task:
@@ -233,6 +239,8 @@ class Client:
                 return Overflow(f"{said} (shorten the prompt, or lower max_tokens)", status)
             if status == 400 and error.code in ("content_filter", "invalid_prompt"):
                 return Declined(f"{said} (change the prompt)", status)
+            if status in (401, 403) and self._withheld:
+                return RemoteError(f"{said} ({_WITHHELD})", status)
             cure = _CURES.get(status, "try again later" if status >= 500 else "change the request")
             return RemoteError(f"{said} ({cure})", status)
         if isinstance(error, openai.APITimeoutError | TimeoutError):

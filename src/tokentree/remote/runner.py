@@ -90,7 +90,7 @@ class RemoteRunner:
     def _examine(self) -> tuple[EngineRunner | HostedRunner, bool]:
         """The server's runner, and whether that is final."""
         card, trouble = self._card()
-        generic = OpenAiApi if f".{self._client.host}".endswith(".api.openai.com") else HostedApi
+        generic = OpenAiApi if self._client.address.is_openai else HostedApi
         api, runner, engine = _KINDS.get(str(card.get("owned_by")), (generic, HostedRunner, None))
         hosted = self._hosted  # It is kept while the server's kind is in doubt, for what it has learned.
         if not hosted or type(hosted.api) is not api or hosted.name != card["id"]:
