@@ -1,16 +1,23 @@
 """The int8 path against transformers' float32 passes."""
 
 import json
+import os
 import random
+import shutil
+import signal
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
+from filelock import FileLock
+from transformers import AutoModelForCausalLM
 
 import tokentree
 from tests.tiny import plain_logits, tiny
+from tokentree.backends.int8 import conversion
 from tokentree.extend import Path
 from tools import assets
 
@@ -77,7 +84,7 @@ def test_a_real_model_stays_close_to_float32(hf):
 
 
 def test_it_converts_once_and_needs_no_torch(saved, tmp_path):
-    model, folder = saved("llama")
+    _, folder = saved("llama")
     use = f"tokentree.load({str(folder)!r}, dtype='int8').generate('a', max_tokens=2)"
     program = f"import sys; sys.modules['torch'] = None; import tokentree; {use}"
     subprocess.run([sys.executable, "-c", program], check=True)
@@ -85,9 +92,134 @@ def test_it_converts_once_and_needs_no_torch(saved, tmp_path):
     made = (converted / "weights.bin").stat().st_mtime_ns
     tokentree.load(folder, dtype="int8")
     assert (converted.name[:3], (converted / "weights.bin").stat().st_mtime_ns) == ("v1-", made)
-    model.save_pretrained(folder)
+    (folder / "model.safetensors").touch()
+    tokentree.load(shutil.copytree(folder, tmp_path / "copy"), dtype="int8")
     tokentree.load(folder, dtype="int8")
-    assert len(list(converted.parent.iterdir())) == 2
+    assert list(converted.parent.iterdir()) == [converted]
+
+
+def assert_same_as_transformers(folder):
+    backend, tokens = tokentree.load(folder, dtype="int8")._driver.backend, list(range(20, 40))
+    assert type(backend.runtime).__name__ == "Int8Runtime"
+    (row,) = backend.evaluate([Path().extend(tokens)]).logits
+    expected = plain_logits(AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32), tokens)
+    assert np.sqrt(np.mean((row - expected) ** 2)) < 0.12 * expected.std()
+
+
+def rewrite(folder, change=dict, **settings):
+    """Change the stored tensors, and the settings in config.json."""
+    file, config = folder / "model.safetensors", folder / "config.json"
+    file.write_bytes(safetensors.torch.save(change(safetensors.torch.load(file.read_bytes())), {"format": "pt"}))
+    config.write_text(json.dumps(json.loads(config.read_text()) | settings))
+
+
+def without(name):
+    return lambda tensors: {key: value for key, value in tensors.items() if key != name}
+
+
+def with_strays(tensors):
+    sizes = {"q_norm.weight": 16, "k_norm.weight": 16, "o_proj.bias": 64, "v_proj.bias": 32}
+    return tensors | {f"model.layers.0.self_attn.{name}": 3 * torch.randn(size) for name, size in sizes.items()}
+
+
+def as_base_model(tensors):
+    return {name.removeprefix("model."): value for name, value in without("lm_head.weight")(tensors).items()}
+
+
+TIED = {"tie_word_embeddings": True}
+
+
+@pytest.mark.parametrize(
+    ("change", "settings"),
+    [
+        pytest.param(dict, TIED, id="tied, with a head of its own"),
+        pytest.param(without("model.embed_tokens.weight"), TIED, id="tied, with only the head"),
+        pytest.param(as_base_model, TIED, id="saved without a head"),
+        pytest.param(with_strays, {}, id="tensors that the architecture does not have"),
+        pytest.param(dict, GRANITE | {"no_rope_layers": [0, 0]}, id="settings that it does not have"),
+    ],
+)
+def test_an_odd_checkpoint_is_read_as_transformers_reads_it(saved, change, settings):
+    _, folder = saved("llama")
+    rewrite(folder, change, **settings)
+    assert_same_as_transformers(folder)
+
+
+def test_old_shards_give_way_to_a_whole_file(saved):
+    model, folder = saved("llama")
+    new = safetensors.torch.save({name: -value for name, value in model.state_dict().items()}, {"format": "pt"})
+    (folder / "model.safetensors").unlink()
+    model.save_pretrained(folder, max_shard_size="5MB")
+    assert len(list(folder.glob("model-*.safetensors"))) > 1
+    assert_same_as_transformers(folder)
+    (folder / "model.safetensors").write_bytes(new)
+    assert_same_as_transformers(folder)
+
+
+def test_an_adapter_or_a_named_file_of_weights_takes_the_fallback(saved):
+    _, folder = saved("llama")
+    (folder / "adapter_config.json").write_text("{}")
+    with pytest.warns(UserWarning, match="has an adapter") as said:
+        tokentree.load(folder, dtype="int8")
+    assert ["default precision" in str(said[0].message), "install peft" in str(said[1].message)] == [True, True]
+    (folder / "adapter_config.json").unlink()
+    shutil.copy(folder / "model.safetensors", folder / "tuned.safetensors")
+    rewrite(folder, transformers_weights="tuned.safetensors")
+    with pytest.warns(UserWarning, match="names a file of weights"):
+        tokentree.load(folder, dtype="int8")
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [({"attention_bias": True}, r"lacks the weight .*q_proj\.bias"), ({"vocab_size": 50000}, "has the shape")],
+)
+def test_weights_that_contradict_the_configuration_are_refused(saved, settings, cause):
+    _, folder = saved("llama")
+    rewrite(folder, **settings)
+    with pytest.raises(tokentree.LoadError, match=cause):
+        tokentree.load(folder, dtype="int8")
+
+
+@pytest.mark.parametrize("age", [0, 1000], ids=["remembered", "just written"])
+def test_new_weights_with_the_old_size_and_time_are_converted_again(saved, tmp_path, monkeypatch, age):
+    monkeypatch.setattr(conversion, "_CLOCK_STEP", age)
+    _, folder = saved("llama")
+    rewrite(folder)
+    file = folder / "model.safetensors"
+    old = file.stat()
+    assert_same_as_transformers(folder)
+    assert (tmp_path / "cache/digests").exists() == (not age)
+    rewrite(folder, lambda tensors: tensors | {"model.norm.weight": -tensors["model.norm.weight"]})
+    os.utime(file, ns=(old.st_atime_ns, old.st_mtime_ns))
+    assert (file.stat().st_size, file.stat().st_ino) == (old.st_size, old.st_ino)
+    assert_same_as_transformers(folder)
+
+
+def test_weights_that_change_meanwhile_are_not_kept(saved, tmp_path, monkeypatch):
+    _, folder = saved("llama")
+    monkeypatch.setattr("tokentree.backends.int8.graph.write_graph", lambda *_: rewrite(folder, with_strays))
+    with pytest.raises(tokentree.LoadError, match="changed while"):
+        tokentree.load(folder, dtype="int8")
+    assert list((tmp_path / "cache/int8").iterdir()) == []
+
+
+def test_what_a_killed_conversion_leaves_is_removed(saved, tmp_path):
+    _, folder = saved("llama")
+    program = f"""
+import os, sys; sys.modules['torch'] = None
+import tokentree, tokentree.backends.int8.graph as graph
+graph.write_graph = lambda *_: os.kill(os.getpid(), 9)
+tokentree.load({str(folder)!r}, dtype='int8')"""
+    assert subprocess.run([sys.executable, "-c", program]).returncode == -signal.SIGKILL
+    (partial,) = (tmp_path / "cache/int8").glob("partial-*")
+    tokentree.load(folder, dtype="int8")
+    assert not partial.exists()
+    partial.mkdir()
+    with FileLock(tmp_path / "cache/int8.lock"):  # As if it belonged to a conversion that is still running
+        tokentree.load(folder, dtype="int8")
+    assert partial.exists()
+    tokentree.load(folder, dtype="int8")
+    assert not partial.exists()
 
 
 def test_other_architectures_fall_back_and_say_why(saved):
@@ -105,6 +237,7 @@ def test_damaged_files_are_named_and_leave_nothing(saved, tmp_path):
     (folder / "model.safetensors").write_bytes(b"cut")
     with pytest.raises(tokentree.LoadError, match="files are whole"):
         tokentree.load(folder, dtype="int8")
+    (folder / "model.safetensors").unlink()
     (folder / "model.safetensors.index.json").write_text("{")
     with pytest.raises(tokentree.LoadError, match=r"index\.json is damaged"):
         tokentree.load(folder, dtype="int8")

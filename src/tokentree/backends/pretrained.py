@@ -1,4 +1,4 @@
-"""Loading a tokenizer through transformers, which needs no torch for that."""
+"""What transformers reads from a model's folder or repository without needing torch."""
 
 from typing import Any
 
@@ -8,3 +8,10 @@ def load_tokenizer(source: Any, **arguments: Any) -> Any:
     import transformers
 
     return transformers.AutoTokenizer.from_pretrained(source, mistral_format=False, **arguments)
+
+
+def has_adapter(source: str, revision: str | None) -> bool:
+    """Whether a PEFT adapter lies beside the weights."""
+    from transformers.utils import find_adapter_config_file
+
+    return find_adapter_config_file(source, revision=revision) is not None

@@ -2,11 +2,11 @@
 
 import platform
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 import transformers
 
+from ...errors import LoadError
 from ...text.pretrained import read_tokenizer
 from ...text.tokenizer import Tokenizer
 from ..caches.tree import TreeCache
@@ -15,6 +15,7 @@ from ..pretrained import load_tokenizer
 from ..protocol import Backend
 from ..registry import LoadSettings
 from .architecture import Architecture, UnsupportedError
+from .checkpoint import weight_files
 from .conversion import converted
 from .runtime import Int8Runtime
 
@@ -32,13 +33,13 @@ def load(source: str, settings: LoadSettings) -> tuple[Backend, Tokenizer]:
         generation = transformers.GenerationConfig.from_model_config(config)
         with suppress(OSError):
             generation = transformers.GenerationConfig.from_pretrained(source, revision=settings.revision)
-        checkpoint = _fetch(source, settings.revision)
-    except UnsupportedError:
+        files = weight_files(source, config, settings.revision)
+    except (UnsupportedError, LoadError):
         raise
     except Exception as error:  # Each file format and the hub have errors of their own.
         raise load_error(source, error) from error
     check_context(settings.context, architecture.context)
-    folder, context = converted(checkpoint, architecture), settings.context or architecture.context
+    folder, context = converted(files, architecture), settings.context or architecture.context
     runtime = Int8Runtime(folder, architecture, context, settings.threads, settings.cache_bytes)
     return TreeCache(runtime), read_tokenizer(tokenizer, architecture.width, generation, config)
 
@@ -50,12 +51,3 @@ def _check_hardware(device: str | None) -> None:
     features: dict[str, bool] = getattr(np._core._multiarray_umath, "__cpu_features__", {})  # type: ignore[attr-defined]
     if machine not in ("aarch64", "arm64") and not features.get("AVX2"):
         raise UnsupportedError("this processor has neither AVX2 nor Arm's vector instructions")
-
-
-def _fetch(source: str, revision: str | None) -> Path:
-    if Path(source).is_dir():
-        return Path(source)
-    from huggingface_hub import snapshot_download
-
-    patterns = ["config.json", "model*.safetensors", "model.safetensors.index.json"]
-    return Path(snapshot_download(source, revision=revision, allow_patterns=patterns))

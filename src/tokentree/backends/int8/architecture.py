@@ -1,13 +1,14 @@
 """The family of decoders that the int8 path runs: RMS norm, rotary grouped-query attention and a SwiGLU block."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 FAMILY = "granite", "granitemoehybrid", "llama", "mistral", "qwen2", "qwen3", "smollm3"
+EMBEDDING, HEAD = "model.embed_tokens.weight", "lm_head.weight"
 
 
 class UnsupportedError(Exception):
@@ -24,14 +25,16 @@ class Architecture:
     epsilon: float
     rotary: tuple[bool, ...]
     """Whether each layer encodes positions."""
-    frequencies: NDArray[np.float32]
+    frequencies: NDArray[np.float32] = field(repr=False)  # The converted files do not depend on them.
     attention_scale: float
     embedding_scale: float
     residual_scale: float
     logit_scale: float
     context: int
     tied: bool
-    """Whether the head is the embedding."""
+    """Whether the head and the embedding can stand for each other."""
+    tensors: dict[str, tuple[int, ...]]
+    """The shape of each, by transformers' name. Any others in a checkpoint are not used."""
 
     @classmethod
     def of(cls, config: Any) -> "Architecture":
@@ -39,9 +42,9 @@ class Architecture:
         _check(config)
         head_size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
         layers = config.num_hidden_layers
-        has_positions = getattr(config, "position_embedding_type", "rope") == "rope"
+        has_positions = _setting(config, "position_embedding_type", "rope") == "rope"
         # Despite its name, SmolLM3's list has a 1 for each layer that does rotate.
-        rotary = getattr(config, "no_rope_layers", None) or [has_positions] * layers
+        rotary = _setting(config, "no_rope_layers", None) or [has_positions] * layers
         return cls(
             width=config.vocab_size,
             layers=layers,
@@ -51,13 +54,51 @@ class Architecture:
             epsilon=config.rms_norm_eps,
             rotary=tuple(map(bool, rotary[:layers])),
             frequencies=_frequencies(config.rope_parameters, head_size),
-            attention_scale=getattr(config, "attention_multiplier", head_size**-0.5),
-            embedding_scale=getattr(config, "embedding_multiplier", 1.0),
-            residual_scale=getattr(config, "residual_multiplier", 1.0),
-            logit_scale=1 / getattr(config, "logits_scaling", 1.0),
+            attention_scale=_setting(config, "attention_multiplier", head_size**-0.5),
+            embedding_scale=_setting(config, "embedding_multiplier", 1.0),
+            residual_scale=_setting(config, "residual_multiplier", 1.0),
+            logit_scale=1 / _setting(config, "logits_scaling", 1.0),
             context=config.max_position_embeddings,
             tied=config.tie_word_embeddings,
+            tensors=_tensors(config, head_size),
         )
+
+
+def _setting(config: Any, name: str, default: Any) -> Any:
+    """A config.json may have settings left over from another architecture, which this one ignores."""
+    return getattr(config, name) if hasattr(type(config), name) else default
+
+
+def _tensors(config: Any, head_size: int) -> dict[str, tuple[int, ...]]:
+    kind, hidden = config.model_type, config.hidden_size
+    queries, keys = config.num_attention_heads * head_size, config.num_key_value_heads * head_size
+    layer: dict[str, tuple[int, ...]] = {
+        f"{name}_layernorm.weight": (hidden,) for name in ("input", "post_attention")
+    }
+
+    def linear(name: str, inputs: int, outputs: int, bias: bool = False) -> None:
+        layer[f"{name}.weight"] = outputs, inputs
+        if bias:
+            layer[f"{name}.bias"] = (outputs,)
+
+    attention_bias, mlp_bias = _setting(config, "attention_bias", False), _setting(config, "mlp_bias", False)
+    for name, outputs in ("q", queries), ("k", keys), ("v", keys):
+        linear(f"self_attn.{name}_proj", hidden, outputs, attention_bias or kind == "qwen2")
+    linear("self_attn.o_proj", queries, hidden, attention_bias)
+    if kind == "qwen3":
+        layer |= {f"self_attn.{name}_norm.weight": (head_size,) for name in "qk"}
+    if kind == "granitemoehybrid":
+        linear("shared_mlp.input_linear", hidden, 2 * config.shared_intermediate_size)
+        linear("shared_mlp.output_linear", config.shared_intermediate_size, hidden)
+    else:
+        linear("mlp.gate_proj", hidden, config.intermediate_size, mlp_bias)
+        linear("mlp.up_proj", hidden, config.intermediate_size, mlp_bias)
+        linear("mlp.down_proj", config.intermediate_size, hidden, mlp_bias)
+    return {
+        **dict.fromkeys((EMBEDDING, HEAD), (config.vocab_size, hidden)),
+        "model.norm.weight": (hidden,),
+        **{f"model.layers.{at}.{name}": layer[name] for at in range(config.num_hidden_layers) for name in layer},
+    }
 
 
 def _check(config: Any) -> None:
@@ -67,7 +108,7 @@ def _check(config: Any) -> None:
     features = {
         "experts": getattr(config, "num_local_experts", 0),
         "recurrent or windowed layers": kinds - {"attention", "full_attention"},
-        "a sliding window": not kinds and getattr(config, "sliding_window", None),
+        "a sliding window": not _setting(config, "layer_types", None) and getattr(config, "sliding_window", None),
         "weights that are quantised already": getattr(config, "quantization_config", None),
         "code of its own": getattr(config, "auto_map", None),
         f"the activation {config.hidden_act}": config.hidden_act != "silu",

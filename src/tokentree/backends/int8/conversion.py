@@ -1,96 +1,98 @@
-"""Converts a checkpoint once, and keeps the result in the user's cache."""
+"""Converts a checkpoint once, and keeps the result in the user's cache under a digest of its content."""
 
 import hashlib
-import json
 import os
+import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from safetensors import SafetensorError, safe_open
+from filelock import FileLock
+from safetensors import SafetensorError
 
 from ...errors import LoadError
-from .architecture import Architecture, UnsupportedError
-from .quantisation import Floats
+from .architecture import EMBEDDING, Architecture
+from .checkpoint import Tensors
 
 VERSION = 1
 """Of the converted files. It is part of their folder's name, so a release converts again rather than misread."""
 EMBEDDINGS = "embeddings.npy"
+_CLOCK_STEP = 2.0  # Seconds. No file system's timestamps are coarser.
 
 
-def converted(checkpoint: Path, architecture: Architecture) -> Path:
+def converted(files: list[Path], architecture: Architecture) -> Path:
     """The folder with the graph, its weights and the embeddings."""
-    files = _weight_files(checkpoint)
-    identity = [(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-    digest = hashlib.sha256(repr((identity, (checkpoint / "config.json").read_bytes())).encode()).hexdigest()
-    folder = _cache() / f"v{VERSION}-{digest[:24]}"
-    if folder.exists():
-        return folder
+    home = _cache() / "int8"
+    lock = FileLock(home.with_suffix(".lock"))
     try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent, prefix="partial-") as scratch:
-            draft = Path(scratch, "model")
-            draft.mkdir()
-            _convert(_Tensors(files), architecture, draft)
-            draft.rename(folder)
+        folder = home / _name(files, architecture)
+        if folder.exists():
+            with suppress(OSError), lock.acquire(blocking=False):  # The cache may be in use, or read-only.
+                _remove_partial(home)
+            return folder
+        home.mkdir(parents=True, exist_ok=True)
+        with lock:
+            _remove_partial(home)
+            if not folder.exists():  # Another process may have made it meanwhile.
+                _convert(files, architecture, folder)
     except SafetensorError as error:
-        raise LoadError(f"cannot read {checkpoint}: {error} (check that its files are whole)") from error
-    except KeyError as error:
-        raise LoadError(f"{checkpoint} lacks the weight {error}; download it again") from None
+        raise LoadError(f"cannot read {files[0].parent}: {error} (check that its files are whole)") from error
     except OSError as error:
-        if not folder.exists():  # Otherwise another process has just made it.
-            raise LoadError(
-                f"cannot convert into {folder.parent}: {error}; TOKENTREE_CACHE names another"
-            ) from error
+        raise LoadError(f"cannot convert into {home}: {error}; TOKENTREE_CACHE names another") from error
     return folder
 
 
 def _cache() -> Path:
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("TOKENTREE_CACHE") or home / "tokentree") / "int8"
+    return Path(os.environ.get("TOKENTREE_CACHE") or home / "tokentree")
 
 
-def _weight_files(checkpoint: Path) -> list[Path]:
-    index = checkpoint / "model.safetensors.index.json"
-    try:
-        names = (
-            set(json.loads(index.read_bytes())["weight_map"].values()) if index.exists() else {"model.safetensors"}
-        )
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise LoadError(f"{index} is damaged; download it again") from error
-    files = [checkpoint / name for name in sorted(names)]
-    if not all(file.exists() for file in files):
-        raise UnsupportedError("this model's weights are not all there as safetensors")
-    return files
+def _remove_partial(home: Path) -> None:
+    """Under the lock nobody is converting, so a partial folder was left by a process that was killed."""
+    for folder in home.glob("partial-*"):
+        shutil.rmtree(folder, ignore_errors=True)
 
 
-def _convert(tensors: "_Tensors", architecture: Architecture, folder: Path) -> None:
+def _convert(files: list[Path], architecture: Architecture, folder: Path) -> None:
     from .graph import write_graph  # Importing onnx also teaches numpy the bfloat16 of most checkpoints.
 
-    np.save(folder / EMBEDDINGS, tensors["model.embed_tokens.weight"].astype(np.float16))
-    write_graph(folder, architecture, tensors)
+    tensors = Tensors(files, architecture)
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix="partial-") as scratch:
+        draft = Path(scratch, "model")
+        draft.mkdir()
+        np.save(draft / EMBEDDINGS, tensors[EMBEDDING].astype(np.float16))
+        write_graph(draft, architecture, tensors)
+        if _name(files, architecture) != folder.name:
+            raise LoadError(f"the weights in {files[0].parent} changed while they were converted; load them again")
+        draft.rename(folder)
 
 
-class _Tensors(Mapping[str, Floats]):
-    """A checkpoint's tensors, each read when it is asked for, as a new float32 array."""
+def _name(files: list[Path], architecture: Architecture) -> str:
+    return f"v{VERSION}-{_short_digest((architecture, [_content_digest(file) for file in files]))}"
 
-    def __init__(self, files: list[Path]) -> None:
-        self._files: dict[str, Path] = {}
-        for file in files:
-            with safe_open(file, "numpy") as opened:
-                self._files |= dict.fromkeys(opened.keys(), file)
 
-    def __getitem__(self, name: str) -> Floats:
-        with safe_open(self._files[name], "numpy") as opened:
-            tensor: Floats = opened.get_tensor(name).astype(np.float32)
-        return tensor
+def _content_digest(file: Path) -> str:
+    """Reading gigabytes takes seconds, so the digest is remembered until the file's change time moves.
 
-    def __contains__(self, name: object) -> bool:
-        return name in self._files
+    Unlike the modification time, no copying tool can set that back. Windows does not report it.
+    """
+    started, status = time.time(), file.stat()
+    identity = str(file.resolve()), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    note = _cache() / "digests" / f"v1-{_short_digest(identity)}"
+    with suppress(OSError, ValueError):
+        if len(known := note.read_text()) == 64:
+            return known
+    with file.open("rb") as opened:
+        digest = hashlib.file_digest(opened, "sha256").hexdigest()
+    # A file that has only just changed could change again within the same timestamp.
+    if os.name != "nt" and started - status.st_ctime > _CLOCK_STEP:
+        with suppress(OSError):
+            note.parent.mkdir(parents=True, exist_ok=True)
+            note.write_text(digest)
+    return digest
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._files)
 
-    def __len__(self) -> int:
-        return len(self._files)
+def _short_digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:24]

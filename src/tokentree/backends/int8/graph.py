@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from .architecture import Architecture
+from .architecture import HEAD, Architecture
 from .quantisation import ACTIVATION_LIMIT, Floats, block_mixing, block_size, quantise, rotation
 
 GRAPH, WEIGHTS = "graph.onnx", "weights.bin"
@@ -153,7 +153,7 @@ class _Decoder:
     def _head(self, hidden: str) -> None:
         """The rows of a head share a large part. It would use up their precision, so it is applied in floats."""
         graph, shape = self._graph, self._shape
-        weight = self._tensors["model.embed_tokens.weight" if shape.tied else "lm_head.weight"]
+        weight = self._tensors[HEAD]
         weight *= shape.logit_scale
         common = weight.mean(axis=0)
         weight -= common

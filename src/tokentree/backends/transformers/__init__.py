@@ -15,7 +15,7 @@ from ...text.tokenizer import Tokenizer
 from ..caches.checkpoints import Checkpoints
 from ..caches.tree import TreeCache
 from ..failures import load_error
-from ..pretrained import load_tokenizer
+from ..pretrained import has_adapter, load_tokenizer
 from ..protocol import Backend
 from ..registry import LoadSettings
 from . import kernels
@@ -36,6 +36,8 @@ def load(source: str, settings: LoadSettings) -> tuple[Backend, Tokenizer]:
         _refuse_encoders(config)
         quantisation = (getattr(config, "quantization_config", None) or {}).get("quant_method")
         tokenizer = load_tokenizer(source, **common)
+        if not find_spec("peft") and has_adapter(source, settings.revision):  # transformers would not say so.
+            warnings.warn(f"{source} has an adapter, which is left out; it needs: pip install peft", stacklevel=2)
         model, report = _read_weights(source, config, where, dtype=precision, **common)
     except LoadError:
         raise
