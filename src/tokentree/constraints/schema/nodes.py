@@ -15,6 +15,7 @@ from referencing.jsonschema import DRAFT3, DRAFT4, DRAFT6, DRAFT7, DRAFT202012, 
 
 from ...deadline import check_deadline
 from ...errors import InputError
+from .scopes import Scope, Scopes
 from .strings import FORMATS, compiled
 
 MAX_DEPTH = 100
@@ -153,32 +154,36 @@ class _Reader:
         with suppress(*_BROKEN):
             registry = registry.crawl()
         self._top = registry.resolver()
-        self._nodes: dict[int, Node] = {}
-        self._queue: list[tuple[Node, dict[str, Any], Any]] = []
+        self._scopes = Scopes(self._draft)
+        self._nodes: dict[tuple[int, Scope], Node] = {}
+        self._queue: list[tuple[Node, dict[str, Any], Any, Scope]] = []
         self.doubts: dict[str, str] = {}
 
     def graph(self) -> Node:
-        root = self._node(self._schema, "#", self._top)
+        root = self._node(self._schema, "#", self._top, Scope())
         for entry in self._queue:  # It grows as they are filled.
             check_deadline()
             self._fill(*entry)
-        _refuse_loops([node for node, _, _ in self._queue])
+        _refuse_loops([node for node, *_ in self._queue])
         return root
 
-    def _node(self, schema: Any, place: str, resolver: Any, *, entered: bool = False) -> Node:
+    def _node(self, schema: Any, place: str, resolver: Any, scope: Scope, *, entered: bool = False) -> Node:
         if isinstance(schema, bool):
             return ANYTHING if schema else NOTHING
         if not isinstance(schema, dict):
             raise _invalid(place, f"{schema!r} is not a schema")
-        if id(schema) not in self._nodes:
-            node = self._nodes[id(schema)] = Node()
+        with suppress(*_BROKEN):
+            resolver = resolver if entered else resolver.in_subresource(self._draft.create_resource(schema))
+            if entered or "$id" in schema or schema is self._schema:
+                scope = self._scopes.enter(scope, resolver)
+        if (id(schema), scope) not in self._nodes:
+            self._scopes.count(scope)
+            node = self._nodes[id(schema), scope] = Node()
             node.place = place
-            with suppress(*_BROKEN):
-                resolver = resolver if entered else resolver.in_subresource(self._draft.create_resource(schema))
-            self._queue.append((node, schema, resolver))
-        return self._nodes[id(schema)]
+            self._queue.append((node, schema, resolver, scope))
+        return self._nodes[id(schema), scope]
 
-    def _fill(self, node: Node, schema: dict[str, Any], resolver: Any) -> None:
+    def _fill(self, node: Node, schema: dict[str, Any], resolver: Any, scope: Scope) -> None:
         schema = _modern(schema, self._draft)
         node.update({key: schema[key] for key in ("title", "description") if isinstance(schema.get(key), str)})
         if schema.get("nullable") is True:
@@ -187,16 +192,16 @@ class _Reader:
         for key, value in schema.items():
             place = f"{node.place}/{key}"
             if key in _ONE:
-                node[key] = self._node(value, place, resolver)
+                node[key] = self._node(value, place, resolver, scope)
             elif key in _LISTS:
                 if not isinstance(value, list):
                     raise _invalid(place, f"{value!r} is not a list")
-                node[key] = [self._node(one, f"{place}/{at}", resolver) for at, one in enumerate(value)]
+                node[key] = [self._node(one, f"{place}/{at}", resolver, scope) for at, one in enumerate(value)]
             elif key in _MAPS:
                 if not isinstance(value, dict):
                     raise _invalid(place, f"{value!r} is not an object")
                 node[key] = {
-                    name: self._node(one, f"{place}/{escape(name)}", resolver) for name, one in value.items()
+                    name: self._node(one, f"{place}/{escape(name)}", resolver, scope) for name, one in value.items()
                 }
             elif key in _PLAIN:
                 node[key] = self._plain(key, value, node.place)
@@ -206,7 +211,7 @@ class _Reader:
                 self.doubts[key] = f"{key!r:.60} at {node.place} has no effect{_hint(key, _KNOWN)}"
         for pattern in node.get("patternProperties", ()):
             self._plain("pattern", pattern, f"{node.place}/patternProperties")
-        more = [self._target(schema[key], node.place, resolver) for key in _REFERENCES if key in schema]
+        more = [self._target(key, schema[key], node.place, resolver, scope) for key in _REFERENCES if key in schema]
         if "const" in schema:
             more.append(node.derive({"enum": [schema["const"]]}))
         if isinstance(tag := schema.get("discriminator"), dict) and isinstance(tag.get("propertyName"), str):
@@ -234,16 +239,16 @@ class _Reader:
             raise _invalid(f"{place}/{key}", fault)
         return int(value) if key in _COUNTS else value
 
-    def _target(self, reference: Any, place: str, resolver: Any) -> Node:
+    def _target(self, keyword: str, reference: Any, place: str, resolver: Any, scope: Scope) -> Node:
         if not isinstance(reference, str):
             raise _invalid(f"{place}/$ref", f"{reference!r} is not a string")
         # Generated schemas often give every part an id, and still mean the whole file by "#".
         for base in resolver, self._top:
             try:
-                found = base.lookup(reference)
+                target, inner = self._scopes.resolve(keyword, reference, base, scope)
             except _BROKEN:
                 continue
-            return self._node(found.contents, reference, found.resolver, entered=True)
+            return self._node(target, reference, inner, scope, entered=True)
         if reference.startswith("#"):
             raise InputError(f"$ref at {place} points to {reference!r:.80}, which does not exist")
         raise InputError(f"$ref at {place} leaves the schema ({reference!r:.80}), and is never fetched; use $defs")
