@@ -1,8 +1,11 @@
+import copy
 from dataclasses import replace
 
 import pytest
 
 import tokentree
+from tests.tiny import tiny
+from tokentree.decoding.plan import prompt_tokens
 from tokentree.text.chat import encode_chat
 from tools import assets
 
@@ -28,6 +31,24 @@ def test_other_templates_equal_transformers(on_transformers, hf, name):
     )
     words = replace(on_transformers._runner.engine.tokenizer, template=template)
     assert encode_chat(words, CHAT, {"enable_thinking": False}) == expected
+
+
+@pytest.mark.parametrize("form", ["folder", "gguf"])
+def test_a_request_with_tools_gets_the_template_named_tool_use(hf, tmp_path, form):
+    words = copy.deepcopy(hf[1])
+    for_tools = (assets.llama_source() / "models/templates/Qwen-Qwen2.5-7B-Instruct.jinja").read_text()
+    words.chat_template = {"default": words.chat_template, "tool_use": for_tools}
+    words.save_pretrained(tmp_path)
+    tiny("llama", vocab_size=len(words), max_position_embeddings=1024).save_pretrained(tmp_path)
+    model = tokentree.load(tmp_path if form == "folder" else assets.convert(tmp_path, tmp_path / "m.gguf", "f32"))
+    nothing = {"type": "object", "properties": {}, "additionalProperties": False}
+    tools = [{"type": "function", "function": {"name": "now", "description": "Time.", "parameters": nothing}}]
+    for given in {}, {"tools": tools}:
+        expected = words.apply_chat_template(CHAT, add_generation_prompt=True, return_dict=False, **given)
+        assert prompt_tokens(model.tokenizer, CHAT, **given) == expected
+    result = model.generate(CHAT, tools=tools, tool_choice="required", parallel_tool_calls=False)
+    assert [call.name for call in result.tool_calls] == ["now"]
+    assert words.decode(result.tokens).startswith("<tool_call>")
 
 
 def test_special_tokens_in_content_and_arguments_stay_text(real):

@@ -26,7 +26,7 @@ class Drafters:
         self._begun = plan.script.begun if plan.script else ""
         # A prediction that has the reasoning in it is of the whole output.
         has_reasoning = (
-            prediction.lstrip().startswith(layout_of(engine.tokenizer).open.strip().encode())
+            prediction.lstrip().startswith(layout_of(plan.tokenizer).open.strip().encode())
             if plan.reader
             else False
         )

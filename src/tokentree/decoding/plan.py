@@ -13,7 +13,7 @@ from ..constraints.specials import ByName, named_in
 from ..errors import ContextError, InputError
 from ..options import Options, Prompt
 from ..results import Completion, Emit, FinishReason, Stats
-from ..text.chat import Encoded
+from ..text.chat import Encoded, with_template_for
 from ..text.prompts import encode_request
 from ..text.replies import symbols as sym
 from ..text.replies.layouts import layout_of
@@ -32,6 +32,8 @@ from .watchers import Output, SectionedOutput
 class Plan:
     """A checked request: its tokens, where decoding starts, and the rules that it follows."""
 
+    tokenizer: Tokenizer
+    """With the chat template that this request uses."""
     tokens: list[int]
     opening: Opening
     rules: Rules
@@ -45,7 +47,7 @@ class Plan:
 
     @classmethod
     def of(cls, engine: Engine, prompt: Prompt, options: Options) -> "Plan":
-        tokenizer = engine.tokenizer
+        tokenizer = with_template_for(engine.tokenizer, turn_of(options), options.template_args)
         vocabulary = tokenizer.vocabulary
         encoded = _encode(tokenizer, prompt, engine.context, options)
         check_reply_follows(tokenizer, options, encoded)
@@ -67,9 +69,9 @@ class Plan:
         if grammar:  # It comes last, to spell forced text another way where the others forbid its usual tokens.
             constraints.append(grammar)
         names = shown_specials(options, tokenizer)
-        script = script_for(engine, options, encoded, constraints, names)
+        script = script_for(engine, tokenizer, options, encoded, constraints, names)
         rules = Rules(vocabulary, options, engine.context, ends, opening.cover, constraints, script, names)
-        return cls(tokens, opening, rules, form, grammar, script, _reader(tokenizer, encoded))
+        return cls(tokenizer, tokens, opening, rules, form, grammar, script, _reader(tokenizer, encoded))
 
     @property
     def most_tokens(self) -> int:

@@ -51,12 +51,17 @@ def check_reply_follows(tokenizer: Tokenizer, options: Options, encoded: Encoded
 
 
 def script_for(
-    engine: Engine, options: Options, encoded: Encoded, answer: Sequence[Constraint], names: Mapping[int, bytes]
+    engine: Engine,
+    tokenizer: Tokenizer,
+    options: Options,
+    encoded: Encoded,
+    answer: Sequence[Constraint],
+    names: Mapping[int, bytes],
 ) -> Script | None:
     """`None` where all of the output is the text: it has no sections, or they keep their tags."""
-    if encoded.section is None or not (options.tools or _has_sections(engine.tokenizer, options, encoded, names)):
+    if encoded.section is None or not (options.tools or _has_sections(tokenizer, options, encoded, names)):
         return None
-    tokenizer, constrained = engine.tokenizer, is_constrained(options)
+    constrained = is_constrained(options)
     if singles := frozenset(tokens[0] for tokens in options.banned_tokens if len(tokens) == 1):
         answer = [BannedTokens(singles), *answer]
     tools, required = read_choice(options.tool_choice, options.tools)

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,6 +61,14 @@ def instructed(tokenizer: Tokenizer, system: str, request: str) -> list[dict[str
     return [{"role": "system", "content": system}, {"role": "user", "content": request}]
 
 
+def with_template_for(tokenizer: Tokenizer, turn: Turn, arguments: Mapping[str, Any]) -> Tokenizer:
+    """A tokenizer whose `template` is the one for this request."""
+    if tokenizer.tool_template and (turn.tools or arguments.get("tools") or not tokenizer.template):
+        tokenizer = copy(tokenizer)
+        tokenizer.template = tokenizer.tool_template
+    return tokenizer
+
+
 def encode_chat(
     tokenizer: Tokenizer, messages: Sequence[Mapping[str, Any]], arguments: Mapping[str, Any]
 ) -> list[int]:
@@ -74,6 +83,7 @@ def encode_turn(
     check: Callable[[str], None] | None = None,
 ) -> Encoded:
     """Render the messages. Only the template's own text can spell special tokens. `check` may refuse the text."""
+    tokenizer = with_template_for(tokenizer, turn, arguments)
     if not tokenizer.template:
         raise InputError("this model has no chat template; give it a string prompt, or use an instruct model")
     layout = layout_of(tokenizer)

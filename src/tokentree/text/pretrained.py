@@ -52,12 +52,15 @@ def read_tokenizer(source: Any, width: int, generation: Any = None, config: Any 
     if any(token >= width for token in probe) or vocabulary.spell(probe).lstrip() != b"a b":
         raise LoadError("the tokenizer is missing, or is neither byte-level BPE nor SentencePiece")
     wrapped = source.encode("a b")
-    template = source.chat_template
+    templates = (
+        source.chat_template if isinstance(source.chat_template, dict) else {"default": source.chat_template}
+    )
     return Tokenizer(
         vocabulary,
         native,
         prefix=wrapped[: wrapped.index(probe[0])] if probe[0] in wrapped else [],
-        template=template.get("default") if isinstance(template, dict) else template,
+        template=templates.get("default"),
+        tool_template=templates.get("tool_use"),
         roles={role: name for role, name in source.special_tokens_map.items() if isinstance(name, str)},
         infill=infill,
     )

@@ -35,6 +35,8 @@ class Tokenizer:
     roles: dict[str, str] = field(default_factory=dict)
     """Special tokens by their role, such as `eos_token`."""
     infill: Infill | None = None
+    tool_template: str | None = None
+    """The template named `tool_use`, where a model has one of its own for requests with tools."""
 
     @cached_property
     def special_pattern(self) -> re.Pattern[str]:

@@ -25,6 +25,10 @@ def read_tokenizer(weights: Weights) -> Tokenizer:
         count = lib.llama_tokenize(weights.vocab, data, len(data), tokens, len(tokens), False, special)
         return list(tokens[: max(count, 0)])
 
+    def template(variant: bytes | None) -> str | None:
+        source = lib.llama_model_chat_template(weights.model, variant)
+        return source.decode(errors="replace") if source else None
+
     names = {name(token): token for token in range(lib.llama_vocab_n_tokens(vocab))}
     stated = lib.llama_vocab_fim_pre(vocab), lib.llama_vocab_fim_suf(vocab), lib.llama_vocab_fim_mid(vocab)
     infill = Infill.find(names, stated)
@@ -47,13 +51,13 @@ def read_tokenizer(weights: Weights) -> Tokenizer:
     count = ctypes.c_int32()
     suppressed = lib.llama_vocab_get_suppress_tokens(vocab, ctypes.byref(count))
     roles = {"bos_token": lib.llama_vocab_bos(vocab), "eos_token": lib.llama_vocab_eos(vocab)}
-    template = lib.llama_model_chat_template(weights.model, None)
     forbidden = [token for token in placeholders(names) if lib.llama_vocab_get_attr(vocab, token) & added]
     return Tokenizer(
         Vocabulary(pieces, specials, ends, forbidden + (suppressed[: count.value] if count.value else [])),
         native,
         prefix=[roles["bos_token"]] if lib.llama_vocab_get_add_bos(vocab) and roles["bos_token"] >= 0 else [],
-        template=template.decode(errors="replace") if template else None,
+        template=template(None),
+        tool_template=template(b"tool_use"),
         template_adds_prefix=False,
         roles={role: name(token) for role, token in roles.items() if token >= 0},
         infill=infill,

@@ -247,6 +247,7 @@ def _read_tokenizer(client: Client, model: Json, props: Json, width: int) -> Tok
         ),
         prefix=tokenize("", add_special=True)[:1],
         template=props.get("chat_template") or None,
+        tool_template=props.get("chat_template_tool_use") or None,
         template_adds_prefix=False,
         roles={role: props[role] for role in ("bos_token", "eos_token") if props.get(role)},
         infill=infill,
