@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+import weakref
 
 import huggingface_hub
 import pytest
@@ -10,6 +11,8 @@ import torch
 import tokentree
 from tests.tiny import tiny
 from tokentree.backends import llamacpp
+from tokentree.backends.gguf_files import download_gguf
+from tokentree.backends.llamacpp import gpus
 from tokentree.backends.threads import usable_cores
 from tools import assets
 
@@ -212,6 +215,68 @@ def test_layers_that_do_not_fit_on_the_gpu_stay_on_the_cpu(monkeypatch):
         assert (
             tokentree.load(assets.gguf(assets.SMALL), context=64).generate("import nump", max_tokens=1).text == "y"
         )
+
+
+def test_a_gpu_that_only_warns_when_it_is_full_gets_what_fits(monkeypatch):
+    real, loaded = llamacpp.Weights, weakref.WeakKeyDictionary()
+
+    def on_metal(file, gpu_layers=0):
+        weights = real(file)
+        loaded[weights] = gpu_layers
+        return weights
+
+    assert [memory.total > 0 for memory in gpus.device_memory((0,))] == [True]  # The real calls, on the CPU
+    monkeypatch.setattr(llamacpp, "has_gpu", lambda: True)
+    monkeypatch.setattr(llamacpp, "Weights", on_metal)
+    monkeypatch.setattr(gpus, "device_memory", lambda _: [gpus.Memory(max(20 - sum(loaded.values()), 0), 20)])
+    with pytest.warns(UserWarning, match="only 19 of 31 layers"):
+        model = tokentree.load(assets.gguf(assets.SMALL), context=64)
+    assert model.generate("import nump", max_tokens=1).text == "y"
+
+
+@pytest.mark.parametrize(
+    ("quantisation", "file"),
+    [
+        ("IQ4_NL", "m-iq4_nl-imat.gguf"),
+        ("Q4_0", "long-name-Q4_0.gguf"),
+        ("F16", "m.f16.v2.gguf"),
+        ("Q8_0", None),
+        ("Q4_K", None),
+    ],
+)
+def test_a_quantisation_is_a_whole_word_of_the_name(monkeypatch, quantisation, file):
+    files = ["m-iq4_nl-imat.gguf", "m-Q4_0-x.gguf", "long-name-Q4_0.gguf", "m-BF16.gguf", "m.f16.v2.gguf"]
+    files += ["m-Q8_0-mtp.gguf", "m-Q8_0-mmproj.gguf", "m-Q4_K_M.gguf"]
+    monkeypatch.setattr(huggingface_hub, "list_repo_files", lambda repository, revision: files)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda _, file, revision: file)
+    if file:
+        assert download_gguf("org/repo", quantisation, None).name == file
+    else:
+        with pytest.raises(tokentree.LoadError, match=f"no {quantisation} file"):
+            download_gguf("org/repo", quantisation, None)
+
+
+def test_a_partly_downloaded_repository_loads_offline(folder, tmp_path_factory, monkeypatch):
+    from huggingface_hub._snapshot_download import TreeCacheEntry, write_tree_cache
+
+    cache, commit = tmp_path_factory.mktemp("hub"), "a" * 40
+    repository = cache / "models--org--repo"
+    snapshot = shutil.copytree(folder, repository / "snapshots" / commit)
+    for name in "m-Q8_0.gguf", "m-Q5_0-00001-of-00002.gguf":
+        (snapshot / name).symlink_to(assets.gguf(assets.SMALL))
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text(commit)
+    listed = [*(file.name for file in snapshot.iterdir()), "m-Q4_0.gguf", "model-fp16.safetensors"]
+    write_tree_cache(str(repository), commit, {name: TreeCacheEntry(size=1, blob_id=commit) for name in listed})
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(cache))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setenv("TOKENTREE_CACHE", str(cache))
+    with pytest.raises(huggingface_hub.errors.IncompleteSnapshotError):
+        huggingface_hub.snapshot_download("org/repo")
+    assert tokentree.load("org/repo:Q8_0", context=64).generate("import nump", max_tokens=1).text == "y"
+    assert type(tokentree.load("org/repo", dtype="int8")._driver.backend.runtime).__name__ == "Int8Runtime"
+    with pytest.raises(tokentree.LoadError, match="your connection"):
+        tokentree.load("org/repo:Q5_0")
 
 
 def test_a_model_on_the_slow_path_says_so(hf):

@@ -11,15 +11,12 @@ from typing import Any
 
 from ..errors import LoadError
 from ..text.tokenizer import Tokenizer
-from .failures import load_error
+from .gguf_files import download_gguf
 from .protocol import Backend
 from .registry import LoadSettings, find_loader, register_backend
 from .threads import usable_cores
 
 _HUB_NAME = re.compile(r"(?P<repository>(?:\w[\w.-]*/)?\w[\w.-]*)(?::(?P<quantisation>[\w.-]+))?")
-# Files that stand beside a model's weights and carry the same quantisation in their names.
-_COMPANION = re.compile(r"mmproj|imatrix\.gguf$|(^|/)(mtp|draft|eagle\d?|dflash|dspark)-[^/]*$", re.IGNORECASE)
-_SHARD = re.compile(r"-\d{5}-of-\d{5}(?=\.gguf$)", re.IGNORECASE)
 
 
 def open_model(
@@ -78,7 +75,7 @@ def _load_llamacpp(name: str, settings: LoadSettings) -> tuple[Backend, Tokenize
         raise LoadError("a GGUF file fixes its own precision; leave out dtype")
     with extra("llamacpp"):
         from . import llamacpp
-    file = _download_gguf(hub["repository"], hub["quantisation"], settings.revision) if hub else Path(name)
+    file = download_gguf(hub["repository"], hub["quantisation"], settings.revision) if hub else Path(name)
     return llamacpp.load(
         file,
         threads=settings.threads,
@@ -117,30 +114,3 @@ def extra(name: str) -> Iterator[None]:
         raise LoadError(
             f"this needs the '{name}' extra ({error}); in tokentree's checkout, run: pip install '.[{name}]'"
         ) from error
-
-
-def _download_gguf(repository: str, quantisation: str, revision: str | None) -> Path:
-    """Fetch the file, or all of its shards, whose name ends in the quantisation. Works offline once cached."""
-    import huggingface_hub as hub
-
-    try:
-        files = hub.list_repo_files(repository, revision=revision)
-    except Exception as error:  # The hub's errors and its HTTP library's share no base.
-        try:
-            folder = Path(hub.snapshot_download(repository, revision=revision, local_files_only=True))
-        except Exception:
-            raise load_error(repository, error) from error
-        files = [file.relative_to(folder).as_posix() for file in folder.rglob("*")]
-    models: dict[str, list[str]] = {}
-    for file in sorted(files):
-        if file.lower().endswith(".gguf") and not _COMPANION.search(file):
-            models.setdefault(_SHARD.sub("", file), []).append(file)
-    ending = re.compile(rf"(^|[-_./]){re.escape(quantisation)}(\.gguf)?$", re.IGNORECASE)
-    matches = sorted(filter(ending.search, models), key=len)
-    if not matches:
-        raise LoadError(f"{repository} has no {quantisation} file; it has: {', '.join(models) or 'no GGUF files'}")
-    try:
-        shards = [hub.hf_hub_download(repository, file, revision=revision) for file in models[matches[0]]]
-    except Exception as error:
-        raise load_error(repository, error) from error
-    return Path(shards[0])

@@ -13,6 +13,7 @@ from ..caches.tree import TreeCache
 from ..failures import check_context
 from ..memory import idle_cells
 from ..protocol import Backend
+from .gpus import gpus_are_full
 from .native import Weights, has_gpu
 from .runtime import LlamaRuntime
 from .tokenizer import read_tokenizer
@@ -42,6 +43,9 @@ def _fit(file: Path, threads: int, context: int | None, *, gpu: bool) -> tuple[W
     for gpu_layers in dict.fromkeys(layers * eighths // 8 for eighths in range(8, 0, -1)) if gpu else ():
         with suppress(LoadError):
             opened = _open(file, threads, context, gpu_layers)
+            if gpus_are_full():
+                del opened  # This frees its memory before the next try.
+                continue
             if gpu_layers < layers:
                 warnings.warn(f"only {gpu_layers} of {layers} layers fit on the GPU", stacklevel=2)
             return opened
