@@ -11,6 +11,7 @@ from tests.remote.fake import reciting, sse
 from tests.remote.test_faults import answer
 from tests.server.conftest import serving
 from tests.toy import BYTES, Toy, tokenizer
+from tokentree.remote.hosted.dialects import LlamaChatApi, VllmChatApi
 
 
 def call(arguments, name="weather"):
@@ -27,6 +28,18 @@ def test_think_becomes_an_effort(fake, think, effort, limit):
     result = fake.connect().generate(ASK, think=think)
     assert (fake.bodies[0].get("reasoning_effort"), fake.bodies[0]["max_tokens"]) == (effort, limit)
     assert (result.text, result.reasoning) == ("7", "Hm")
+
+
+@pytest.mark.parametrize(
+    ("api", "field"), [(VllmChatApi, "thinking_token_budget"), (LlamaChatApi, "thinking_budget_tokens")]
+)
+def test_an_engines_chat_route_gets_the_budget(fake, monkeypatch, api, field):
+    monkeypatch.setattr("tokentree.remote.runner.HostedApi", api)
+    fake.faults = [answer(content="7", reasoning="Hm")] * 2
+    for think in 512, True:
+        assert fake.connect().generate(ASK, think=think).text == "7"
+    sent = [(body.get(field), body["chat_template_kwargs"]["enable_thinking"]) for body in fake.bodies]
+    assert sent == [(512, True), (None, True)]
 
 
 def test_a_model_without_reasoning_takes_only_think_false(fake):

@@ -2,7 +2,6 @@
 
 from typing import Any, ClassVar
 
-from ...errors import InputError
 from ..client import Json
 from .api import HostedApi
 
@@ -27,18 +26,19 @@ class _EngineChatApi(HostedApi):
     """The chat route of an engine, whose template has the switch for thinking."""
 
     answering: ClassVar[Json] = {"chat_template_kwargs": {"enable_thinking": False}}
+    budget_field: ClassVar[str]
 
     def thinking(self, think: Any) -> Json:
         if think is None or think == "auto":
             return {}
-        if not isinstance(think, bool):
-            raise InputError("this server's chat route takes no budget for thinking; use think=True")
-        return {"chat_template_kwargs": {"enable_thinking": think}}
+        switch = {"chat_template_kwargs": {"enable_thinking": think is not False}}
+        return switch if isinstance(think, bool) else {**switch, self.budget_field: think}
 
 
 class VllmChatApi(_EngineChatApi):
     continuing: Json | None = {"continue_final_message": True, "add_generation_prompt": False}  # noqa: RUF012
     takes_salt = True
+    budget_field = "thinking_token_budget"
 
 
 class LlamaChatApi(_EngineChatApi):
@@ -46,3 +46,4 @@ class LlamaChatApi(_EngineChatApi):
     continuing: Json | None = {}  # noqa: RUF012
     echoes = True
     max_stops = 1000
+    budget_field = "thinking_budget_tokens"
