@@ -204,7 +204,7 @@ def test_a_gated_repository_is_called_so(monkeypatch, name):
 def test_layers_that_do_not_fit_on_the_gpu_stay_on_the_cpu(monkeypatch):
     real = llamacpp.Weights
 
-    def small_gpu(file, gpu_layers=0):
+    def small_gpu(file, gpu_layers=0, **_):
         if gpu_layers > 20:
             raise tokentree.LoadError("out of memory")
         return real(file)
@@ -220,7 +220,7 @@ def test_layers_that_do_not_fit_on_the_gpu_stay_on_the_cpu(monkeypatch):
 def test_a_gpu_that_only_warns_when_it_is_full_gets_what_fits(monkeypatch):
     real, loaded = llamacpp.Weights, weakref.WeakKeyDictionary()
 
-    def on_metal(file, gpu_layers=0):
+    def on_metal(file, gpu_layers=0, **_):
         weights = real(file)
         loaded[weights] = gpu_layers
         return weights

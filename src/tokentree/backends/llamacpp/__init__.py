@@ -14,6 +14,7 @@ from ..failures import check_context
 from ..memory import idle_cells
 from ..protocol import Backend
 from .gpus import gpus_are_full
+from .kernels import Kernels, find_kernels, warn_of_stock_kernels
 from .native import Weights, has_gpu
 from .runtime import LlamaRuntime
 from .tokenizer import read_tokenizer
@@ -49,14 +50,27 @@ def _fit(file: Path, threads: int, context: int | None, *, gpu: bool) -> tuple[W
             if gpu_layers < layers:
                 warnings.warn(f"only {gpu_layers} of {layers} layers fit on the GPU", stacklevel=2)
             return opened
-    opened = _open(file, threads, context, 0)
+    opened = _open_on_kernels(file, threads, context) or _open(file, threads, context, 0)
     if gpu:
         warnings.warn("no layer fits on the GPU, so the model runs on the CPU", stacklevel=2)
     return opened
 
 
-def _open(file: Path, threads: int, context: int | None, gpu_layers: int) -> tuple[Weights, LlamaRuntime]:
-    weights = Weights(os.fsencode(file), gpu_layers=gpu_layers)
+def _open_on_kernels(file: Path, threads: int, context: int | None) -> tuple[Weights, LlamaRuntime] | None:
+    if not (kernels := find_kernels()):
+        return None
+    weights, runtime = _open(file, threads, context, 0, kernels)
+    if runtime.try_kernels():
+        return weights, runtime
+    runtime.close()
+    warn_of_stock_kernels("this architecture reads its matrices outside of products")
+    return None
+
+
+def _open(
+    file: Path, threads: int, context: int | None, gpu_layers: int, kernels: Kernels | None = None
+) -> tuple[Weights, LlamaRuntime]:
+    weights = Weights(os.fsencode(file), gpu_layers=gpu_layers, kernels=kernels, threads=threads)
     trained = weights.trained_context()
     check_context(context, trained)
     return weights, LlamaRuntime(weights, context or min(trained, DEFAULT_CONTEXT), threads)

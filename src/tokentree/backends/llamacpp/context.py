@@ -1,4 +1,4 @@
-"""A llama.cpp context. Its size and its kind of attention are fixed when it is made."""
+"""A llama.cpp context. Its size is fixed when it is made."""
 
 import ctypes
 import weakref
@@ -6,22 +6,20 @@ from typing import Any
 
 import llama_cpp as lib
 import numpy as np
+from numpy.typing import NDArray
 
 from ...errors import LoadError
+from .kernels import Routing
 from .native import Weights, last_error
-from .state import State
 
+State = NDArray[np.uint8]
 BATCH = 512
 _BYTES = ctypes.POINTER(ctypes.c_uint8)
 
 
 class Context:
-    def __init__(
-        self, weights: Weights, cells: int, sequences: int, rows: int, threads: int, *, flash: bool
-    ) -> None:
-        """On a GPU, llama.cpp chooses the kind of attention itself."""
+    def __init__(self, weights: Weights, cells: int, sequences: int, rows: int, threads: int) -> None:
         self.cells = cells
-        self.flash = flash
         params = lib.llama_context_default_params()
         params.n_ctx = max(cells, BATCH)
         params.n_batch = params.n_ubatch = BATCH
@@ -32,12 +30,12 @@ class Context:
         params.kv_unified = True
         params.no_perf = True
         params.offload_kqv = params.op_offload = weights.gpu
-        if not weights.gpu:
-            params.flash_attn_type = (
-                lib.LLAMA_FLASH_ATTN_TYPE_ENABLED if flash else lib.LLAMA_FLASH_ATTN_TYPE_DISABLED
-            )
-        if weights.float32:
+        if weights.float32:  # Flash attention, which llama.cpp otherwise prefers, reads the cache in float16.
+            params.flash_attn_type = lib.LLAMA_FLASH_ATTN_TYPE_DISABLED
             params.type_k = params.type_v = lib.GGML_TYPE_F32
+        self.routing = Routing(float32_file=weights.float32)
+        if weights.kernels:
+            weights.kernels.route(params, self.routing)
         self.handle = lib.llama_init_from_model(weights.model, params)
         if not self.handle:
             raise LoadError(f"cannot make a context of {cells} tokens ({last_error()}); try a smaller context")

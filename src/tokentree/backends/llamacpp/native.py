@@ -4,12 +4,13 @@ import ctypes
 import os
 import weakref
 from collections import deque
+from contextlib import nullcontext
 from functools import cache
 
 import llama_cpp as lib
 
 from ...errors import LoadError
-from .ggml import Heads
+from .kernels import Kernels
 
 _ERROR_LEVEL = 4  # GGML_LOG_LEVEL_ERROR
 _errors: deque[str] = deque(maxlen=4)
@@ -44,14 +45,25 @@ def last_error() -> str:
 class Weights:
     """A loaded GGUF file. It is freed when nothing refers to it, so its users cannot outlive it."""
 
-    def __init__(self, file: bytes, *, gpu_layers: int = 0, vocabulary_only: bool = False) -> None:
+    def __init__(
+        self,
+        file: bytes,
+        *,
+        gpu_layers: int = 0,
+        vocabulary_only: bool = False,
+        kernels: Kernels | None = None,
+        threads: int = 1,
+    ) -> None:
+        """With `kernels`, the weights are packed for them, on `threads` threads."""
         _start()
         _errors.clear()
         params = lib.llama_model_default_params()
         params.n_gpu_layers = gpu_layers
         params.vocab_only = vocabulary_only
         self.gpu = bool(params.n_gpu_layers)
-        self.model = lib.llama_model_load_from_file(file, params)
+        params.no_host = bool(kernels)  # A GPU's pinned memory would come before our buffer.
+        with kernels.packing(threads) if kernels else nullcontext():
+            self.model = lib.llama_model_load_from_file(file, params)
         if not self.model:
             raise LoadError(
                 f"cannot load {os.fsdecode(file)} ({last_error()}); if the file is damaged, download it again"
@@ -60,6 +72,7 @@ class Weights:
         self.vocab = lib.llama_model_get_vocab(self.model)
         self.float32 = not self.gpu and self.metadata("general.file_type") == str(lib.LLAMA_FTYPE_ALL_F32)
         """Whether attention must stay in float32, so that the text does not depend on the passes' sizes."""
+        self.kernels = kernels
 
     def trained_context(self) -> int:
         return int(lib.llama_model_n_ctx_train(self.model))
@@ -67,12 +80,12 @@ class Weights:
     def layers(self) -> int:
         return int(lib.llama_model_n_layer(self.model))
 
-    def heads(self) -> Heads:
-        """Those of the first layer. In a hybrid model that may have none, and then each query has its own key."""
+    def key_channels(self) -> int:
+        """Of a token in the first layer. In a hybrid model that may have none, and then each query counts a key."""
         queries = max(lib.llama_model_n_head(self.model), 1)
         keys, stated = lib.llama_model_n_head_kv(self.model), self.setting("attention.key_length")
         size = int(stated) if stated.isdigit() else lib.llama_model_n_embd(self.model) // queries
-        return Heads(queries, keys if keys and queries % keys == 0 else queries, size)
+        return int(size * (keys if keys and queries % keys == 0 else queries))
 
     def setting(self, key: str) -> str:
         """One of the architecture's own."""

@@ -3,7 +3,7 @@
 import time
 import weakref
 from collections.abc import Sequence
-from contextlib import suppress
+from dataclasses import dataclass
 
 import llama_cpp as lib
 import numpy as np
@@ -11,18 +11,25 @@ import numpy as np
 from ...errors import Error, LoadError
 from ..protocol import REPEATABLE, Logits, Slot, logit_rows
 from ..threads import ThreadChoice
-from . import state as states
-from .attention import PADDING, AttentionChoice, measure_rates
-from .context import BATCH, Context
+from .context import BATCH, Context, State
 from .native import Weights, last_error
 
 _TREE_CELLS = 256  # Beyond the context, so that a tree can grow at its very end.
 _STATES = 10  # Each recurrent state is allocated at once. This holds 8 beams, the prompt and a copy.
+_IDLE_CELLS = 256  # On a CPU. Without flash attention, a pass spends time on idle cells too.
 _CACHE_FULL = 1  # llama_decode's status
 
 
+@dataclass
+class _Trial:
+    token: int
+    position: int
+    sequences: list[int]
+    wanted: bool = True
+
+
 class LlamaRuntime:
-    """On a CPU it moves the cache to a new context when that is full, or when the other attention is faster."""
+    """On a CPU it moves the cache to a larger context when it is full."""
 
     batch = BATCH
 
@@ -34,11 +41,8 @@ class LlamaRuntime:
         self._weights = weights
         self.stateful = bool(lib.llama_model_is_recurrent(model) or lib.llama_model_is_hybrid(model))
         self.windowed = bool(lib.llama_model_n_swa(model)) and not self.stateful
-        spatial = lib.llama_model_rope_type(model) in (lib.LLAMA_ROPE_TYPE_MROPE, lib.LLAMA_ROPE_TYPE_IMROPE)
-        self._layout = states.Layout(2 if lib.llama_model_n_swa(model) else 1, 20 if spatial else 8)
         self._width: int = lib.llama_vocab_n_tokens(weights.vocab)
-        heads = weights.heads()
-        self.cell_bytes = (8 if weights.float32 else 4) * weights.layers() * heads.keys * heads.size
+        self.cell_bytes = (8 if weights.float32 else 4) * weights.layers() * weights.key_channels()
         """About what a token's keys and values take."""
         self.context = context
         self.rows = logit_rows(self._width)
@@ -47,22 +51,26 @@ class LlamaRuntime:
         self._copies = 2 if self.windowed else 1
         self.sequences = _STATES if self.stateful else max(self.rows // self._copies, 32)
         self.capacity = context + _TREE_CELLS
-        self.room = self.capacity if weights.gpu else PADDING  # With plain attention, idle cells cost time too.
+        self.room = self.capacity if weights.gpu else _IDLE_CELLS
         self._movable = not weights.gpu and not lib.llama_model_is_recurrent(model)
         self._threads = ThreadChoice(threads)
-        self._attention: AttentionChoice | None = None
-        if self._movable and not weights.float32:  # Flash attention adds up in half precision.
-            with suppress(AttributeError):
-                self._attention = AttentionChoice(measure_rates(heads, weights.layers(), threads))
-        self._open(self._size_for(0), flash=self._attention is not None)
+        self._open(self._size_for(0))
         self._batch = lib.llama_batch_init(self.batch, 0, self.sequences * self._copies)
         self._free_batch = weakref.finalize(self, lib.llama_batch_free, self._batch)
         self._free_batch.atexit = False
+        self.invariant = False
+        """Whether a token's logits have the same bits in any pass."""
+
+    def try_kernels(self) -> bool:
+        """Make a pass to see which of this architecture's work our kernels get. Returns whether it can use them."""
+        self.forward([_Trial(0, position, [0]) for position in range(2)])
+        routing = self._context.routing
+        self.invariant = not routing.stock_sums
+        self.clear()
+        return not routing.misread_weights
 
     def forward(self, slots: Sequence[Slot]) -> Logits:
         adaptive = not REPEATABLE.get() and not self._weights.gpu
-        if adaptive and self._attention:
-            self._choose_attention(self._attention, slots)
         self._fill_batch(slots)
         threads = self._threads.next_count(len(slots)) if adaptive else self._threads.most
         while True:
@@ -94,21 +102,19 @@ class LlamaRuntime:
     def measure(self, sequence: int) -> int:
         return self._context.measure(sequence)
 
-    def save(self, sequence: int) -> states.State:
+    def save(self, sequence: int) -> State:
         return self._context.save(sequence)
 
-    def restore(self, sequence: int, state: states.State) -> bool:
-        with suppress(ValueError):  # Then there was no switch, and llama.cpp checks the layout anyway.
-            states.arrange(state, states.SEQUENCE_HEADER, self._layout, flash=self._context.flash)
+    def restore(self, sequence: int, state: State) -> bool:
         while not (restored := self._context.restore(state, sequence)) and self._grow():
             pass
         return restored
 
     def clear(self) -> None:
         context, first_size = self._context, self._size_for(0)
-        if context.closed or (REPEATABLE.get() and (context.flash or context.cells != first_size)):
+        if context.closed or (REPEATABLE.get() and context.cells != first_size):
             context.close()
-            self._open(first_size, flash=False)
+            self._open(first_size)
         lib.llama_memory_clear(self._context.memory, self.stateful)
 
     def spare(self, context: int) -> "LlamaRuntime":
@@ -133,48 +139,20 @@ class LlamaRuntime:
             for number, sequence in enumerate(sequences):
                 ids[at][number] = sequence
 
-    def _choose_attention(self, choice: AttentionChoice, slots: Sequence[Slot]) -> None:
-        context, cells = self._context, slots[0].position
-        if len(slots) > 1 and not self.stateful:  # Counting the cells of other sequences is too slow for each step.
-            cells = max(cells, context.measure() // self.cell_bytes)
-        # A move makes a new context, and copying a cell takes about as long as that takes to clear one.
-        switch_seconds = self._open_seconds * (1 + cells / context.cells)
-        flash = choice.next_is_flash(slots, cells, switch_seconds, flash=context.flash)
-        if flash != context.flash:
-            self._move(cells + len(slots), flash=flash)
-
     def _grow(self) -> bool:
-        if self._context.cells >= self.capacity:
+        """The old context goes first, so that memory never holds both."""
+        old = self._context
+        if old.cells >= self.capacity:
             return False
-        self._move(self._context.cells, flash=self._context.flash)
-        return True
-
-    def _move(self, cells: int, *, flash: bool) -> None:
-        """To a context with room for more than `cells`. The old one goes first, so that memory never holds both."""
-        old, state = self._context, self._context.save()
-        header = states.whole_header(state)
-        if flash != old.flash:
-            try:
-                states.arrange(state, header, self._layout, flash=flash)
-            except ValueError:
-                self._attention = None
-                return
+        state = old.save()
         old.close()
-        self._open(self._size_for(max(cells, states.cell_count(state, header))), flash=flash)
-        if self._context.restore(state):
-            return
-        if flash != old.flash:  # This architecture has only one kind of attention, or a cache of its own.
-            self._attention = None
-            states.arrange(state, header, self._layout, flash=old.flash)
-        self._context.close()
-        self._open(self.capacity, flash=old.flash)
+        self._open(self._size_for(old.cells))
         if not self._context.restore(state):
             raise Error(f"llama.cpp could not move its cache: {last_error()}")
+        return True
 
     def _size_for(self, cells: int) -> int:
         return min(max(2 * cells, BATCH), self.capacity) if self._movable else self.capacity
 
-    def _open(self, cells: int, *, flash: bool) -> None:
-        start, sequences = time.perf_counter(), self.sequences * self._copies
-        self._context = Context(self._weights, cells, sequences, self.rows, self._threads.most, flash=flash)
-        self._open_seconds = time.perf_counter() - start
+    def _open(self, cells: int) -> None:
+        self._context = Context(self._weights, cells, self.sequences * self._copies, self.rows, self._threads.most)
