@@ -152,6 +152,11 @@ def spare_of(first: _Cache, context: int) -> _Cache | None:
     return first.spare(context) if hasattr(first, "spare") else None
 
 
+def is_invariant(source: "Traits | Runtime") -> bool:
+    """Whether a token's logits have the same bits in any pass. The attribute `invariant` is optional."""
+    return bool(getattr(source, "invariant", False))
+
+
 def logit_rows(width: int) -> int:
     """How many rows of logits a pass may return: what fits in 32 MB, between 32 and 256."""
     return max(32, min(256, (32 << 20) // (4 * width)))

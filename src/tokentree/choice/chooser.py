@@ -105,7 +105,9 @@ class Chooser:
         batch_size = max(1, growth // 8)
         tokens = thinking.plan.tokens if thinking else opened.tokens
         growth += thinking.plan.most_tokens if thinking else 0
-        task: Task[Choice] = Task(tokens, growth, deterministic=settings.deterministic)
+        task: Task[Choice] = Task(
+            tokens, growth, deterministic=settings.deterministic and not self._engine.invariant
+        )
         progress = task.progress
         progress.batch_size = 1 if thinking else batch_size
 

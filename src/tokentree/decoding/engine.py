@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from cachetools import LRUCache
 
-from ..backends.protocol import Traits
+from ..backends.protocol import Traits, is_invariant
 from ..constraints.formats import OutputFormat
 from ..constraints.protocol import Constraint
 from ..deadline import check_deadline
@@ -29,6 +29,8 @@ class Engine:
     def __init__(self, traits: Traits, tokenizer: Tokenizer) -> None:
         self.traits = traits
         self.context = traits.context
+        self.invariant = is_invariant(traits)
+        """If so, a deterministic call can share the cache and its passes with others."""
         self.tokenizer = tokenizer
         self.budget = Budget()
         self.histories: LRUCache[str, History] = LRUCache(_HISTORIES)

@@ -36,7 +36,8 @@ def generation(
     length = min(plan.most_tokens, room)
     samples_that_fit = room // max(min(length, HEADROOM), 1)
     batch_size = options.beams or max(1, min(options.n, engine.traits.max_batch_size, samples_that_fit))
-    task: Task[Completion] = Task(plan.tokens, batch_size * length, deterministic=options.deterministic)
+    alone = options.deterministic and not engine.invariant
+    task: Task[Completion] = Task(plan.tokens, batch_size * length, deterministic=alone)
     task.progress.batch_size = batch_size
     task.steps = generation_steps(engine, plan, task.progress, emit, draft_model)
     return task

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Sequence, Set
 from weakref import WeakValueDictionary
 
-from ..protocol import Evaluation, Path, Runtime, spare_of
+from ..protocol import Evaluation, Path, Runtime, is_invariant, spare_of
 from ..rows import Row
 from .shelf import Shelf
 
@@ -53,6 +53,7 @@ class TreeCache:
         self._shelf = shelf
         self.context = runtime.context
         self.batch = runtime.batch
+        self.invariant = is_invariant(runtime)
         self._clock = 0
         self._forget()
 

@@ -19,6 +19,7 @@ constexpr int RUN = 32;  // Cells that are converted to float32, and skipped if 
 constexpr int RUN_VECTORS = RUN / LANES;
 constexpr int QUAD = 4;        // Queries that the inner loops take together.
 constexpr int MOST_ROWS = 64;  // Queries that share one reading of the cells.
+constexpr int AHEAD = 16;      // Cells, for prefetching.
 constexpr float ORIGIN = 3, LARGEST_SUM = 0.9f;
 constexpr float UNIT = 1 << 30;  // A weight of 1, in the denominator's integers.
 
@@ -198,7 +199,8 @@ private:
     }
 
     // A head's cells lie too far apart for the processor to fetch the next by itself.
-    void prefetch_cell(const ggml_tensor *cache, int column) const {
+    // If this were not inlined, the compiler would find that it has no effect, and drop it.
+    INLINE void prefetch_cell(const ggml_tensor *cache, int column) const {
         if (const uint16_t *halves = cell(cache, column)) prefetch(halves, cache->ne[0] * sizeof *halves);
     }
 
@@ -289,7 +291,6 @@ private:
             weigh_run(weights, converted, op.value_size, sums + first * op.value_size);
         }
     }
-    static constexpr int AHEAD = 8;
 };
 
 class Attention : public abi::Kernel {
