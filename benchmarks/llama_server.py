@@ -17,6 +17,7 @@ import httpx
 
 import tokentree
 from tokentree.text.chat import encode_chat
+from tokentree.text.tokenizer import Tokenizer
 from tools.assets import MEDIUM, gguf
 from tools.assets import llama_server as program
 from tools.servers import llama_server
@@ -40,11 +41,12 @@ MODES = {
 }
 SAMPLED = {"temperature": 0.8, "top_k": 0, "top_p": 0.95, "min_p": 0, "seed": 1}
 SLOTS = 4
+NO_THINKING = {"enable_thinking": False}
 
 
-def edit_jobs(seed: int) -> Iterator[Job]:
+def edit_jobs(seed: int, words: Tokenizer | None = None) -> Iterator[Job]:
     """Real functions, each with an everyday instruction."""
-    words, draw = tokenizer(), random.Random(seed)
+    words, draw = words or tokenizer(), random.Random(seed)
     sources = sorted({before for before, _ in pairs(BENCHMARK | HELD_OUT) if len(before) < 1000})
     for source in draw.sample(sources, len(sources)):
         names = Counter(node.id for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Name))
@@ -57,14 +59,14 @@ def edit_jobs(seed: int) -> Iterator[Job]:
                 "Handle the case where an argument is None.",
             ]
         )
-        prompt = encode_chat(words, edit_request(source, instruction), {})
+        prompt = encode_chat(words, edit_request(source, instruction), NO_THINKING)
         yield Job(prompt, 3 * len(words.encode(source)) // 2, source + FENCE, stop=FENCE[1:])
 
 
-def free_jobs(rounds: int, tokens: int) -> list[Job]:
-    words = tokenizer()
+def free_jobs(rounds: int, tokens: int, words: Tokenizer | None = None) -> list[Job]:
+    words = words or tokenizer()
     return [
-        Job(encode_chat(words, [{"role": "user", "content": topic}], {}), tokens)
+        Job(encode_chat(words, [{"role": "user", "content": topic}], NO_THINKING), tokens)
         for topic in islice(cycle(TOPICS), rounds)
     ]
 
@@ -81,13 +83,12 @@ def really_changing(model: tokentree.Model, jobs: Iterator[Job]) -> Iterator[Job
             yield job
 
 
-def long_jobs(rounds: int, size: int, *, greedy: bool) -> list[Job]:
+def long_jobs(rounds: int, size: int, words: Tokenizer, *, greedy: bool) -> list[Job]:
     """Stretches of Python's documentation, to go on from."""
     text = "".join(topics.values())
     starts = range(0, rounds * 8 * size, 8 * size)
     return [
-        Job(tokenizer().encode(text[at : at + 8 * size])[:size], 100, sampling={} if greedy else SAMPLED)
-        for at in starts
+        Job(words.encode(text[at : at + 8 * size])[:size], 100, sampling={} if greedy else SAMPLED) for at in starts
     ]
 
 
@@ -108,12 +109,12 @@ def peer(url: str) -> Runner:
     return run
 
 
-def ticket_batches(rounds: int, seed: int) -> list[list[list[int]]]:
+def ticket_batches(rounds: int, seed: int, words: Tokenizer) -> list[list[list[int]]]:
     """The same instruction before each ticket, as in a file of rows."""
-    draw, words = random.Random(seed), tokenizer()
+    draw = random.Random(seed)
     system = {"role": "system", "content": f"Say what the ticket is about: {', '.join(SUBJECTS)}."}
     messages = ([system, {"role": "user", "content": f"{ticket(draw)} {ticket(draw)}"}] for _ in range(rounds * 8))
-    prompts = [encode_chat(words, one, {}) for one in messages]
+    prompts = [encode_chat(words, one, NO_THINKING) for one in messages]
     return [prompts[at : at + 8] for at in range(0, len(prompts), 8)]
 
 
@@ -168,7 +169,7 @@ class Contest:
                 our_labels, next(iter(self.models.values())), prune=False
             )
             runners |= {name: partial(peer_labels, url, slots=SLOTS) for name, url in urls.items()}
-            warm_up, *batches = ticket_batches(self._flags.rounds + 1, self._flags.seed)
+            warm_up, *batches = ticket_batches(self._flags.rounds + 1, self._flags.seed, tokenizer())
             rounds(runners, [warm_up[:SLOTS]])
             seconds = {name: [row[0] for row in rows] for name, rows in rounds(runners, batches).items()}
             report_seconds(f"Classification, 8 tickets a round and {len(SUBJECTS)} labels", seconds)
@@ -200,7 +201,9 @@ def main() -> None:
         contest.generation("Free writing, 48 tokens", free_jobs(flags.rounds, 48), ["plain"], 1024)
     for size in flags.long if "long" in flags.work else ():
         title = f"A prompt of {size:,} tokens and 100 {'greedy' if flags.greedy else 'sampled'} ones"
-        contest.generation(title, long_jobs(flags.rounds, size, greedy=flags.greedy), ["plain"], size + 256)
+        contest.generation(
+            title, long_jobs(flags.rounds, size, tokenizer(), greedy=flags.greedy), ["plain"], size + 256
+        )
 
 
 if __name__ == "__main__":

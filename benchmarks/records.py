@@ -101,27 +101,31 @@ def _finds_errors(judged: list[tuple[float, bool]]) -> list[object]:
 def served(
     arguments: argparse.Namespace, mode: str, slots: int, flash: str, kind: str = "q8_0"
 ) -> Iterator[Extractor]:
-    """llama-server, with the prompt that `extract` writes, and the start of that already in each slot."""
-    prompter = Prompter(json.dumps(schema(quotes=True)))
     flags = f"-c {512 * slots} -np {slots} -fa {flash} --cache-ram 0 {MODES[mode]}".split()
-    with (
-        llama_server(arguments.server or program(), gguf(arguments.model, kind), *flags) as url,
-        httpx.Client(base_url=url, timeout=600) as client,
-        ThreadPoolExecutor(slots) as pool,
-    ):
+    with llama_server(arguments.server or program(), gguf(arguments.model, kind), *flags) as url:
+        yield peer_extractor(url, slots)
 
-        def ask(text: str, most: int = 200) -> Any:
-            body = {"messages": prompter.messages(text), "temperature": 0, "top_k": 1, "max_tokens": most}
-            reply = client.post("/v1/chat/completions", json=body | {"json_schema": schema(quotes=False)})
-            choice = reply.raise_for_status().json()["choices"][0]
-            if choice["finish_reason"] != "stop":
-                return {}
-            value = json.loads(choice["message"]["content"])
-            jsonschema.validate(value, schema(quotes=False))  # Otherwise the server has ignored the schema.
-            return value
 
-        list(pool.map(lambda text: ask(text, 1), ["Hello"] * slots))
-        yield lambda texts: list(pool.map(ask, texts))
+def peer_extractor(url: str, slots: int) -> Extractor:
+    """llama-server, with the prompt that `extract` writes, and the start of that already in each slot."""
+    prompter, client = Prompter(json.dumps(schema(quotes=True))), httpx.Client(base_url=url, timeout=600)
+
+    def ask(text: str, most: int = 200) -> Any:
+        body = {"messages": prompter.messages(text), "temperature": 0, "top_k": 1, "max_tokens": most}
+        reply = client.post("/v1/chat/completions", json=body | {"json_schema": schema(quotes=False)})
+        choice = reply.raise_for_status().json()["choices"][0]
+        if choice["finish_reason"] != "stop":
+            return {}
+        value = json.loads(choice["message"]["content"])
+        jsonschema.validate(value, schema(quotes=False))  # Otherwise the server has ignored the schema.
+        return value
+
+    def extract(texts: list[str], most: int = 200) -> list[Any]:
+        with ThreadPoolExecutor(slots) as pool:
+            return list(pool.map(partial(ask, most=most), texts))
+
+    extract(["Hello"] * slots, 1)
+    return extract
 
 
 def extracted(model: tokentree.Model, texts: list[str]) -> list[Any]:

@@ -151,7 +151,7 @@ Runner = Callable[[str], tuple[float, float, float, float]]
 def our_runner(model: tokentree.Model, tools: list[Any]) -> Runner:
     def run(request: str) -> tuple[float, float, float, float]:
         start = time.perf_counter()
-        result = model.generate(ask(request), tools=tools, max_tokens=MAX_TOKENS)
+        result = model.generate(ask(request), tools=tools, max_tokens=MAX_TOKENS, think=False)
         whole = time.perf_counter() - start
         return len(result.tokens), len(result.tool_calls), result.stats.decode_seconds, whole
 
