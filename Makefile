@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-BENCHMARKS := llama_server edit_accuracy edit_speed int8_runtimes int8_accuracy draft_model replay overhead \
+BENCHMARKS := same_file llama_server edit_oracle edit_speed int8_runtimes int8_accuracy draft_model replay overhead \
 	healing infill choice extraction beams hosted scale_out serving serving_turns serving_limits vllm_plug_in
 
 .PHONY: demo test test-vllm lint bench
@@ -26,6 +26,7 @@ bench: $(VENV)/.dev
 	$(INSTALL) --editable '.[bench]'
 	$(BIN)/python -m benchmarks.generation transformers
 	$(BIN)/python -m benchmarks.generation llamacpp
+	set -e; for what in own de zh moves; do $(BIN)/python -m benchmarks.edit_accuracy $$what; done
 	set -e; for what in validity speed; do $(BIN)/python -m benchmarks.tools $$what; done
 	set -e; for what in quality speed source memory; do $(BIN)/python -m benchmarks.records $$what; done
 	set -e; for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name; done

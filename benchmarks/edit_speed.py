@@ -6,7 +6,6 @@ import json
 import time
 from contextlib import suppress
 from functools import partial
-from itertools import product
 from pathlib import Path
 from statistics import mean
 
@@ -14,11 +13,11 @@ import httpx
 
 import tokentree
 from tokentree.text.chat import encode_chat
-from tools.assets import GRANITE, gguf, release
+from tools.assets import SMOLLM3, gguf, release
 from tools.assets import llama_server as program
 from tools.servers import llama_server
 
-from .common import rounds, speed_up, table
+from .common import rounds, table
 from .edits import edit_request
 from .llama_server import FENCE, MODES
 
@@ -35,13 +34,11 @@ EDITS = (
     ),
     ("In batch, use zip_longest instead of zip.", "zip(", "zip_longest("),
 )
-SIZES = 150, 1000, 2000
-PEER = "llama-server"
-N_GRAM = [mode for mode in MODES if mode != "plain"]
+SIZES = 200, 1000, 2000
 
 
 def start_of_file(size: int) -> str:
-    """The first lines of click's core.py, as many as still parse. All of the edits fall in the first 150."""
+    """The first lines of click's core.py, as many as still parse. All of the edits fall in the first 200."""
     lines = (release("click", "8.0.4") / "click/core.py").read_text(encoding="utf-8").splitlines(keepends=True)
     for end in range(size, 2 * size):
         with suppress(SyntaxError):
@@ -50,23 +47,23 @@ def start_of_file(size: int) -> str:
     raise AssertionError("no start of the file parses")
 
 
-def ours(source: Path | str, dtype: str | None, text: str, edit: Edit) -> tuple[float, bool]:
+def ours(file: Path, text: str, edit: Edit) -> tuple[float, bool]:
     """The time on a newly loaded model, which has cached nothing, and whether the edit was right."""
     instruction, old, new = edit
-    with tokentree.load(source, device="cpu", dtype=dtype) as model:
+    with tokentree.load(file, device="cpu") as model:
         start, edited = time.perf_counter(), None
         with suppress(tokentree.EditError):
             edited = model.edit(text, instruction, filename="core.py").text
         return time.perf_counter() - start, edited == text.replace(old, new, 1)
 
 
-def theirs(file: Path, text: str, mode: str, flash: str, limit: float, edit: Edit) -> tuple[float, bool]:
+def theirs(file: Path, text: str, setting: str, limit: float, edit: Edit) -> tuple[float, bool]:
     """The time, and whether the whole file was written. It is given up after `limit` seconds."""
     with tokentree.load(file, device="cpu", context=256) as model:
         prompt = encode_chat(model.tokenizer, edit_request(text, edit[0]), {})
     body = {"prompt": prompt, "n_predict": len(prompt), "temperature": 0, "samplers": ["top_k"], "top_k": 1}
     body |= {"stop": [FENCE[1:]], "stream": True, "return_progress": True, "cache_prompt": False}
-    flags = f"-c {2 * len(prompt) + 256} -np 1 -b 512 --cache-ram 0 -fa {flash} {MODES[mode]}".split()
+    flags = f"-c {2 * len(prompt) + 256} -np 1 -b 512 --cache-ram 0 {setting}".split()
     with llama_server(program(), file, *flags) as url:
         start, written = time.perf_counter(), ""
         with httpx.stream("POST", f"{url}/completion", json=body, timeout=600) as answer:
@@ -77,41 +74,28 @@ def theirs(file: Path, text: str, mode: str, flash: str, limit: float, edit: Edi
         return time.perf_counter() - start, len(written) > 0.95 * len(text)
 
 
-def best_setting(file: Path, text: str, modes: list[str], limit: float) -> tuple[str, str]:
-    """llama-server's fastest mode and kind of attention. A setting that has lost already need not finish."""
-    seconds: dict[tuple[str, str], float] = {}
-    for mode, flash in product(modes, ["on", "off"]):
-        seconds[mode, flash], _ = theirs(file, text, mode, flash, min([limit, *seconds.values()]), EDITS[0])
-    return min(seconds, key=seconds.__getitem__)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default=GRANITE)
-    parser.add_argument("--sizes", nargs="+", type=int, default=SIZES)
-    parser.add_argument("--against", nargs="*", type=int, default=[150, 1000], help="sizes to run llama-server on")
-    parser.add_argument("--modes", nargs="+", default=N_GRAM, choices=N_GRAM)
-    parser.add_argument("--limit", type=float, default=180, help="most seconds for one llama-server request")
+    parser.add_argument("--model", default=SMOLLM3)
+    parser.add_argument("--kind", default="q4_k_m")
+    parser.add_argument("--peer", default=MODES["ngram-simple"], help="llama-server's flags; see same_file's trial")
+    parser.add_argument("--limit", type=float, default=3600, help="most seconds for llama-server; 0 leaves it out")
     arguments = parser.parse_args()
-    file, rows = gguf(arguments.model), []
-    ours(file, None, "x = 1\n", ("Make it 2.", "1", "2"))  # Imports the libraries, and pages the weights in.
-    if arguments.against:
-        mode, flash = best_setting(file, start_of_file(min(arguments.against)), arguments.modes, arguments.limit)
-        print(f"llama-server is fastest with {mode}, flash {flash}.")
-    for size in arguments.sizes:
-        text = start_of_file(size)
-        contenders = {"Q8_0": partial(ours, file, None, text), "int8": partial(ours, arguments.model, "int8", text)}
-        if size in arguments.against:
-            contenders[PEER] = partial(theirs, file, text, mode, flash, arguments.limit)
-        results = rounds(contenders, EDITS)
-        seconds = {name: [row[0] for row in own] for name, own in results.items()}
-        for name, own in results.items():
-            ratio = speed_up(seconds[name], seconds[PEER]) if PEER in seconds and name != PEER else ""
-            rows.append([text.count("\n"), name, mean(seconds[name]), ratio, sum(row[1] for row in own)])
-    header = ["lines", "", "seconds", "speed-up", f"of {len(EDITS)}: right, or for llama-server written whole"]
-    table(
-        f"{file.stem}. Where llama-server did not write the whole file, a speed-up is a lower bound.", header, rows
-    )
+    file, texts = gguf(arguments.model, arguments.kind), {size: start_of_file(size) for size in SIZES}
+    ours(file, "x = 1\n", ("Make it 2.", "1", "2"))  # Imports the libraries, and pages the weights in.
+    contenders = {size: partial(ours, file, text) for size, text in texts.items()}
+    # Rewriting takes the same time whatever the edit, and long, so the peer runs once, between our rounds.
+    before = rounds(contenders, EDITS[:3])
+    peer = theirs(file, texts[1000], arguments.peer, arguments.limit, EDITS[0]) if arguments.limit else None
+    results = {size: before[size] + own for size, own in rounds(contenders, EDITS[3:]).items()}
+    seconds = {size: mean(taken for taken, _ in own) for size, own in results.items()}
+    rows = [[texts[size].count("\n"), seconds[size], sum(right for _, right in results[size])] for size in SIZES]
+    table(file.stem, ["lines", "seconds", f"right, of {len(EDITS)}"], rows)
+    if peer:
+        end = "rewrote" if peer[1] else "was stopped while rewriting"
+        print(
+            f"\nllama-server {end} 1,000 lines after {peer[0]:.0f} s, {peer[0] / seconds[1000]:.1f} times our time."
+        )
 
 
 if __name__ == "__main__":

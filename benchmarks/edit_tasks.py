@@ -2,12 +2,10 @@
 
 import re
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
-
-import regex
 
 from tools.assets import release
 
@@ -22,6 +20,7 @@ class Task:
     place: str
     instruction: str
     changes: list[dict[str, Any]]
+    translations: dict[str, str] = field(default_factory=dict)
 
     def is_right(self, new: str) -> bool:
         """Whether it has the expected changes and no others. Spacing and the kind of quotation mark are free.
@@ -30,11 +29,8 @@ class Task:
         """
         return bool(self._expected.fullmatch(self._squeezed(new))) and self._keeps_indentation(new)
 
-    def could_become_right(self, start: str) -> bool:
-        return bool(self._expected.fullmatch(self._squeezed(start), partial=True))
-
     @cached_property
-    def _expected(self) -> "regex.Pattern[str]":
+    def _expected(self) -> re.Pattern[str]:
         text, spans = self._squeezed(self.text), []
         for change in self.changes:
             start = text.index(self._squeezed(change.get("after", "")))
@@ -46,7 +42,7 @@ class Task:
         for start, end, pattern in sorted(spans):
             pieces += [re.escape(text[at:start]), pattern]
             at = end
-        return regex.compile("".join(pieces) + re.escape(text[at:]))
+        return re.compile("".join(pieces) + re.escape(text[at:]))
 
     def _squeezed(self, text: str) -> str:
         if self.filename.endswith(".py"):

@@ -1,23 +1,38 @@
-"""A real model edits a real file, Python's own argparse.py, in memory. Run it with `make demo`."""
+"""`make demo`: a real model edits Python's own argparse.py, in memory, and the result is checked by running it."""
 
 import argparse
 import os
-import sys
+import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import tokentree
 
 MODEL = os.environ.get("TOKENTREE_MODEL", "HuggingFaceTB/SmolLM3-3B")
 FILE = Path(argparse.__file__)
-INSTRUCTION = "In ArgumentParser.convert_arg_line_to_args, split the line with shlex.split."
+INSTRUCTION = (
+    "Give convert_arg_line_to_args a parameter `separator`, and split the line at it. "
+    "In _read_args_from_files, pass a comma."
+)
 BROKEN = "import nump", "The link is http:", "print('Hello, worl"
 
 
-def is_right(source: str, result: tokentree.EditResult) -> bool:
-    """Whether the edit changed that method's one line, added the import, and did nothing else."""
-    expected = source.replace("return [arg_line]", "return shlex.split(arg_line)")
-    return "\nimport shlex\n" in result.text and result.text.replace("import shlex\n", "", 1) == expected
+def complaint(source: str) -> str | None:
+    """Runs the module, and says what is wrong with it. It behaves rightly only if both methods have changed."""
+    module: dict[str, Any] = {"__name__": "edited"}
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "arguments")
+        file.write_text("red,green\nblue\n", encoding="utf-8")
+        try:
+            exec(source, module)
+            parser = module["ArgumentParser"](fromfile_prefix_chars="@")
+            parser.add_argument("colours", nargs="*")
+            found = parser.convert_arg_line_to_args("a;b", ";"), parser.parse_args([f"@{file}"]).colours
+        except Exception as error:
+            return repr(error)
+    expected = ["a", "b"], ["red", "green", "blue"]
+    return None if found == expected else f"it gives {found}, and not {expected}"
 
 
 def main() -> None:
@@ -26,22 +41,21 @@ def main() -> None:
     print(f"Loading {MODEL} (the first run downloads and converts it)", flush=True)
     with tokentree.load(MODEL, dtype=None if ".gguf" in MODEL or ":" in MODEL else "int8") as model:
         print(f"\n{FILE.name}, {len(source.splitlines()):,} lines: {INSTRUCTION}\n", flush=True)
+        print(f"Before the edit, running it fails: {complaint(source)}\n", flush=True)
         start = time.perf_counter()
-        result = model.edit(source, INSTRUCTION, filename=FILE.name)
+        result = model.edit(source, INSTRUCTION, filename=FILE.name, verify=complaint)
         seconds, stats = time.perf_counter() - start, result.stats
-        print(result.diff or "The model changed nothing.\n")
-        right = is_right(source, result)
-        print(f"The edit is {'right' if right else 'not the one that was asked for'}. It took {seconds:.1f} s.")
+        print(result.diff)
+        print(f"The edited module ran and passed. It took {seconds:.1f} s to change {' and '.join(result.parts)}.")
         print(
-            f"The file has {len(model.tokenize(source)):,} tokens. The model read {stats.prompt_tokens} "
-            f"and wrote {stats.completion_tokens}, in {stats.forward_passes} passes."
+            f"The file has {len(model.tokenize(source)):,} tokens. The model read "
+            f"{stats.prompt_tokens - stats.cached_tokens:,} and wrote {stats.completion_tokens}."
         )
 
         print(f"\n{'A prompt that ends inside a token':36}{'healing off':20}healed")
         for prompt in BROKEN:
             off, healed = (model.generate(prompt, max_tokens=4, heal=heal).text for heal in ("off", "auto"))
             print(f"{prompt:36}{off!r:20}{healed!r}", flush=True)
-    sys.exit(0 if right else 1)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextvars
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
@@ -105,11 +105,29 @@ class AsyncModel:
         scope: str | tuple[int, int] = "auto",
         filename: str | None = None,
         check: bool = True,
+        verify: Callable[[str], str | None] | None = None,
         on_progress: Callable[[str, float], None] | None = None,
         **options: Unpack[DecodingKeywords],
     ) -> "EditResult":
-        edit = partial(self._model.edit, snippet=snippet, scope=scope, filename=filename, check=check)
+        edit = partial(
+            self._model.edit, snippet=snippet, scope=scope, filename=filename, check=check, verify=verify
+        )
         return await self._call(partial(edit, text, instruction, on_progress=on_progress, **options))
+
+    async def edit_files(
+        self,
+        texts: Mapping[str, str],
+        instruction: str = "",
+        *,
+        snippet: str | None = None,
+        scope: str | tuple[int, int] = "auto",
+        check: bool = True,
+        verify: Callable[[dict[str, str]], str | None] | None = None,
+        on_progress: Callable[[str, float], None] | None = None,
+        **options: Unpack[DecodingKeywords],
+    ) -> dict[str, "EditResult"]:
+        edit = partial(self._model.edit_files, snippet=snippet, scope=scope, check=check, verify=verify)
+        return await self._call(partial(edit, texts, instruction, on_progress=on_progress, **options))
 
     @overload
     async def extract(self, text: str, schema: type[T], **options: Unpack[ExtractKeywords]) -> Completion[T]: ...

@@ -160,30 +160,48 @@ class Model:
         scope: str | tuple[int, int] = "auto",
         filename: str | None = None,
         check: bool = True,
+        verify: Callable[[str], str | None] | None = None,
         on_progress: Callable[[str, float], None] | None = None,
         **options: Unpack[DecodingKeywords],
     ) -> "EditResult":
-        """Find the parts of `text` that the instruction is about, and rewrite only those.
+        """Change `text` as the instruction says. Of a long text, only the parts that it concerns are rewritten.
 
         `snippet` is an abbreviated edit to merge in. `scope` is "auto", "whole", a definition's name, or the first
-        and last line. With `check`, a result that would lose something raises `EditError`.
+        and last line. With `check`, a result that is damaged or loses something raises `EditError`. `verify` takes
+        the new text, and returns `None` or a complaint for the model to fix.
         """
-        from .editing import edit
+        name = "" if filename is None else filename
+        utf8(name, "filename")
+        return self.edit_files(
+            {name: text},
+            instruction,
+            snippet=snippet,
+            scope=scope,
+            check=check,
+            verify=(lambda texts: verify(texts[name])) if callable(verify) else verify,
+            on_progress=on_progress,
+            **options,
+        )[name]
+
+    def edit_files(
+        self,
+        texts: Mapping[str, str],
+        instruction: str = "",
+        *,
+        snippet: str | None = None,
+        scope: str | tuple[int, int] = "auto",
+        check: bool = True,
+        verify: Callable[[dict[str, str]], str | None] | None = None,
+        on_progress: Callable[[str, float], None] | None = None,
+        **options: Unpack[DecodingKeywords],
+    ) -> dict[str, "EditResult"]:
+        """Like `edit`, for one change to several texts by their file names. `verify` takes all the new texts."""
+        from .editing import edit_files
 
         self._driver.check_open()
-        rest: dict[str, Any] = dict(options)
+        rest: dict[str, Any] = {"snippet": snippet, "scope": scope, "check": check, "verify": verify, **options}
         with time_limit(rest.pop("timeout", None)):
-            return edit(
-                self,
-                text,
-                instruction,
-                snippet=snippet,
-                scope=scope,
-                filename=filename,
-                check=check,
-                on_progress=on_progress,
-                **rest,
-            )
+            return edit_files(self, texts, instruction, on_progress=on_progress, **rest)
 
     @overload
     def extract(self, text: str, schema: type[T], **options: Unpack[ExtractKeywords]) -> Completion[T]: ...

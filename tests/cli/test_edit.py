@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from tests.editing.scripted import SHOP, padding
+from tests.editing.scripted import SHOP, Scripted, padding, swapping
 from tests.toy import reciter
 
 
@@ -52,7 +52,7 @@ def test_write_keeps_encoding_endings_mode_and_links(run, file, encoding, mark):
     [
         ("é\ny\n````", ["--max-tokens", 2], "cut short"),
         ("北\n````", [], "has no '北'"),
-        ("````", [], "empty file"),
+        ("````", [], "drops"),
     ],
 )
 def test_write_refuses_to_lose_text(run, file, reply, flags, cause):
@@ -91,13 +91,12 @@ def test_a_second_file_is_never_the_instruction(run, file):
         assert (done.code, "--instruction" in done.err) == (2, True)
 
 
-def test_one_files_failure_does_not_stop_the_others(run, file):
+def test_force_skips_the_guards(run, file):
     code = file.with_name("b.py")
     code.write_text("x = 1\n")
-    done = run(answering("é\ny (\n````"), "edit", code, file, "--instruction", "change", "--write")
-    assert (done.code, code.read_text(), file.read_text()) == (1, "x = 1\n", "é\ny (")
-    assert "b.py: the edit was refused" in done.err
-    assert run(answering("y (\n````"), "edit", code, "change", "--write", "--force").code == 0
+    done = run(Scripted(lambda _: "y (\n"), "edit", code, "change", "--write")
+    assert (done.code, code.read_text(), "--force accepts it" in done.err) == (1, "x = 1\n", True)
+    assert run(Scripted(lambda _: "y (\n"), "edit", code, "change", "--write", "--force").code == 0
     assert code.read_text() == "y (\n"
 
 
@@ -112,8 +111,14 @@ def test_standard_input_comes_back_changed_or_as_it_was(run):
 def test_a_part_of_a_long_file(run, file, flags):
     file, text = file.with_name("shop.py"), SHOP + padding(500).replace("filler", "more")
     file.write_text(text)
-    toy = reciter("def round_cents(amount):\n    return round(amount, 3)\n```", after="<s>a\n```python\n")
-    done = run(toy, "edit", file, "In round_cents, keep three digits.", "--write", *flags)
+    done = run(
+        Scripted(swapping("amount, 2", "amount, 3")),
+        "edit",
+        file,
+        "In round_cents, keep three digits.",
+        "--write",
+        *flags,
+    )
     assert file.read_text() == text.replace("amount, 2", "amount, 3")
     assert "shop.py: Rewriting round_cents" in done.err
 

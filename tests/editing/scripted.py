@@ -2,82 +2,99 @@
 
 import re
 from contextlib import nullcontext
-from types import SimpleNamespace
 
-from tests.toy import BYTES, END, tokenizer
-from tokentree import Choice, Completion, Stats
-from tokentree.editing import edit
+from benchmarks.edit_accuracy import Replay
+from tests.toy import END
+from tokentree import Choice, Completion, Model, Stats
+from tokentree.editing import edit_files
 
 
-def shown(request):
-    """The text to rewrite, and what must close it."""
-    if found := re.search(r"(?s)<code>\n(.*?)</code>\n\n<edit>", request):
-        return found[1], "</code>"
-    *_, found = re.finditer(r"(?ms)^(```+)\w*\n(.*?)^\1$", request)
-    return found[2], found[1]
+class Quarters:
+    """A tokenizer with four bytes to a token."""
+
+    def continuation(self, data, lossy):
+        return range(0, len(data), 4)
 
 
 class Scripted:
-    """`rewrite` gives the new text. With `raw` it gives the whole answer. `pick` chooses among options."""
+    """`rewrite` gives the new text, or with `raw` the whole answer.
+
+    To a question it answers with the first of `says` that is among the options, or else is in one. A saying such as
+    "new name? => total" is only for questions with those words. Failing that it says no, and names no more parts.
+    """
 
     predicts = True
+    edit = Model.edit
 
-    def __init__(self, rewrite=lambda text: text, *, pick=None, hosted=False, raw=False, context=8192):
-        self.rewrite, self.pick, self.raw = rewrite, pick, raw
-        self.tokenizer = None if hosted else tokenizer(BYTES)
+    def __init__(self, rewrite=lambda text: text, *says, hosted=False, raw=False, context=2048, seconds=0.0):
+        self.rewrite, self.says, self.raw, self.seconds = rewrite, says, raw, seconds
+        self.tokenizer = None if hosted else Quarters()
         self.context = None if hosted else context
-        self.requests, self.texts, self.options, self.questions, self.batches = [], [], [], [], []
+        self.prompts, self.texts, self.options, self.questions = [], [], [], []
 
-    def edit(self, *arguments, **options):
-        return edit(self, *arguments, **options)
+    def edit_files(self, *arguments, **options):
+        return edit_files(self, *arguments, **options)
+
+    def choose_many(self, prompts, options, **settings):
+        question = prompts[0][-1]["content"]
+        self.questions.append((prompts[0], options, settings))
+        cues = (saying.rpartition(" => ") for saying in self.says)
+        wanted = [answer for cue, _, answer in cues if cue in question]
+        fitting = (one for answer in wanted for one in options if answer in one)
+        usual = options[0 if "It is carried out" in options or "Which part" in question else -1]
+        value = next(fitting, usual)
+        yield Choice(value, {value: 1.0}, Stats(prompt_tokens=100, forward_passes=1, prefill_seconds=self.seconds))
 
     def stream(self, prompt, **options):
-        self.batches.append(1)
-        return nullcontext(SimpleNamespace(result=self.answer(prompt, options)))
-
-    def generate_many(self, requests):
-        self.batches.append(len(requests))
-        return iter([self.answer(request.prompt, request.options) for request in requests])
-
-    def choose_many(self, requests, options):
-        for request in requests:
-            self.questions.append((user(request.prompt), options))
-            value = self.pick(user(request.prompt), options) if self.pick else options[0]
-            shares = value if isinstance(value, dict) else {value: 1.0}
-            yield Choice(max(shares, key=shares.get), shares, Stats(forward_passes=1))
-
-    def answer(self, prompt, options):
-        self.requests.append(user(prompt))
+        requests = [message["content"] for message in prompt if message["role"] == "user"]
+        if "Translate it" in requests[-1]:
+            words = [saying.removeprefix("In English: ") for saying in self.says if saying.startswith("In English")]
+            return nullcontext(Replay(Completion("".join(words), [], "stop", Stats())))
+        self.prompts.append(prompt)
         self.options.append(options)
-        if "Reply with the line that imports" in self.requests[-1]:
-            return Completion(self.rewrite(self.requests[-1]), [2], "stop", Stats(forward_passes=1))
-        body, closing = shown(self.requests[-1])
-        self.texts.append(body)
-        text = self.rewrite(body)
+        request = requests[-2 if "Write it again" in requests[-1] else -1]
+        found = re.search(r"(?ms)^(?:<code>\n(.*?)</code>\n\n<edit>|(```+)\w*\n(.*?)^\2$)", request)
+        self.texts.append(found[1] or found[3] or "" if found else "")
+        opening, _, begun = prompt[-1]["content"].partition("\n") if self.tokenizer else ("", "", "")
+        closing = "</code>" if "<edit>" in request else re.match("`*", opening)[0] or "````"
+        text = self.rewrite(self.texts[-1])
         if not self.raw:
             text += closing
-            text = text if self.tokenizer else f"Here it is:\n{closing.replace('/', '')}\n{text}\nDone."
+            text = (
+                text.removeprefix(begun) if self.tokenizer else f"Here:\n{closing.replace('/', '')}\n{text}\nDone."
+            )
         stop = options.get("stop")
-        stopped = bool(stop) and stop in text
-        text = text[: text.index(stop)] if stopped else text
-        return Completion(text, [2 if stopped else END], "stop", Stats(forward_passes=1))
+        stop = stop if stop and stop in text else None
+        text = text.partition(stop)[0] if stop else text
+        return nullcontext(
+            Replay(Completion(text, [2 if stop else END], "stop", Stats(forward_passes=1), stop=stop))
+        )
 
 
-def user(prompt):
-    return next(message["content"] for message in prompt if message["role"] == "user")
-
-
-def replacing(*pairs, **settings):
+def swapping(*pairs):
     def rewrite(text):
         for old, new in zip(pairs[::2], pairs[1::2], strict=True):
             text = text.replace(old, new)
         return text
 
-    return Scripted(rewrite, **settings)
+    return rewrite
 
 
-def padding(count=15):
-    return "".join(f"\n\ndef filler_{number}(value):\n    return value + {number}\n" for number in range(count))
+def in_turn(*answers):
+    """The last answer is given again and again."""
+    left = list(answers)
+    return lambda text: (left.pop(0) if len(left) > 1 else left[0])(text)
+
+
+MEANT = "The instruction calls for it"
+
+
+def renaming(old, new, *says):
+    return "Rename an identifier", f"old name? => `{old}`", f"new name? => `{new}`", *says, f"Rename `{old}` to"
+
+
+def padding(count=60, name="filler"):
+    return "".join(f"\n\ndef {name}_{number}(value):\n    return value + {number}\n" for number in range(count))
 
 
 SHOP = f'''"""A shop."""

@@ -1,14 +1,14 @@
 import pytest
 
 import tokentree
-from tests.editing.scripted import SHOP, Scripted, replacing
-from tests.toy import BYTES, reciter, tokenizer
-from tokentree.editing.guards import is_elision
+from tests.editing.scripted import MEANT, SHOP, Scripted, in_turn, padding, swapping
 
 TAIL = "\n\ndef two():\n    return 2\n"
 CODE = "def one():\n    a = 1\n    b = 2\n    c = 3\n    d = 4\n    return a + b + c + d\n" + TAIL
 NEW = CODE.replace("a = 1", "a = 9")
-NOTES = "# Notes\n\nFirst words.\n\n```sh\nmake\n```\n\nLast words.\n"
+STEPS = "".join(f"  - name: Step {n}\n    run: make {n}\n" for n in range(60))
+WORKFLOW = f"steps:\n  - name: Build source\n    run: make\n{STEPS}"
+TSCONFIG = '{\n  // Strict.\n  "compilerOptions": {\n    "strict": true,\n  }\n}\n'
 
 
 @pytest.mark.parametrize("hosted", [False, True])
@@ -17,41 +17,37 @@ NOTES = "# Notes\n\nFirst words.\n\n```sh\nmake\n```\n\nLast words.\n"
     [
         (NEW.replace(TAIL, ""), "drops two"),
         (NEW.replace(TAIL, "# ... rest of the file unchanged ...\n"), "in place of the real lines"),
-        (CODE.replace("    b = 2\n    c = 3\n", "    ...\n"), "in place of the real lines"),
+        (NEW.replace(TAIL, "# ... der Rest bleibt ...\n"), "in place of the real lines"),
+        (CODE.replace("    b = 2\n    c = 3\n", "    ...\n"), "drops 2 lines"),
         (NEW.replace("b = 2", "b = (2"), "not valid python"),
         (NEW.replace("    b = 2", "      b = 2"), "not valid python"),
-        ("def one():\n    pass\n" + TAIL, "drops most of"),
-        ("Here is the updated file:\n" + NEW, "remark"),
+        (NEW.replace("b = 2", "b = limit"), "uses limit, which it neither defines nor imports"),
+        ("def one():\n    pass\n" + TAIL, "drops 5 lines"),
+        ("Here is the updated file:\n" + NEW, "not valid python"),
         (NEW + TAIL, "defines two twice"),
-        ("", "empty file"),
+        ("", "drops one, two"),
     ],
 )
 def test_a_damaged_file_is_refused_unless_unchecked(answer, cause, hosted):
     model = Scripted(lambda _: answer, hosted=hosted)
     with pytest.raises(tokentree.EditError, match=cause) as caught:
         model.edit(CODE, "In one, start at 9.")
-    assert len(model.requests) == 2
+    assert len(model.prompts) == 2
     assert caught.value.text == answer == model.edit(CODE, "In one, start at 9.", check=False).text
 
 
-@pytest.mark.parametrize(
-    ("instruction", "answer"),
-    [
-        ("Remove two.", CODE.replace(TAIL, "")),
-        ("Delete the unused function.", CODE.replace(TAIL, "")),
-        ("Rename two to deux.", CODE.replace("two", "deux")),
-        ("Simplify one.", "def one():\n    return 10\n" + TAIL),
-        ('Add the comment "rest of the code" to two.', CODE + "    # rest of the code\n"),
-    ],
-)
-def test_what_was_asked_for_is_accepted(instruction, answer):
-    assert Scripted(lambda _: answer).edit(CODE, instruction).text == answer
+@pytest.mark.parametrize("answer", [CODE.replace(TAIL, ""), "def one():\n    return 10\n" + TAIL])
+def test_a_loss_stands_if_the_model_says_that_it_is_meant(answer):
+    model = Scripted(lambda _: answer, MEANT)
+    assert model.edit(CODE, "Lösche, was unnötig ist.").text == answer
+    ((messages, *_),) = model.questions
+    assert [message["role"] for message in messages] == ["user"]
 
 
-@pytest.mark.parametrize("instruction", ["Remove b from one.", "Remove the unused import.", "Rename one to uno."])
-def test_asking_to_remove_one_thing_does_not_excuse_another(instruction):
-    with pytest.raises(tokentree.EditError, match="drops two"):
-        Scripted(lambda _: CODE.replace(TAIL, "")).edit(CODE, instruction)
+@pytest.mark.parametrize("word", ["the body", "just that", "a short line", "the split", "all except one", "remove"])
+def test_no_word_of_the_instruction_turns_a_guard_off(word):
+    with pytest.raises(tokentree.EditError, match="drops 5 lines"):
+        Scripted(lambda _: "def one():\n    print(1)\n").edit(CODE + padding(), f"In one, log {word}.")
 
 
 @pytest.mark.parametrize(
@@ -59,186 +55,103 @@ def test_asking_to_remove_one_thing_does_not_excuse_another(instruction):
     [
         ("a.js", "function f() {\n  return 1;\n}\n", "}\n", ""),
         ("a.go", "package a\nfunc f() {\n}\n", "()", "("),
+        ("a.rb", "def f\n  1\nend\n", "end\n", "fin(\n"),
         ("a.json", '{"a": 1}\n', "1", "1,"),
+        ("a.json", '{"a": 1}\n', "1", '1, "a": 2'),
         ("a.toml", "a = 1\n", "1", "one"),
-        ("a.md", NOTES, "make\n```", "make\n~~~"),
+        ("a.xml", "<a>\n<b/>\n</a>\n", "<b/>", "<b>"),
+        ("a.md", "# Notes\n\n```sh\nmake\n```\n\nLast words.\n", "make\n```", "make\n~~~"),
+        ("ci.yml", WORKFLOW, "Build source", "Build: source"),
+        ("ci.yml", WORKFLOW, "run: make\n", "run: make\n    run: make all\n"),
+        ("tsconfig.json", TSCONFIG, "  }\n", ""),
+        ("settings.json", TSCONFIG, "  }\n", ""),
     ],
 )
 def test_other_languages_must_still_parse(name, text, old, new):
     with pytest.raises((tokentree.EditError, tokentree.IncompleteError)):
-        replacing(old, new).edit(text, "Change it.", filename=name)
+        Scripted(swapping(old, new), MEANT).edit(text, "Change Build source.", filename=name)
 
 
-def test_a_file_that_did_not_parse_can_be_edited():
-    assert replacing("1", "2").edit("def f(:\n    return 1\n", "Make it 2.", filename="a.py").changes
+@pytest.mark.parametrize(
+    ("name", "text", "old", "new"),
+    [
+        ("ci.yml", WORKFLOW, "Build source", '"Build: source"'),
+        ("ci.yml", "a: !Ref b\nc: 1\n", "1", "2"),
+        ("tsconfig.json", TSCONFIG, "true", "false"),
+        ("a.py", "def f(:\n    return 1\n", "1", "2"),
+    ],
+)
+def test_a_sound_change_passes(name, text, old, new):
+    result = Scripted(swapping(old, new)).edit(text, "Change Build source.", filename=name)
+    assert result.text == text.replace(old, new)
 
 
-def test_a_rename_may_not_collide():
-    with pytest.raises(tokentree.EditError, match="defines filler_2 twice"):
-        Scripted().edit(SHOP, "Rename filler_1 to filler_2.")
+@pytest.mark.parametrize(
+    ("name", "plain", "novel"),
+    [
+        ("a.tsx", "function f() {\n  return 1;\n}\n", "const G = () => <b>Tom & Jerry</b>;\n"),
+        ("a.ts", "function f() {\n  return 1;\n}\n", 'export type * from "./b";\n'),
+        ("a.py", "f = {\n    1: 2,\n}\n", "def g[T](x: T) -> T:\n    return x\n"),
+        ("a.h", "int f(void) {\n  return 1;\n}\n", 'extern "C" {\nint g(void);\n}\n'),
+    ],
+)
+def test_syntax_that_a_parser_lacks_can_be_added_and_hides_no_damage(name, plain, novel):
+    model = Scripted(lambda text: novel + text, "Valid syntax")
+    assert model.edit(plain, "Add it.", filename=name).text == novel + plain
+    with pytest.raises(tokentree.EditError, match="is not valid"):
+        Scripted(lambda text: text.removesuffix("}\n"), "Valid syntax").edit(novel + plain, "Do.", filename=name)
 
 
-def test_only_the_faulty_place_is_tried_again():
-    answers = iter(["def filler_2(value:\n", "def filler_2(value):\n    return value - 2\n"])
-    model = Scripted(lambda text: next(answers) if "filler_2" in text else text.replace("+", "-"))
-    result = model.edit(SHOP, "In filler_1, filler_2 and filler_3, subtract.")
-    assert (len(result.changes), model.batches) == (3, [3, 1])
-    assert "is not valid python" in model.requests[-1]
-
-
-@pytest.mark.parametrize("last", ["unrelated = 1\n", "net = sum(item.price for item in self.items)\n"])
-def test_a_last_try_that_is_no_edit_does_not_hide_the_fault(last):
-    model = Scripted(
-        lambda text: "x = 1\n" if "def" in text else last,
-        pick=lambda _, lines: next(one for one in lines if "price" in one),
-    )
-    with pytest.raises(tokentree.EditError, match=r"Shop\.total drops"):
-        model.edit(SHOP, "In total, take the cost.")
+def test_a_fault_goes_back_to_the_model_for_its_own_part_alone():
+    answers = swapping("+", "-"), swapping("+", "- ("), swapping("+", "-")
+    model = Scripted(in_turn(*answers), "filler_1 (", "filler_5 (")
+    result = model.edit(SHOP, "In filler_1 and filler_5, subtract.")
+    assert result.text == SHOP.replace("+ 1\n", "- 1\n").replace("+ 5\n", "- 5\n")
+    assert [text.split("(")[0] for text in model.texts] == ["def filler_1", "def filler_5", "def filler_5"]
+    assert "is not valid python" in model.prompts[-1][-2]["content"]
 
 
 def test_long_paragraphs_count_by_their_length():
     paragraphs = [f"{word} " * 60 + "\n" for word in ("one", "two", "three")]
-    with pytest.raises(tokentree.EditError, match="drops most of the text"):
+    with pytest.raises(tokentree.EditError, match="drops 2 lines"):
         Scripted(lambda _: paragraphs[0]).edit("".join(paragraphs), "Fix the grammar.")
 
 
-def test_a_name_that_is_removed_but_still_used_is_said_and_not_imported():
-    with pytest.warns(UserWarning, match="removes TAX_RATE, which the file still uses"):
-        assert Scripted().edit(SHOP, "Remove TAX_RATE.").text == SHOP.replace("\nTAX_RATE = 0.2\n", "")
-
-
-def test_the_last_try_is_one_statement():
-    def rewrite(text):
-        return "# ... existing code ...\n" if "def" in text else text.replace("price", "cost")
-
-    model = Scripted(rewrite, pick=lambda _, lines: next(line for line in lines if "price" in line))
-    assert model.edit(SHOP, "In total, use the cost.").text == SHOP.replace("price", "cost")
-    assert "... existing code" in model.options[1]["banned"]
+def test_two_variables_may_not_become_one():
+    text = (
+        "def f(total, old_total):\n    return total\n\ndef g(a):\n    total = 1\n    b = 2\n    return total + b\n"
+    )
+    with pytest.raises(tokentree.EditError, match="renames b to total, which is in use"):
+        Scripted(swapping("b", "total")).edit(text, "Call b total.")
 
 
 @pytest.mark.parametrize(
     "spoil",
     [
-        lambda text: text.replace("    # Tax comes last.\n", "").replace('    """The sum, with tax."""\n', ""),
-        lambda text: text.replace("\n\n", "\n").replace("# What the customer pays.\n", ""),
-        lambda text: "".join(f"    {line}" for line in text.splitlines(keepends=True)),
-        lambda text: "class Shop:\n" + "".join(f"    {line}" for line in text.splitlines(keepends=True)),
-        lambda text: f"{text}\n# Example usage:\nprint(Shop([]).total)\n",
-        lambda text: f'{text}\ndef close(self):\n    print("Goodbye, come again")\n',
+        swapping("        # Tax comes last.\n", "", '        """The sum, with tax."""\n', ""),
+        swapping("    # What the customer pays.\n", "", "(1 + TAX_RATE)\n", "(1 + TAX_RATE)  \n"),
+        lambda text: f'{text}\n    def close(self):\n        print("Goodbye, come again")\n',
     ],
 )
-def test_a_models_habits_do_not_reach_the_file(spoil):
-    model = Scripted(lambda text: spoil(text.replace("price", "cost")))
+def test_what_the_answer_loses_or_repeats_beside_its_change_does_not_reach_the_file(spoil):
+    model = Scripted(lambda text: spoil(text.replace("price", "cost")), "Shop.total")
     assert model.edit(SHOP, "In total, use the cost.").text == SHOP.replace("price", "cost")
 
 
-@pytest.mark.parametrize("summary", ['    """Round."""\n', '    """Other\n    words."""\n', ""])
-def test_a_long_docstring_is_not_shown_and_comes_back(summary):
-    docstring = '    """Round.\n\n' + "    More about it.\n" * 5 + '    """\n'
-    text = SHOP.replace("(amount):\n", f"(amount):\n{docstring}")
-    model = replacing('    """Round."""\n', summary, "2)", "3)")
-    assert model.edit(text, "In round_cents, keep three digits.").text == text.replace("amount, 2", "amount, 3")
-    assert "More about it" not in model.requests[0]
-    model.edit(text, "Fix the docstring of round_cents.")
-    assert "More about it" in model.requests[-1]
+def test_a_makefile_keeps_its_tabs():
+    text = "".join(f"t{n}:\n\tcc -o t{n} t{n}.c\n\tstrip t{n}\n\n" for n in range(15))
+    result = Scripted(swapping("\t", "    ", "strip t3", "strip -s t3")).edit(text, "Add -s.", filename="Makefile")
+    assert result.text == text.replace("strip t3", "strip -s t3")
 
 
 @pytest.mark.parametrize(
-    "line",
+    ("name", "text", "old", "new"),
     [
-        "# ...",
-        "// ... existing code ...",
-        "  /* rest of the function */",
-        "<!-- remaining sections unchanged -->",
-        "# (other methods remain the same)",
-        "[... rest of the document ...]",
-        "# Rest of the code remains unchanged",
+        ("a.md", "One\nTwo\n", "One\n", "One\n\n"),
+        ("a.md", "One\nTwo\n", "One\n", "One  \n"),
+        ("a.py", "for x in 1, 2:\n    print(x)\nprint(0)\n", "\nprint(0)", "\n    print(0)"),
+        ("a.py", 'print("a,b")\n', "a,b", "a, b"),
     ],
 )
-def test_elisions(line):
-    assert is_elision(line)
-
-
-@pytest.mark.parametrize(
-    "line",
-    [
-        "# Read the rest of the header first.",
-        "x[...] = 1",
-        "...rest,",
-        "(...args) => 1",
-        "[...items, 1]",
-        "[...items].sort()",
-        "# Keep the order unchanged.",
-    ],
-)
-def test_lines_that_only_look_like_elisions(line):
-    assert not is_elision(line)
-
-
-@pytest.mark.parametrize(
-    ("old", "new"), [(CODE, NEW), (NOTES, NOTES.replace("First", "Opening")), ("x = 1\n", "x = 2\n")]
-)
-@pytest.mark.parametrize(
-    "ending",
-    [
-        "",
-        "```",
-        "```\n```",
-        "```\n````",
-        "```\nUse it so:\n```python\none()\n```\n",
-        "```\nSo:\n```\none()\n```",
-        "```\n\nSo:\n````\none()\n````",
-    ],
-)
-def test_however_the_answer_ends_the_file_alone_is_taken(old, new, ending):
-    assert Scripted(lambda _: new + ending, raw=True).edit(old, "Change it.").text == new
-
-
-@pytest.mark.parametrize(("old", "new"), [(CODE, NEW), (NOTES, NOTES.replace("First", "Opening"))])
-@pytest.mark.parametrize(
-    "form",
-    [
-        "{new}",
-        "````\n{new}````",
-        "```text\n{new}```",
-        "Change this:\n```\na = 9\n```\nThe file:\n````\n{new}````\nDone.",
-        "Change this:\n```python\na = 9\n```\nThe file:\n```python\n{new}```\nDone.",
-        "````\n{new}````\nRun it:\n```sh\npython a.py\n```",
-        "Before:\n````\n{old}````\nAfter:\n````\n{new}````",
-        "<think>\n```\nhm\n```\n</think>\n````\n{new}````",
-    ],
-)
-def test_a_hosted_answer_gives_the_file(old, new, form):
-    model = Scripted(lambda _: form.format(old=old, new=new), raw=True, hosted=True)
-    assert model.edit(old, "Change it.").text == new
-
-
-def test_a_template_that_drops_the_system_message_loses_nothing():
-    words = tokenizer(BYTES)
-    words.template = (
-        "{% for m in messages if m.role != 'system' %}<s>{{ m.role[0] }}\n{{ m.content }}</s>{% endfor %}"
-    )
-    toy = reciter("y\n</code>", after="<s>a\n<code>\n", words=words)
-    assert toy.edit("x\n", "Keep it short.", snippet="y", heal="off").text == "y\n"
-    assert b"Keep it short." in toy.spell(toy.runtime.seen[0])
-    assert b"You merge" in toy.spell(toy.runtime.seen[0])
-
-
-def test_a_method_keeps_the_comma_after_it():
-    text = (
-        "const a = {\n" + "".join(f"  f_{n}: function () {{\n    return {n};\n  }},\n" for n in range(15)) + "};\n"
-    )
-    model = replacing("return 3", "return 4", "},", "};")
-    assert model.edit(text, "In f_3, return 4.", filename="a.js").text == text.replace("return 3", "return 4")
-
-
-def test_each_of_several_named_variables_gets_only_its_own_rewrite():
-    text = f"{SHOP}\n\nLIMIT = 1\n"
-    result = Scripted(lambda _: "TAX_RATE = 0.3\nLIMIT = 2\n").edit(text, "Set TAX_RATE to 0.3 and LIMIT to 2.")
-    assert result.text == text.replace("0.2", "0.3").replace("LIMIT = 1", "LIMIT = 2")
-
-
-def test_each_of_several_named_functions_gets_only_its_own_rewrite():
-    both = "def filler_1(value):\n    return value - 1\n\ndef filler_2(value):\n    return value - 2\n"
-    result = Scripted(lambda _: both).edit(SHOP, "In filler_1 and filler_2, subtract.")
-    assert result.text == SHOP.replace("value + 1\n", "value - 1\n").replace("value + 2\n", "value - 2\n")
+def test_a_change_of_whitespace_alone_is_made(name, text, old, new):
+    assert Scripted(swapping(old, new)).edit(text, "Mend it.", filename=name).text == text.replace(old, new)

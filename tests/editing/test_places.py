@@ -1,213 +1,182 @@
-import re
-
 import pytest
 
 import tokentree
-from tests.editing.scripted import SHOP, Scripted, padding, replacing
+from tests.editing.scripted import MEANT, SHOP, Scripted, in_turn, padding, swapping
 
 GUIDE = "# Guide\n\nHello.\n" + "".join(
-    f"\n## {title}\n\nAbout {title.lower()}.\n\n```sh\nrun {title.lower()}\n```\n"
+    f"\n## {title}\n\n{f'About {title.lower()}. ' * 25}\n\n```sh\nrun {title.lower()}\n```\n"
     for title in ("Install", "Getting started", "Options", "Limits", "Licence", "Thanks")
 )
+PRICE = "def price(item):\n    return item.cost\n"
+CART = f"import atexit\n\n\n{PRICE}{padding()}\n\ndef bill(items):\n    return sum(price(one) for one in items)\n"
+
+
+def view(model):
+    return model.prompts[0][0]["content"]
 
 
 @pytest.mark.parametrize(
-    ("instruction", "parts"),
+    ("instruction", "seen"),
     [
-        ("In total, round to cents.", ["Shop.total"]),
-        ("In total, use round_cents.", ["Shop.total"]),
-        ("Make total call round_cents.", ["Shop.total"]),
-        ("Add type hints to round_cents.", ["round_cents"]),
-        ("Add type hints to `filler_3` and filler_7().", ["filler_3", "filler_7"]),
-        ("Depot.close should log.", ["Depot.close"]),
-        ("Log in the close method of Depot.", ["Depot.close"]),
-        ("Change TAX_RATE to 0.25.", ["TAX_RATE"]),
-        ("Fix the grammar of 'come again'.", ["Shop.close"]),
-        ("The lock of the depot should be removed quietly.", ["Depot.close"]),
-        ("在round_cents中加注释", ["round_cents"]),
-        ("In filler_1, subtract. In filler_2, multiply.", ["filler_1", "filler_2"]),
-        ("Add a docstring to every method of Shop.", ["Shop.__init__", "Shop.total", "Shop.close"]),
-        ("Add a docstring to each class.", ["Shop, lines 12-13", "Depot, line 31"]),
-        ("Flush all print calls.", ["Shop.close, line 28"]),
-        ("Import sys.", ["line 3"]),
-        ("Fix line 28.", ["Shop.close, line 28"]),
-        ("Comment out lines 3 and 8-9.", ["line 3", "round_cents"]),
-        ("Add a docstring to the method on line 28.", ["Shop.close"]),
-        ("In total, fix line 2.", ["Shop.total"]),
-        ("Skip line 1 of 'depot.lock'.", ["Depot.close"]),
-        ("Rename TAX_RATE to lowercase.", ["TAX_RATE", "Shop.total, line 25"]),
-        ("Replace all 'net' with 'x' in comments.", ["Shop.total, line 22", "Shop.total, line 25"]),
-        ("Add a licence line at the top of the file.", ["line 1"]),
+        ("In total, round to cents.", ["class Shop:", "def total", "import os"]),
+        ("Make total call round_cents.", ["def total", "def round_cents"]),
+        ("Add type hints to `filler_3` and filler_7().", ["def filler_3", "def filler_7"]),
+        ("Depot.close should log.", ["class Depot:", "depot.lock"]),
+        ("Change TAX_RATE to 0.25.", ["TAX_RATE = 0.2", "(1 + TAX_RATE)"]),
+        ("Fix the grammar of 'come again'.", ["Goodbye"]),
+        ("The lock of the depot should be removed quietly.", ["depot.lock"]),
+        ("在round_cents中加注释", ["def round_cents"]),
+        ("Fix line 28.", ["Goodbye"]),
     ],
 )
-@pytest.mark.filterwarnings("ignore:the model kept the old text")
-def test_the_words_of_the_instruction_find_the_place(instruction, parts):
+def test_the_model_sees_what_is_named_or_quoted_and_its_no_change_stands(instruction, seen):
     model = Scripted()
     result = model.edit(SHOP, instruction, filename="shop.py")
-    assert (result.parts, model.questions) == (parts, [])
-    assert (result.text, result.changes, result.diff) == (SHOP, [], "")
+    assert all(text in view(model) for text in seen)
+    assert "filler_50" not in view(model)
+    assert (result.text, result.changes, result.diff, len(model.prompts)) == (SHOP, [], "", 1)
 
 
-@pytest.mark.parametrize("hosted", [False, True])
-def test_only_the_part_is_shown_and_changed(hosted):
-    model = replacing("net * (1 + TAX_RATE)", "round_cents(net * (1 + TAX_RATE))", hosted=hosted)
+def test_an_instruction_in_another_language_is_also_searched_for_in_english():
+    model = Scripted(
+        swapping("Goodbye", "Bye"), "Another language", "In English: Shorten the goodbye.", "Shop.close"
+    )
+    assert model.edit(SHOP, "Kürze den Abschied.").text == SHOP.replace("Goodbye", "Bye")
+    assert "Kürze den Abschied." in view(model)
+
+
+def test_only_the_chosen_part_is_rewritten_with_itself_as_the_prediction():
+    model = Scripted(swapping("net * (1 + TAX_RATE)", "round_cents(net)", "round(", "int("), "Shop.total")
     result = model.edit(SHOP, "In total, use round_cents.", filename="shop.py")
-    assert result.text == SHOP.replace("net * (1 + TAX_RATE)", "round_cents(net * (1 + TAX_RATE))")
-    assert [change.line for change in result.changes] == [25]
-    (request,) = model.requests
-    assert "class Shop:" in request
-    assert "def round_cents" in request
-    assert "filler" not in request
-    assert model.options[0]["prediction"].value.startswith(model.texts[0])
+    assert result.text == SHOP.replace("net * (1 + TAX_RATE)", "round_cents(net)")
+    assert ([change.line for change in result.changes], result.parts) == ([25], ["Shop.total"])
+    assert model.options[0]["prediction"].value.startswith(model.texts[0].lstrip())
 
 
 def test_the_work_does_not_grow_with_the_file():
-    models = [replacing("2)", "3)", context=1024), replacing("2)", "3)", context=1024)]
+    models = [Scripted(swapping("2)", "3)")) for _ in range(2)]
     for model, count in zip(models, (0, 1000), strict=True):
-        text = SHOP + padding(count).replace("filler", "more")
+        text = SHOP + padding(count, "more")
         assert model.edit(text, "In round_cents, keep three digits.").text == text.replace("amount, 2", "amount, 3")
-    assert models[0].requests == models[1].requests
+    assert (models[0].prompts, models[0].questions) == (models[1].prompts, models[1].questions)
 
 
-def test_several_places_share_one_batch_and_get_their_own_clause():
-    model = replacing("(value)", "(value: int)")
-    assert model.edit(SHOP, "Add type hints to every function.").text == SHOP.replace("(value)", "(value: int)")
-    assert model.batches == [20]
-    model = Scripted()
-    model.edit(SHOP, "In filler_1, subtract, and in filler_2, multiply.")
-    assert [("subtract" in one, "multiply" in one) for one in model.requests] == [(True, False), (False, True)]
+@pytest.mark.parametrize(("options", "is_whole"), [({}, True), ({"seed": 1}, False)])
+def test_a_model_that_reads_fast_sees_more_unless_the_call_must_repeat(options, is_whole):
+    model = Scripted(context=100_000, seconds=0.001)
+    model.edit(SHOP + padding(60, "more"), "In round_cents, keep three digits.", **options)
+    assert ("more_59" in model.texts[0]) == is_whole
 
 
-def test_a_condition_is_put_to_the_model():
-    model = Scripted(pick=lambda question, _: "Yes" if "os.remove" in question else "No")
-    assert model.edit(SHOP, "Log in every method that touches the disk.").parts == ["Depot.close"]
+@pytest.mark.parametrize("count", [60, 4000])
+def test_the_model_can_choose_what_it_was_not_shown_from_an_outline(count):
+    text = SHOP + padding(count, "more")
+    model = Scripted(swapping("Goodbye", "Tschüss"), "Which part => Shop.close", "Which part => not shown")
+    assert model.edit(text, "In round_cents, speak German.").text == text.replace("Goodbye", "Tschüss")
+    assert "Goodbye" not in view(model)
+    assert max(len(options) for _, options, _ in model.questions) <= 50
 
 
-def test_callers_change_with_their_function():
-    text = SHOP.replace("return value + 3", "return round_cents(value)")
-    model = replacing("(amount)", "(amount, digits)", "round_cents(value)", "round_cents(value, 2)")
-    result = model.edit(text, "Give round_cents a digits parameter, and update its callers.")
-    assert [change.new.strip() for change in result.changes] == [
-        "def round_cents(amount, digits):",
-        "return round_cents(value, 2)",
-    ]
+def test_later_parts_are_written_in_sight_of_the_earlier_ones():
+    model = Scripted(swapping("+", "-"), "filler_1 (", "filler_5 (")
+    model.edit(SHOP, "In filler_1 and filler_5, subtract.")
+    first, second = model.prompts
+    assert second[: len(first) - 1] == first[:-1]
+    assert "return value - 1" in second[len(first) - 1]["content"]
 
 
-def test_the_outline_goes_from_class_to_method():
-    def pick(_, options):
-        return "Shop.close" if "Shop.close" in options else "Shop"
-
-    model = replacing("Goodbye", "Tschüss", pick=pick)
-    assert model.edit(SHOP, "Verabschiede dich auf Deutsch.").text == SHOP.replace("Goodbye", "Tschüss")
-    (_, top), (_, members), *_ = model.questions
-    assert "Shop.close" not in top
-    assert set(members) == {"Shop", "Shop.__init__", "Shop.total", "Shop.close"}
+def test_callers_are_written_again_when_a_function_needs_another_argument():
+    rewrite = swapping("price(item)", "price(item, rate)", "price(one)", "price(one, 1)")
+    assert Scripted(rewrite).edit(CART, "Give price a rate.").text == rewrite(CART)
 
 
-def test_doubt_shows_the_text_and_no_change_tries_the_runner_up():
-    model = replacing("Goodbye", "Bye", pick=lambda _, options: dict.fromkeys(options, 0.5) | {"Depot.close": 0.51})
-    assert model.edit(SHOP, "In close, be brief.", scope="auto").parts == ["Depot.close"]
-    assert ["depot.lock" in question for question, _ in model.questions] == [False, True]
-    assert model.edit(SHOP, "Closing should be brief.").text == SHOP.replace("Goodbye", "Bye")
+def test_an_answer_that_also_mends_a_caller_is_kept_whole():
+    rewrite = swapping("price(item)", "price(item, rate)", "price(one)", "price(one, 1)")
+    model = Scripted(lambda _: rewrite(PRICE + "\n\n" + CART[CART.index("def bill") :]))
+    assert (model.edit(CART, "Give price a rate.").text, len(model.prompts)) == (rewrite(CART), 1)
 
 
-@pytest.mark.parametrize(
-    ("instruction", "old", "new"),
-    [
-        ("Rename TAX_RATE to VAT everywhere.", "TAX_RATE", "VAT"),
-        ("Rename the variable net to subtotal.", "net ", "subtotal "),
-        ("Rename Shop.total to due.", "def total", "def due"),
-        ("Rename Depot.close to shut.", "Depot:\n    def close", "Depot:\n    def shut"),
-        ("In filler_2, rename value to x.", "(value):\n    return value + 2", "(x):\n    return x + 2"),
-        ('Replace "come again" with "see you".', "come again", "see you"),
-        ("Delete the function round_cents.", "def round_cents(amount):\n    return round(amount, 2)\n\n\n", ""),
-        ("Remove close from Shop.", '\n    def close(self):\n        print("Goodbye, come again")\n', ""),
-    ],
-)
-def test_a_change_that_is_certain_needs_no_model(instruction, old, new):
-    model = Scripted()
-    assert model.edit(SHOP, instruction).text == SHOP.replace(old, new)
-    assert not model.requests
+def test_a_statement_after_the_part_is_kept():
+    result = Scripted(lambda text: f"{text}\natexit.register(price)\n").edit(CART, "Run price at exit.")
+    assert result.text == CART.replace(PRICE, f"{PRICE}\natexit.register(price)\n")
 
 
-def test_the_model_decides_a_doubtful_occurrence_under_a_constraint():
-    model = Scripted()
-    with pytest.warns(UserWarning, match="kept the old text at line 22"):
-        model.edit(SHOP, "Rename price to cost.")
-    allowed = re.sub(r"\\x\{(\w+)\}", lambda found: re.escape(chr(int(found[1], 16))), model.options[0]["regex"])
-    line = "net = sum(item.{} for item in self.items)\n```"
-    assert [bool(re.fullmatch(allowed, line.format(name))) for name in ("price", "cost", "x")] == [
-        True,
-        True,
-        False,
-    ]
+def test_a_function_that_is_written_for_the_top_level_is_not_indented_back():
+    method, function = SHOP[SHOP.index("    def close") : SHOP.index("\n\nclass Depot")], "def close():\n    pass\n"
+    model = Scripted(lambda _: function, "Shop.close", MEANT, raw=True, hosted=True)
+    model.context, model.rewrite = 2048, lambda _: f"```\n{function}```"
+    assert model.edit(SHOP, "Free Shop.close.").text == SHOP.replace(method, function)
 
 
 @pytest.mark.parametrize(
-    "instruction", ["Remove total from Depot.", "Remove items in Shop.", "Remove the tax from total."]
+    "answer", ["def size(self):\n    return 1\n", "class Shop:\n    def size(self):\n        return 1\n"]
 )
-def test_the_place_of_a_removal_is_not_itself_deleted(instruction):
-    assert Scripted().edit(SHOP, instruction).text == SHOP
-
-
-@pytest.mark.parametrize("instruction", ["Rename no_such to other.", "In no_such, return early."])
-def test_a_name_that_is_not_there_changes_nothing(instruction):
-    with pytest.warns(UserWarning, match="shop.py has no 'no_such'"):
-        assert replacing("e", "x").edit(SHOP, instruction, filename="shop.py").text == SHOP
-
-
-@pytest.mark.parametrize(
-    ("instruction", "answer", "after"),
-    [
-        ("Add a method size to Shop.", "def size(self):\n    return 1\n", 'come again")\n'),
-        ("Add a method size to Shop.", "class Shop:\n    def size(self):\n        return 1\n", 'come again")\n'),
-        ("Add a size method after __init__.", "{}\ndef size(self):\n    return 1\n", "self.items = items\n"),
-    ],
-)
-def test_a_new_method_is_indented_and_placed(instruction, answer, after):
-    result = Scripted(answer.format).edit(SHOP, instruction)
-    assert result.text == SHOP.replace(after, f"{after}\n    def size(self):\n        return 1\n")
+def test_a_new_method_is_indented_and_placed(answer):
+    model = Scripted(lambda _: f"```\n{answer}```", "Which part => A new method of Shop", raw=True, hosted=True)
+    model.context = 2048
+    result = model.edit(SHOP, "Add a method size to Shop.")
+    assert result.text == SHOP.replace('again")\n', 'again")\n\n    def size(self):\n        return 1\n')
 
 
 @pytest.mark.parametrize(
     ("written", "added"),
     [
-        ("def round_cents(amount):\n    return math.floor(amount)\n", "import math"),
-        ("import numpy as np\n\ndef round_cents(amount):\n    return np.floor(amount)\n", "import numpy as np"),
-        ("def round_cents(amount):\n    return Decimal(amount)\n", "from decimal import Decimal"),
-        ("import os\nimport re\ndef round_cents(amount):\n    return os.floor(amount)\n", None),
+        ("def round_cents(amount):\n    return math.floor(amount)\n", "import math\n"),
+        ("import numpy as np\n\ndef round_cents(amount):\n    return np.floor(amount)\n", "import numpy as np\n"),
+        ("import os\ndef round_cents(amount):\n    return os.floor(amount)\n", ""),
     ],
 )
 def test_imports_go_with_the_others(written, added):
-    model = Scripted(lambda text: "from decimal import Decimal" if "imports" in text else written)
     expected = SHOP.replace("round(amount, 2)", written.split("return ")[1].strip())
-    expected = expected.replace("import os\n", f"import os\n{added}\n") if added else expected
-    assert model.edit(SHOP, "In round_cents, round down.").text == expected
+    result = Scripted(lambda _: written).edit(SHOP, "In round_cents, round down.")
+    assert result.text == expected.replace("import os\n", f"import os\n{added}")
 
 
-def test_an_import_joins_a_go_group():
-    text = 'package a\n\nimport (\n\t"os"\n)\n' + "".join(
-        f"\nfunc f{n}() {{\n\tos.Exit({n})\n}}\n" for n in range(12)
+def test_the_model_is_asked_for_an_import_that_only_it_knows():
+    answers = in_turn(swapping("round(", "Decimal("), lambda _: "from decimal import Decimal\n")
+    result = Scripted(answers, "neither defines => A new import").edit(SHOP, "In round_cents, be exact.")
+    assert result.text == SHOP.replace("round(", "Decimal(").replace("os\n", "os\nfrom decimal import Decimal\n")
+
+
+def test_a_method_keeps_the_comma_after_it():
+    methods = "".join(f"  f_{n}: function () {{\n    return {n};\n  }},\n" for n in range(90))
+    text = f"const a = {{\n{methods}}};\n"
+    result = Scripted(swapping("return 3", "return 4", "},", "};")).edit(text, "In f_3, return 4.", filename="a.js")
+    assert result.text == text.replace("return 3;", "return 4;")
+
+
+def test_a_small_change_beside_a_line_that_is_too_long_to_rewrite():
+    text = f"WIDTH = 1\nDATA = {'x' * 50_000!r}\nHEIGHT = 2\n{padding()}"
+    assert Scripted(swapping("= 1", "= 3"), "WIDTH").edit(text, "Set WIDTH to 3.").text == text.replace(
+        "= 1", "= 3"
     )
-    model = Scripted(lambda text: 'import "fmt"' if "imports" in text else text.replace("os.Exit", "fmt.Print"))
-    expected = text.replace("os.Exit(3)", "fmt.Print(3)").replace('"os"\n', '"os"\n\t"fmt"\n')
-    assert model.edit(text, "In f3, print.", filename="a.go").text == expected
 
 
-def test_markdown_sections():
-    model = replacing("run", "start")
+def test_a_section_of_markdown():
+    model = Scripted(swapping("run", "start"), "Getting started")
     result = model.edit(GUIDE, "In the Getting started section, say start.", filename="a.md")
     assert result.text == GUIDE.replace("run getting", "start getting")
-    result = Scripted(lambda _: "# Help\n\nAsk.\n").edit(GUIDE, "Add a section on help after Limits.")
-    assert result.text == GUIDE.replace("## Licence", "## Help\n\nAsk.\n\n## Licence")
+
+
+def test_headings_without_a_title_can_be_chosen_among():
+    model = Scripted()
+    model.edit("".join(f"##\n\nParagraph {n}.\n\n" for n in range(150)), "Be polite.", filename="a.md")
+    assert any("Which part" in messages[-1]["content"] for messages, _, _ in model.questions)
+    assert all(all(options) for _, options, _ in model.questions)
 
 
 @pytest.mark.parametrize(
-    ("scope", "count"), [("Shop.total", 1), ("total", 1), ((22, 22), 1), ([20, 999], 1), ("whole", 2), ("Shop", 1)]
+    ("scope", "count"), [("Shop.total", 1), ("total", 1), ((22, 22), 1), ([20, 60], 1), ("whole", 2), ("Shop", 1)]
 )
 def test_nothing_outside_the_scope_changes(scope, count):
-    model = replacing("item.price", "item.cost", "TAX_RATE = 0.2", "TAX_RATE = 0.3")
+    model = Scripted(swapping("item.price", "item.cost", "TAX_RATE = 0.2", "TAX_RATE = 0.3"))
     assert len(model.edit(SHOP, "Use the cost, not the item price.", scope=scope).changes) == count
+
+
+def test_a_table_is_a_scope():
+    text = "[tool.black]\nline-length = 88\n\n[tool.ruff]\nline-length = 88\n"
+    result = Scripted(swapping("88", "100")).edit(text, "Allow 100.", scope="tool.ruff", filename="a.toml")
+    assert result.text == text.removesuffix("88\n") + "100\n"
 
 
 @pytest.mark.parametrize(
@@ -230,92 +199,32 @@ def test_a_bad_scope_is_refused(scope, cause):
 def test_a_snippet_goes_to_the_parts_that_have_its_lines():
     marker = "# ... existing code ...\n"
     hunks = "def round_cents(amount):\n    return round(amount, 3)\n", "def filler_9(value):\n    return -value\n"
-    model = replacing("amount, 2", "amount, 3", "value + 9", "-value")
+    model = Scripted(swapping("amount, 2", "amount, 3", "value + 9", "-value"))
     result = model.edit(SHOP, snippet=marker.join(["", *hunks, ""]))
     assert result.text == SHOP.replace("amount, 2", "amount, 3").replace("value + 9", "-value")
-    assert [[hunk in request for hunk in hunks] for request in model.requests] == [[True, False], [False, True]]
+    assert [[hunk in one[0]["content"] for hunk in hunks] for one in model.prompts] == [
+        [True, False],
+        [False, True],
+    ]
     with pytest.raises(tokentree.EditError, match="no line of the snippet"):
         model.edit(SHOP, snippet="zzz = qqq\n")
 
 
-def test_options_reach_every_call_and_progress_names_the_parts():
-    model, steps = replacing("+", "-"), []
-    options = {"think": False, "cache_salt": "a", "temperature": 0.5}
-    result = model.edit(
-        SHOP, "In filler_1 and filler_2, subtract.", on_progress=lambda *one: steps.append(one), **options
+@pytest.mark.parametrize("count", [0, 200])
+def test_a_snippet_that_is_only_echoed_loses_no_line(count):
+    rest = "".join(f"\n[part{n}]\nsize = {n}\n" for n in range(count))
+    text = f"[db]\nhost = local\nport = 1\nuser = u\nname = n\npool = 2\nssl = on\n{rest}"
+    result = Scripted(lambda _: "[db]\nhost = remote\n").edit(
+        text, snippet="[db]\nhost = remote\n", filename="a.ini"
     )
-    assert steps == [("Rewriting filler_1", 0), ("Rewriting filler_2", 0.5)]
+    assert result.text == text.replace("local", "remote")
+
+
+def test_options_reach_every_call_and_progress_names_the_parts():
+    model, steps = Scripted(swapping("+", "-"), "filler_1 (", "filler_5 ("), []
+    options = {"think": False, "cache_salt": "a", "temperature": 0.5}
+    result = model.edit(SHOP, "Mend filler_1, filler_5.", on_progress=lambda step, _: steps.append(step), **options)
+    assert list(dict.fromkeys(steps)) == ["Planning", "Rewriting filler_1", "Rewriting filler_5"]
     assert all(options.items() <= given.items() for given in model.options)
-    assert result.stats.forward_passes == 2
-
-
-def test_pasted_code_does_not_name_places():
-    instruction = "Give total this body:\nnet = 1;  x = 2\nround_cents(net)\nreturn filler_1(net)"
-    model = Scripted()
-    assert model.edit(SHOP, instruction).parts == ["Shop.total"]
-    assert instruction in model.requests[0]
-
-
-def test_a_long_range_may_begin_and_end_inside_definitions():
-    text = SHOP + padding(200).replace("filler", "more")
-    last = len(text.splitlines()) - 1
-    result = replacing("value", "amount").edit(text, "Fix all typos.", scope=(36, last), check=False)
-    lines = text.splitlines(keepends=True)
-    assert result.text == "".join(lines[:35]) + "".join(lines[35:last]).replace("value", "amount") + lines[last]
-
-
-@pytest.mark.parametrize(
-    ("instruction", "changes"),
-    [
-        ("""Replace 'os.remove("depot.lock")' with 'os.sync()'.""", {'os.remove("depot.lock")': "os.sync()"}),
-        ("Change 'Goodbye, come again' to 'Call quit()'.", {"Goodbye, come again": "Call quit()"}),
-        ("Replace `print()` with `repr()`.", {"print(": "repr("}),
-        ("Rename round_cents() -> to_cents", {"round_cents": "to_cents"}),
-        ("Rename TAX_RATE to VAT in shop.py.", {"TAX_RATE": "VAT"}),
-        ("Rename TAX_RATE to VAT in all files.", {"TAX_RATE": "VAT"}),
-        ("Rename TAX_RATE to VAT and round_cents to to_cents.", {"TAX_RATE": "VAT", "round_cents": "to_cents"}),
-        ("On line 25, replace 'net' with '100'.", {"net *": "100 *"}),
-    ],
-)
-def test_a_substitution_does_exactly_what_it_says(instruction, changes):
-    model, expected = Scripted(), SHOP
-    for old, new in changes.items():
-        expected = expected.replace(old, new)
-    assert (model.edit(SHOP, instruction, filename="src/shop.py").text, model.requests) == (expected, [])
-
-
-@pytest.mark.parametrize(
-    "instruction", ["In no_such, rename TAX_RATE to VAT.", "Rename TAX_RATE to VAT in no_such.", "Fix line 999."]
-)
-def test_a_place_that_is_not_there_does_not_become_the_whole_file(instruction):
-    with pytest.warns(UserWarning, match="has no"):
-        assert not Scripted().edit(SHOP, instruction, filename="shop.py").parts
-
-
-@pytest.mark.parametrize(
-    ("lines", "name"),
-    [
-        ("MAX_A = MAX_B = 1", "a.py"),
-        ("MAX_A = 1; MAX_B = 2", "a.py"),
-        ("var MAX_A = [1, 2],\n    MAX_B = 2;", "a.js"),
-        ("function MAX_A() {} function MAX_B() {}", "a.js"),
-    ],
-)
-def test_a_deletion_takes_no_neighbour_on_the_same_line(lines, name):
-    assert "MAX_B" in Scripted().edit(f"{lines}\n" + "\nwork()\n" * 30, "Remove MAX_A.", filename=name).text
-
-
-def test_a_deletion_takes_the_setter_too_and_leaves_the_shebang():
-    getter = "    @property\n    def size_x(self):\n        return 1\n\n"
-    setter = "    @size_x.setter\n    def size_x(self, value):\n        pass\n\n"
-    first = "def first_one():\n    pass\n"
-    text = f"#!/usr/bin/env python\n{first}\n\nclass A:\n    a = 1\n\n{getter}{setter}    b = 2\n{padding()}"
-    assert Scripted().edit(text, "Delete the property size_x.").text == text.replace(getter + setter, "")
-    assert Scripted().edit(text, "Delete first_one.").text == text.replace(first, "")
-
-
-def test_headings_without_a_title_can_be_chosen_among():
-    model = Scripted()
-    model.edit("".join(f"##\n\nParagraph {n}.\n\n" for n in range(15)), "Be polite.", filename="a.md")
-    assert all(all(options) for _, options in model.questions)
-    assert model.questions
+    assert all(settings == {"think": False, "cache_salt": "a"} for _, _, settings in model.questions)
+    assert result.stats.forward_passes == len(model.prompts) + len(model.questions)

@@ -2,11 +2,10 @@ import random
 import re
 import subprocess
 
-import numpy as np
 import pytest
 
 from tests.editing.scripted import SHOP, Scripted
-from tests.toy import BYTES, END, Toy, reciter, tokenizer
+from tests.toy import reciter
 
 
 def with_endings(draw, text):
@@ -15,7 +14,6 @@ def with_endings(draw, text):
     return draw.choice([text, text.rstrip("\r\n")])
 
 
-@pytest.mark.filterwarnings("ignore:the edit removes")
 @pytest.mark.parametrize("seed", range(25))
 def test_changes_and_diff_each_give_the_text(seed, tmp_path):
     draw = random.Random(seed)
@@ -29,7 +27,8 @@ def test_changes_and_diff_each_give_the_text(seed, tmp_path):
         return "".join(f"{line}\n" for line in lines)
 
     scope = draw.choice(["auto", "auto", "whole", (1, 3), (90, 99)])
-    result = Scripted(scramble).edit(old, "Fix all typos.", scope=scope, check=False, filename="a.py")
+    model = Scripted(scramble, "Repeat a change everywhere", "All through")
+    result = model.edit(old, "Fix all typos.", scope=scope, check=False, filename="a.py")
     lines = re.findall(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+", old)
     rebuilt, at = "", 0
     for change in result.changes:
@@ -51,34 +50,12 @@ def test_a_part_is_rewritten_with_itself_as_the_prediction():
     toy = reciter("def round_cents(amount):\n    return round(amount, 3)\n```", after="<s>a\n```python\n")
     steps = []
     result = toy.edit(
-        SHOP, "In round_cents, keep three digits.", heal="off", n=2, on_progress=lambda *one: steps.append(one)
+        SHOP, "Keep three digits.", scope="round_cents", heal="off", n=2, on_progress=lambda *one: steps.append(one)
     )
     assert [one.text for one in result.alternatives] == [SHOP.replace("amount, 2", "amount, 3")] * 2
     assert result.stats.accepted_tokens > result.stats.completion_tokens / 2
     assert (result.logprobs, result.logprob) == (None, None)
-    assert {step for step, _ in steps} == {"Rewriting round_cents"}
-    assert steps[-1][1] > 0.9
-
-
-@pytest.mark.parametrize(("doubt", "digits"), [(1, "3"), (10, "2")])
-def test_a_copy_is_tried_again_from_where_the_model_hesitated(doubt, digits):
-    words = tokenizer(BYTES)
-    script = words.encode("def round_cents(amount):\n    return round(amount, 2)\n```")
-    cue = words.encode("<s>a\n```python\n")
-
-    def logits(tokens):
-        start = max(at for at in range(len(tokens)) if tokens[at : at + len(cue)] == cue) + len(cue)
-        row, wanted = (
-            np.zeros(len(words.vocabulary), np.float32),
-            [*script, END][min(len(tokens) - start, len(script))],
-        )
-        row[wanted] = 30
-        if [wanted] == words.encode("2"):
-            row[words.encode("3")] = 30 - doubt
-        return row
-
-    result = Toy(logits, words, context=4096).edit(SHOP, "In round_cents, keep three digits.", heal="off")
-    assert result.text == SHOP.replace("amount, 2", f"amount, {digits}")
+    assert max(done for step, done in steps if step == "Rewriting round_cents") > 0.9
 
 
 def test_a_timeout_stops_the_splitting_of_a_long_text():

@@ -27,10 +27,10 @@ def test_the_files_conventions_are_kept(old, expected):
 
 def test_fences_and_special_tokens_in_the_file_survive():
     toy = answering(FENCED + "`````", "`````")
-    result = toy.edit(FENCED + "</s>\n", "drop the last line", heal="off")
+    result = toy.edit(FENCED + "</s>\n", "drop the last line", filename="a.txt", heal="off")
     assert result.text == FENCED
     assert result.stats.accepted_tokens > len(result.tokens) / 2
-    assert toy.runtime.seen[0].count(1) == 2
+    assert toy.runtime.seen[0].count(1) == 1
 
 
 def test_an_edit_may_add_fences():
@@ -60,7 +60,7 @@ def test_a_snippet_uses_the_fast_apply_prompt(old):
 def test_bad_edits_fail_before_any_work():
     toy = answering("x")
     for arguments, options, cause in [
-        (("x" * 3000, "change"), {}, "fit in the context twice"),
+        (("x" * 3000, "change"), {"scope": "whole"}, "fit in the context twice"),
         (("x", " "), {}, "say what to change"),
         (("x", "change"), {"stop": "x"}, "cannot take stop"),
         ((b"x", "change"), {}, "must be a string"),

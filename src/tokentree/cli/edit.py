@@ -2,16 +2,20 @@
 
 import re
 import sys
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, BadParameter, Exit, Option
+from typer import Argument, BadParameter, Option
 
-from .. import EditError, Error, InputError, RemoteError
+from .. import EditError, InputError
 from . import display
-from .files import MAX_FILE, TextFile, check_writable, read_bytes, read_text, replace_file
+from .files import MAX_FILE, TextFile, read_text
 from .flags import DecodingFlags, ModelFlags, ThinkFlags, with_groups
-from .undo import recall
+from .testing import complaint
+from .undo import Swaps, recall
+from .writing import check_writable, written
 
 if TYPE_CHECKING:
     from .. import EditResult, Model
@@ -37,23 +41,28 @@ def edit(
         str | None, Option("--in", metavar="NAME", help="Change only this definition or section.")
     ] = None,
     whole: Annotated[bool, Option("--whole", help="Rewrite the whole file, rather than parts of it.")] = False,
-    write: Annotated[bool, Option("--write", "-w", help="Replace the file, besides printing the diff.")] = False,
-    force: Annotated[bool, Option("--force", help="Accept a result that the guards would refuse.")] = False,
-    undo: Annotated[bool, Option("--undo", help="Take back the last write to each file.")] = False,
+    write: Annotated[bool, Option("--write", "-w", help="Replace the files, besides printing the diff.")] = False,
+    test: Annotated[
+        str | None, Option(metavar="COMMAND", help="With --write, keep the change only if this command passes.")
+    ] = None,
+    force: Annotated[bool, Option("--force", help="Skip the guards, and write with no copy to undo.")] = False,
+    undo: Annotated[bool, Option("--undo", help="Take back the last change, in all its files.")] = False,
     snippet: Annotated[Path | None, Option(help="A file with an abbreviated edit to merge in.")] = None,
     filename: Annotated[str | None, Option(help="A name for standard input, which tells its language.")] = None,
     encoding: Annotated[str | None, Option(help="If not UTF-8, UTF-16, UTF-32 or Windows-1252.")] = None,
     quiet: Annotated[bool, Option("--quiet", "-q", help="Print no progress or statistics.")] = False,
 ) -> None:
-    """Change files and print the diff. Standard input is printed back, changed."""
+    """Make one change to the files, and print the diff. Standard input is printed back, changed."""
     if undo:
-        if instruction or snippet or lines or inside or whole:
+        if instruction or snippet or lines or inside or whole or test:
             raise BadParameter("--undo takes only files")
         _undo([Path(argument) for argument in arguments], force=force)
         return
     paths, instruction = _split(arguments, instruction, has_snippet=bool(snippet))
     if _STDIN in paths and (write or len(paths) > 1):
         raise BadParameter("standard input goes to standard output, so it takes neither --write nor other files")
+    if test is not None and not (write and test.strip()):
+        raise BadParameter("--test takes a command to run on the written files, so it needs --write")
     if filename and paths != [_STDIN]:
         raise BadParameter("--filename names standard input; give - as the file")
     options = decoding.options(**thinking.options()) | {
@@ -63,23 +72,41 @@ def edit(
     options["snippet"] = read_text(snippet) if snippet else None
     sources = [_read(path, encoding, write=write) for path in paths]
     if paths == [_STDIN]:
-        _filter(loading, sources[0], instruction, options | {"filename": filename}, quiet=quiet)
+        _filter(loading, sources[0], instruction, filename or "", options, quiet=quiet)
         return
-    model, failed = loading.load(), False
-    for source in sources:
-        try:
-            result = _edit(model, source, instruction, options | {"filename": str(source.path)}, quiet=quiet)
-            _print_diff(result.diff)
-            if write and result.changes:
-                replace_file(source.path, source.data, source.encode(result.text))
-        except Error as error:
-            is_the_servers = isinstance(error, RemoteError) and not isinstance(error, InputError)
-            if len(sources) == 1 or is_the_servers:
-                raise
-            display.note(f"error: {source.path}: {error}")
-            failed = True
-    if failed:
-        raise Exit(1)
+    if test:
+        options["verify"] = partial(_try, sources, test, force=force, quiet=quiet)
+    texts = {str(source.path): source.text for source in sources}
+    results = _edit(loading.load(), texts, instruction, options, quiet=quiet)
+    for result in results.values():
+        _print_diff(result.diff)
+    if write and not test:
+        with written(_swaps(sources, {name: result.text for name, result in results.items()}), force=force):
+            pass
+
+
+def _swaps(sources: Sequence[TextFile], texts: Mapping[str, str]) -> Swaps:
+    changed = [source for source in sources if texts[str(source.path)] != source.text]
+    return {source.path: (source.data, source.encode(texts[str(source.path)])) for source in changed}
+
+
+class _TestFailed(Exception):
+    pass
+
+
+def _try(
+    sources: Sequence[TextFile], command: str, texts: dict[str, str], *, force: bool, quiet: bool
+) -> str | None:
+    """The files stay written if the command passes."""
+    if not quiet:
+        display.note(f"Running {command}")
+    try:
+        with written(_swaps(sources, texts), force=force):
+            if said := complaint(command):
+                raise _TestFailed(said)
+    except _TestFailed as failure:
+        return str(failure)
+    return None
 
 
 def _split(arguments: list[str], instruction: str | None, *, has_snippet: bool) -> tuple[list[Path], str]:
@@ -130,43 +157,45 @@ def _read(path: Path, encoding: str | None, *, write: bool) -> TextFile:
 
 
 def _edit(
-    model: "Model", source: TextFile, instruction: str, options: dict[str, Any], *, quiet: bool
-) -> "EditResult":
+    model: "Model", texts: dict[str, str], instruction: str, options: dict[str, Any], *, quiet: bool
+) -> dict[str, "EditResult"]:
     from rich.markup import escape
 
+    title = f"{len(texts)} files" if len(texts) > 1 else next(iter(texts)) or "standard input"
     with display.progress_bar(shown=not quiet) as bar:
-        task, last = bar.add_task(escape(str(source.path)), total=1), ""
+        task, last = bar.add_task(escape(title), total=1), ""
 
         def show(step: str, done: float) -> None:
             nonlocal last
-            line = re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", f"{source.path}: {step}")
+            line = re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", f"{title}: {step}")
             bar.update(task, description=escape(line), completed=done)
             if line != last and not quiet and not sys.stderr.isatty():
                 display.note(line)
             last = line
 
         try:
-            result = model.edit(source.text, instruction, on_progress=show, **options)
+            results = model.edit_files(texts, instruction, on_progress=show, **options)
         except EditError as error:
-            hint = "; --force accepts it" if error.text != source.text else ""
-            raise EditError(f"{error}{hint}", error.text) from None
-    if not quiet and (result.stats.forward_passes or result.stats.requests):
-        display.note(display.summary(result.stats))
-    if not result.changes:
-        where = f" in {', '.join(result.parts[:5])}" if result.parts else ""
-        display.note(
-            f"{source.path}: no change; the model changed nothing{where}" if where else f"{source.path}: no change"
-        )
-    return result
+            can_force = options["check"] and "verify" not in options and error.text not in texts.values()
+            raise EditError(f"{error}{'; --force accepts it' * can_force}", error.text) from None
+    stats = next(iter(results.values())).stats
+    if not quiet and (stats.forward_passes or stats.requests):
+        display.note(display.summary(stats))
+    if not any(result.changes for result in results.values()):
+        parts = ", ".join([part for result in results.values() for part in result.parts][:5])
+        display.note(f"{title}: no change" + f"; the model changed nothing in {parts}" * bool(parts))
+    return results
 
 
 def _filter(
-    loading: ModelFlags, source: TextFile, instruction: str, options: dict[str, Any], *, quiet: bool
+    loading: ModelFlags, source: TextFile, instruction: str, name: str, options: dict[str, Any], *, quiet: bool
 ) -> None:
     """If the edit fails, the input is printed as it was, so that an editor's buffer is not emptied."""
     data = source.data
     try:
-        data = source.encode(_edit(loading.load(), source, instruction, options, quiet=quiet).text)
+        data = source.encode(
+            _edit(loading.load(), {name: source.text}, instruction, options, quiet=quiet)[name].text
+        )
     finally:
         if sys.stdout.isatty():
             display.write(data.decode(source.encoding))
@@ -182,8 +211,8 @@ def _print_diff(diff: str) -> None:
 
 def _undo(paths: list[Path], *, force: bool) -> None:
     """An undo is a write like any other, so a second one brings the edit back."""
-    current = {path: read_bytes(path) for path in {path.resolve(): path for path in paths}.values()}
-    earlier = {path: recall(path, data, force=force) for path, data in current.items()}
-    for path, data in earlier.items():
-        replace_file(path, current[path], data)
+    swaps = recall(paths, force=force)
+    with written(swaps, force=force):
+        pass
+    for path in swaps:
         display.note(f"{path}: restored")

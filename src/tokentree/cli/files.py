@@ -1,17 +1,11 @@
 """Text files as people save them."""
 
-import os
-import shutil
 import sys
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from .. import InputError
 from .encodings import foreign_script, marked_encoding
-from .undo import remembering
 
 MAX_FILE = 64 << 20
 
@@ -70,66 +64,6 @@ def read_bytes(path: Path) -> bytes:
     if len(data) > MAX_FILE:
         raise InputError(f"{path} is larger than {MAX_FILE >> 20} MB, which is the most that is read")
     return data
-
-
-def check_writable(path: Path) -> None:
-    if not path.is_file() or not path.stat().st_mode & 0o222 or not os.access(path, os.W_OK):
-        raise InputError(f"{path} was not written: it is read-only, or not a regular file")
-
-
-def replace_file(path: Path, old: bytes, new: bytes) -> None:
-    """Swap `new` in for `old`, with the same mode, owner and links, and keep `old` for `--undo`."""
-    check_writable(path)
-    target = path.resolve()  # Write through a symbolic link, and keep the link.
-    try:
-        with _stand_in(target, new) as stand_in, remembering(path, old, new):
-            if target.read_bytes() != old:
-                raise InputError(f"{path} changed while the model worked, so it was not written; run again")
-            if stand_in:
-                os.replace(stand_in, target)
-            else:
-                _overwrite(target, old, new)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
-
-
-@contextmanager
-def _stand_in(target: Path, data: bytes) -> Iterator[str | None]:
-    """A new file to rename over `target`, unless that is not allowed or would cost it its owner or other names."""
-    if not os.access(target.parent, os.W_OK):
-        yield None
-        return
-    status = target.stat()
-    handle, name = tempfile.mkstemp(dir=target.parent, prefix=".tokentree-")
-    try:
-        with os.fdopen(handle, "wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(handle)
-        if sys.platform != "win32":
-            with suppress(PermissionError):
-                os.chown(name, status.st_uid, status.st_gid)
-        shutil.copymode(target, name)
-        made = os.stat(name)
-        alike = (made.st_uid, made.st_gid, made.st_dev) == (status.st_uid, status.st_gid, status.st_dev)
-        yield name if alike and status.st_nlink == 1 else None
-    finally:
-        Path(name).unlink(missing_ok=True)
-
-
-def _overwrite(target: Path, old: bytes, new: bytes) -> None:
-    def write(data: bytes) -> None:
-        with target.open("r+b") as file:
-            file.write(data)
-            file.truncate()
-            file.flush()
-            os.fsync(file.fileno())
-
-    try:
-        write(new)
-    except BaseException:
-        write(old)
-        raise
 
 
 def read_text(path: Path) -> str:

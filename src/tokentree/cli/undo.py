@@ -1,4 +1,4 @@
-"""What a file held before its last write, kept in the user's state folder."""
+"""What files held before their last change, kept in the user's state folder."""
 
 import base64
 import hashlib
@@ -6,15 +6,28 @@ import json
 import os
 import tempfile
 import time
+import uuid
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from .. import InputError
+from .files import read_bytes
 
-_VERSION = 1
+Swaps = dict[Path, tuple[bytes, bytes]]
+"""Each file's bytes before and after a change."""
+
+_VERSION = 2  # Version 1 has no "change" and no "files": it stands for its own file alone.
 _KEPT_SECONDS = 30 * 24 * 3600
+
+
+class _Record(NamedTuple):
+    old: bytes
+    written: str
+    change: str
+    files: list[Path]
 
 
 def folder() -> Path:
@@ -23,51 +36,68 @@ def folder() -> Path:
 
 
 @contextmanager
-def remembering(path: Path, old: bytes, new: bytes) -> Iterator[None]:
-    """Saves `old` before the block writes `new`. An earlier record is replaced only if the block succeeds."""
-    record = {"version": _VERSION, "path": str(path.resolve()), "written": _digest(new)}
-    saved = _save(record | {"old": base64.b64encode(old).decode()})
-    try:
-        yield
-        if saved:
-            saved.replace(_record(path))
+def remembering(swaps: Swaps, *, force: bool) -> Iterator[None]:
+    """Saves the old bytes before the block writes the new. If it fails, the earlier records come back."""
+    shared = {"version": _VERSION, "change": uuid.uuid4().hex, "files": [str(path.resolve()) for path in swaps]}
+    with ExitStack() as rollback:
+        try:
+            folder().mkdir(mode=0o700, parents=True, exist_ok=True)
             _forget_old_records()
-    finally:
-        if saved:
-            saved.unlink(missing_ok=True)
+            for path, (old, new) in swaps.items():
+                own = {"path": str(path.resolve()), "written": _digest(new), "old": base64.b64encode(old).decode()}
+                earlier = _record(path).read_bytes() if _record(path).exists() else None
+                _save(_record(path), json.dumps(shared | own).encode())
+                rollback.callback(_save, _record(path), earlier)
+        except (OSError, RuntimeError) as error:  # The second means that the user has no home folder.
+            cause = f"no copy can be kept for --undo ({error})"
+            if not force:
+                raise InputError(f"nothing was written, as {cause}; set XDG_STATE_HOME, or add --force") from None
+            warnings.warn(cause, stacklevel=2)
+        yield
+        rollback.pop_all()
 
 
-def recall(path: Path, now: bytes, *, force: bool) -> bytes:
-    """What the file held before its last write. `now` is what it holds now."""
+def recall(paths: Sequence[Path], *, force: bool) -> Swaps:
+    """What takes back the last change to each of `paths`, in every file of that change."""
+    swaps: Swaps = {}
+    for asked in paths:
+        last = _read(asked)
+        for path in [asked, *(one for one in last.files if one != asked.resolve())]:
+            if path.resolve() in map(Path.resolve, swaps) or (force and path != asked and not path.exists()):
+                continue
+            record, now = _read(path), read_bytes(path)
+            if record.change == last.change and (force or now == record.old or _digest(now) == record.written):
+                swaps[path] = now, record.old
+            elif not force:
+                then = "undo those changes too" if record.change == last.change else f"undo {asked} without it"
+                raise InputError(f"{path} has changed since it was written; add --force to {then}")
+    return swaps
+
+
+def _read(path: Path) -> _Record:
     try:
         record = json.loads(_record(path).read_bytes())
-        if record["version"] != _VERSION:
-            raise InputError(f"another version of tokentree wrote {path}; undo it with that version")
-        old, written = base64.b64decode(record["old"], validate=True), record["written"]
-    except FileNotFoundError:
-        raise InputError(
-            f"there is nothing to undo: tokentree has not written {path} in the last 30 days"
-        ) from None
+        if record["version"] not in (1, _VERSION):
+            raise InputError(f"a later version of tokentree wrote {path}; undo it with that version")
+        old, files = base64.b64decode(record["old"], validate=True), list(map(Path, record.get("files", [])))
+        return _Record(old, record["written"], record.get("change", ""), files)
+    except (FileNotFoundError, NotADirectoryError, RuntimeError):
+        raise InputError(f"there is nothing to undo: no copy of {path} was kept in the last 30 days") from None
     except InputError:
         raise
     except (ValueError, KeyError, TypeError):
         raise InputError(f"the copy of {path} in {_record(path)} is damaged") from None
-    if written != _digest(now) and not force:
-        raise InputError(f"{path} has changed since it was written; add --force to undo those changes too")
-    return old
 
 
-def _save(record: dict[str, object]) -> Path | None:
-    try:
-        folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile("w", dir=folder(), suffix=".json", delete=False) as file:
-            json.dump(record, file)
-            file.flush()
-            os.fsync(file.fileno())
-    except (OSError, RuntimeError) as error:  # The second means that the user has no home folder.
-        warnings.warn(f"--undo will not work, as no copy can be kept ({error}); set XDG_STATE_HOME", stacklevel=2)
-        return None
-    return Path(file.name)
+def _save(record: Path, data: bytes | None) -> None:
+    if data is None:
+        record.unlink(missing_ok=True)
+        return
+    with tempfile.NamedTemporaryFile(dir=folder(), suffix=".json", delete=False) as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    os.replace(file.name, record)
 
 
 def _record(path: Path) -> Path:

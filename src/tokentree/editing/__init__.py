@@ -1,6 +1,6 @@
-"""Editing a text: split it into parts, find the places of a change, rewrite those, and guard the result."""
+"""Editing texts: the model plans a change, sees and rewrites the pieces that it concerns, and guards check it."""
 
-from .editor import edit
+from .editor import edit_files
 from .results import Change, EditResult
 
-__all__ = ["Change", "EditResult", "edit"]
+__all__ = ["Change", "EditResult", "edit_files"]

@@ -1,125 +1,85 @@
-"""Asking the model where a change goes, showing it as little of the text as will do."""
+"""Asking the model where a change goes: among the pieces that it sees, or from an outline of the rest."""
 
-import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain, groupby
 
-from .calls import Calls
-from .document import Document, joined
-from .instruction import Instruction
-from .parts import Part
-from .places import label, window
-from .prompts import SYSTEM
-from .ranking import Ranking
+from .calls import Calls, Messages
+from .imports import imports_of
+from .pieces import Piece, end_of
 
-_STEP = "Finding the place"
-_CANDIDATES = 5
-_DECISIVE = 1.6  # A part that outscores the next by this factor needs no question.
-_COVERED = 0.3  # With a smaller share of the instruction's words in any part, the words are no guide.
-_SURE, _POSSIBLE = 0.8, 0.05
-_OUTLINE = 40  # The most entries in one question.
-_SHOWN_LINES, _SHOWN_WIDTH = 30, 120
+_MOST_OPTIONS = 50
+_HIDDEN, _NO_OTHER = "A part that is not shown", "No other part"
 
 
 class Chooser:
-    def __init__(self, calls: Calls, document: Document, instruction: Instruction, limit: int) -> None:
-        self._calls = calls
-        self._document = document
-        self._instruction = instruction
-        self._limit = limit
+    def __init__(self, calls: Calls, pieces: Sequence[Piece]) -> None:
+        self._calls, self._pieces = calls, pieces
+        self._has_files = len({piece.document for piece in pieces}) > 1
 
-    def best(self, parts: Sequence[Part]) -> list[Part]:
-        """The likeliest few of `parts`, best first."""
-        if len(parts) == 1:
-            return list(parts)
-        ranking = Ranking(self._document, parts, self._instruction)
-        first, second = (ranking.scores[part] for part in ranking.order[:2])
-        guided = ranking.coverage >= _COVERED
-        if guided and first >= _DECISIVE * second:
-            return ranking.order[:1]
-        candidates = ranking.order[:_CANDIDATES]
-        if guided:
-            candidates = [part for part in candidates if 2 * ranking.scores[part] >= first]
-        elif len(parts) > _CANDIDATES:
-            candidates = list(dict.fromkeys([self._descend(parts, 0), *(candidates[:-1] if first else ())]))
-        priors = {part: (ranking.scores[part] / first) ** 2 if guided else 1.0 for part in candidates}
-        shares = self._ask(priors, lambda part: self._excerpt(part, ranking.best_lines(part, 2)))
-        if max(shares.values()) < _SURE:
-            doubtful = {part: priors[part] for part in _possible(shares)[:3]}
-            shares = self._ask(doubtful, lambda part: self._text(part, ranking))
-        return _possible(shares)
+    def places(self, history: Messages, question: str, seen: Sequence[Piece]) -> list[Piece]:
+        """The pieces to write, one at least."""
+        if len(self._pieces) == 1:
+            return list(self._pieces)
+        chosen: list[Piece] = []
+        while True:
+            known = {*seen, *chosen}
+            hidden = [piece for piece in self._pieces if piece not in known]
+            options: dict[str, list[Piece]] = {self._label([one]): [one] for one in seen if one not in chosen}
+            options |= {_HIDDEN: hidden} if hidden else {}
+            if not options:
+                return chosen
+            asked = "Which part must change?"
+            if chosen:
+                options[_NO_OTHER] = []
+                labels = "; ".join(self._label([one]) for one in chosen[-20:])
+                asked = f"These parts change: {labels}. Which other part must change?"
+            group = self._calls.pick(history, question + asked, options)
+            if not group:
+                return chosen
+            chosen.append(self._from_outline(history, question, group))
 
-    def matching(self, parts: Sequence[Part]) -> list[Part]:
-        """Those of `parts` that the instruction applies to, each judged by its text."""
-        question = (
-            f"Instruction: {self._instruction.text}\n\nDoes the instruction apply to this part? Say Yes or No."
-        )
-        prompts = [
-            self._calls.messages(SYSTEM, f"{self._document.source(part)[: self._limit]}\n{question}", "")
-            for part in parts
-        ]
-        choices = self._calls.choose(_STEP, prompts, ["Yes", "No"])
-        return [part for part, choice in zip(parts, choices, strict=True) if choice.value == "Yes"]
+    def _from_outline(self, history: Messages, question: str, pieces: list[Piece]) -> Piece:
+        depth = 1
+        while len(pieces) > 1:
+            groups = _by_owner(pieces, depth)
+            groups = groups if len(groups) > 1 and len(pieces) > _MOST_OPTIONS else [[piece] for piece in pieces]
+            size = -(-len(groups) // _MOST_OPTIONS)
+            groups = [list(chain(*groups[at : at + size])) for at in range(0, len(groups), size)]
+            options = {self._label(one): one for one in groups}
+            pieces = self._calls.pick(history, f"{question}Which part must change?", options)
+            depth += 1
+        return pieces[0]
 
-    def statement(self, part: Part) -> Part | None:
-        """The statement of `part` whose line the model quotes as the one to change."""
-        document = self._document
-        lines = {document.lines[at].strip(): at for at in reversed(range(part.start, part.end))}
-        lines = {line: at for line, at in lines.items() if any(map(str.isalnum, line))}
-        if len(lines) < 2:
-            return None
-        request = (
-            f"{document.source(part)}\nInstruction: {self._instruction.text}\n\nQuote the line that must change."
-        )
-        prompt = self._calls.messages(SYSTEM, request, "The line that must change is:\n```\n")
-        at = lines[self._calls.choose(_STEP, [prompt], list(lines), prune=True)[0].value]
-        found = document.root.around(at, at + 1)
-        return found if part.holds(found) and 2 * found.size <= part.size else window(document, at, at + 1)
-
-    def _descend(self, parts: Sequence[Part], depth: int) -> Part:
-        """Choose in the outline, from class to method."""
-        if len(parts) == 1:
-            return parts[0]
-        groups: dict[Part, list[Part]] = {}
-        for part in parts:
-            groups.setdefault([*part.ancestors(), part][: depth + 1][-1], []).append(part)
-        entries = list(groups)
-        while len(entries) > 1:  # Of a long outline, the winners of each stretch meet again.
-            stretches = [entries[at : at + _OUTLINE] for at in range(0, len(entries), _OUTLINE)]
-            rounds = [self._ask(dict.fromkeys(stretch, 1.0), self._members) for stretch in stretches]
-            entries = [max(shares, key=shares.__getitem__) for shares in rounds]
-        return self._descend(groups[entries[0]], depth + 1)
-
-    def _ask(self, priors: dict[Part, float], describe: Callable[[Part], str]) -> dict[Part, float]:
-        """Each part's probability, from its prior and the model's answer."""
-        if len(priors) == 1:
-            return dict.fromkeys(priors, 1.0)
-        names: dict[str, Part] = {}
-        for part in sorted(priors, key=lambda part: part.start):
-            name = label(self._document, part)
-            names[f"{name} (line {part.start + 1})" if name in names else name] = part
-        room = 2 * self._limit // len(names)
-        entries = "".join(f"[{name}]\n{describe(part)[:room]}" for name, part in names.items())
-        request = f"{entries}\nInstruction: {self._instruction.text}\n\nWhich of these parts must change?"
-        prompt = self._calls.messages(SYSTEM, request, "The part that must change is [")
-        (choice,) = self._calls.choose(_STEP, [prompt], list(names))
-        answers = choice.probabilities or {choice.value: 1.0}
-        shares = {part: answers.get(name, 0.0) * priors[part] for name, part in names.items()}
-        return {part: share / (sum(shares.values()) or 1) for part, share in shares.items()}
-
-    def _members(self, part: Part) -> str:
-        names = [child.name for child in part.children if child.is_definition and not child.name.startswith("__")]
-        return f"{', '.join(names[:8])}\n" if names else ""
-
-    def _excerpt(self, part: Part, lines: Sequence[int]) -> str:
-        shown = sorted({part.head, *lines})
-        return joined(self._document.lines[at].strip()[:_SHOWN_WIDTH] for at in shown) + "\n"
-
-    def _text(self, part: Part, ranking: Ranking) -> str:
-        if part.size > _SHOWN_LINES:
-            return self._excerpt(part, ranking.best_lines(part, _SHOWN_LINES // 3))
-        return textwrap.dedent(self._document.source(part)) + "\n"
+    def _label(self, pieces: Sequence[Piece]) -> str:
+        first, last = pieces[0], pieces[-1]
+        names = [f"{one.document.name}: " * self._has_files + _title(one) for one in (first, last)]
+        if not first.lines:
+            return names[0]
+        return f"{' to '.join(dict.fromkeys(names))} (lines {first.start + 1}-{last.end})"
 
 
-def _possible(shares: dict[Part, float]) -> list[Part]:
-    best, *others = sorted(shares, key=lambda part: -shares[part])
-    return [best, *(part for part in others if shares[part] >= _POSSIBLE)]
+def new_places(seen: Sequence[Piece], *, imports: bool) -> list[Piece]:
+    """Where a new definition, or import, could go: in each file and class of which something is seen."""
+    code = [one for one in seen if one.document.language.grammar]
+    owners = {
+        (one.document, part) for one in code for part in (*one.owner.ancestors(), one.owner, one.document.root)
+    }
+    ends = [end_of(one, part) for one, part in owners if part.kind in ("file", "class")]
+    tops = [imports_of(one) for one, part in owners if imports and part.kind == "file"]
+    ends += [replace(one, start=one.end) for one in tops]
+    return sorted(
+        ends, key=lambda piece: (piece.document.name, piece.start, -len(piece.owner.path), piece.owner.kind)
+    )
+
+
+def _by_owner(pieces: Sequence[Piece], depth: int) -> list[list[Piece]]:
+    return [list(own) for _, own in groupby(pieces, lambda one: (one.document, one.owner.path[:depth]))]
+
+
+def _title(piece: Piece) -> str:
+    name = ".".join(piece.owner.path)
+    if not piece.lines:
+        titles = {"class": f"A new method of {name}", "imports": "A new import"}
+        return titles.get(piece.owner.kind, "A new function or class")
+    return name if piece.label == name else f"{name} `{piece.lines[0].strip()[:50]}`".strip()

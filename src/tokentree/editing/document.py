@@ -1,20 +1,17 @@
-"""A text as lines. The model sees them with plain line feeds and no BOM, and both are restored afterwards."""
+"""A text as lines, each of which remembers the line of the original that it is."""
 
 import difflib
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
-from .languages import Language, by_name
-from .parts import Part, split
-from .results import Change
-from .syntax import Syntax, guess, scan
+from .languages import PYTHON, Language
+from .parts import Part, indentation, split
+from .syntax import Syntax, scan
 
-_BOM = "\ufeff"
-_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
-_DIFF_CONTEXT = 3
+BOM = "\ufeff"
+LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 _EXACT_DIFF = 2000  # Past this many lines, an exact comparison of repetitive text would take too long.
 
 
@@ -28,7 +25,7 @@ class Replacement:
 
 
 def lines_of(text: str) -> list[str]:
-    return [line.rstrip("\r\n") for line in _LINE.findall(text.removeprefix(_BOM))]
+    return [line.rstrip("\r\n") for line in LINE.findall(text.removeprefix(BOM))]
 
 
 def joined(lines: Iterable[str]) -> str:
@@ -39,12 +36,13 @@ def opcodes(old: Sequence[str], new: Sequence[str]) -> Sequence[tuple[str, int, 
     return difflib.SequenceMatcher(None, old, new, autojunk=len(new) > _EXACT_DIFF).get_opcodes()
 
 
+@dataclass(eq=False)
 class Document:
-    def __init__(self, text: str, filename: str | None = None, language: Language | None = None) -> None:
-        self.text = text
-        self.filename = filename
-        self.lines = lines_of(text)
-        self.language = language or by_name(filename) or guess(self.lines)
+    name: str
+    language: Language
+    lines: list[str] = field(repr=False)
+    origins: Sequence[int | None] = field(repr=False)
+    """For each line its number in the original, or `None` if it is new."""
 
     @cached_property
     def syntax(self) -> Syntax:
@@ -58,92 +56,40 @@ class Document:
     def named(self) -> list[Part]:
         return [part for part in self.root.walk() if part.names]
 
-    def source(self, part: Part) -> str:
-        return joined(self.lines[part.start : part.end])
-
     def edited(self, replacements: Iterable[Replacement]) -> "Document":
-        text = "".join(line for line, _ in self._rebuilt(replacements))
-        return Document(text, self.filename, self.language)
-
-    def changes(self, replacements: Iterable[Replacement]) -> list[Change]:
-        old, changes = _LINE.findall(self.text), []
-        at, added = 0, ""
-        for line, origin in self._rebuilt(replacements):
-            if origin is None or old[origin] != line:
-                added += line
-                continue
-            if added or origin > at:
-                changes.append(Change(at + 1, "".join(old[at:origin]), added))
-            at, added = origin + 1, ""
-        if added or at < len(old):
-            changes.append(Change(at + 1, "".join(old[at:]), added))
-        return [change for change in changes if change.old != change.new]
-
-    def diff(self, changes: Sequence[Change], new_text: str) -> str:
-        """In the form that `patch` takes, where only a line feed ends a line."""
-        if not changes:
-            return ""
-        name = re.sub(r"[\r\n]", " ", self.filename or "text")
-        if " " in name:
-            name += "\t"  # Otherwise `patch` ends the name at its first space.
-        old = _patch_lines(self.text)
-        if re.search(r"\r(?!\n)", self.text + new_text):  # Then `patch` numbers the lines in another way.
-            lines = list(difflib.unified_diff(old, _patch_lines(new_text), name, name))
-        else:
-            lines = [f"--- {name}\n", f"+++ {name}\n", *_hunks(old, changes)]
-        return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
-
-    def _rebuilt(self, replacements: Iterable[Replacement]) -> list[tuple[str, int | None]]:
-        """Each new line with its ending, and the old line that it stands for. New lines get the usual ending."""
-        raw = _LINE.findall(self.text.removeprefix(_BOM))
-        endings = [line[len(plain) :] for line, plain in zip(raw, self.lines, strict=True)]
-        counts = Counter(filter(None, endings))
-        usual = max(counts, key=counts.__getitem__, default="\n")
-        lines = [
-            (line + (usual if origin is None else endings[origin] or usual), origin)
-            for line, origin in self._aligned(replacements)
-        ]
-        if lines and endings and not endings[-1]:
-            lines[-1] = lines[-1][0].rstrip("\r\n"), lines[-1][1]
-        if self.text.startswith(_BOM):
-            first, origin = lines[0] if lines else ("", None)
-            lines[:1] = [(_BOM + first, origin)]
-        return lines
-
-    def _aligned(self, replacements: Iterable[Replacement]) -> Iterator[tuple[str, int | None]]:
+        lines: list[str] = []
+        origins: list[int | None] = []
         at = 0
         for one in sorted(replacements, key=lambda one: (one.start, one.end)):
-            yield from ((self.lines[kept], kept) for kept in range(at, one.start))
-            for tag, before, _, first, last in opcodes(self.lines[one.start : one.end], one.lines):
-                for offset, line in enumerate(one.lines[first:last]):
-                    yield line, one.start + before + offset if tag == "equal" else None
+            lines += [*self.lines[at : one.start], *one.lines]
+            origins += self.origins[at : one.start]
+            for tag, start, end, first, last in opcodes(self.lines[one.start : one.end], one.lines):
+                same = self.origins[one.start + start : one.start + end]
+                origins += same if tag == "equal" else [None] * (last - first)
             at = max(at, one.end)
-        yield from ((self.lines[kept], kept) for kept in range(at, len(self.lines)))
+        return Document(self.name, self.language, lines + self.lines[at:], [*origins, *self.origins[at:]])
 
+    def patched(self, patches: Iterable[tuple[int, int, int, str]]) -> "Document":
+        """Each patch is a line, a range of its bytes and their new text. A line that is left blank goes."""
+        lines: dict[int, bytes] = {}
+        for row, start, end, text in sorted(patches, reverse=True):
+            line = lines.get(row, self.lines[row].encode())
+            lines[row] = line[:start] + text.encode() + line[end:]
+        return self.edited(Replacement(at, at + 1, [new.decode()] * bool(new.strip())) for at, new in lines.items())
 
-def _patch_lines(text: str) -> list[str]:
-    return re.findall(r"[^\n]*\n|[^\n]+", text)
+    def stands_alone(self, part: Part) -> bool:
+        """Whether no other definition shares its first or last line."""
+        inside = [one for one in self.syntax.definitions if part.start <= one.start < part.end]
+        return sum(one.start <= part.head for one in inside) <= 1 and all(one.end <= part.end for one in inside)
 
-
-def _hunks(old: Sequence[str], changes: Sequence[Change]) -> Iterator[str]:
-    groups: list[list[Change]] = []
-    end = 0
-    for change in changes:
-        if not groups or change.line - 1 - end > 2 * _DIFF_CONTEXT:
-            groups.append([])
-        groups[-1].append(change)
-        end = change.line - 1 + len(_patch_lines(change.old))
-    shift = 0
-    for group in groups:
-        at = start = max(0, group[0].line - 1 - _DIFF_CONTEXT)
-        body = []
-        for change in group:
-            body += [f" {line}" for line in old[at : change.line - 1]]
-            body += [f"-{line}" for line in _patch_lines(change.old)]
-            body += [f"+{line}" for line in _patch_lines(change.new)]
-            at = change.line - 1 + len(_patch_lines(change.old))
-        body += [f" {line}" for line in old[at : at + _DIFF_CONTEXT]]
-        before, after = (sum(line[0] != other for line in body) for other in "+-")
-        yield f"@@ -{start + bool(before)},{before} +{start + shift + bool(after)},{after} @@\n"
-        yield from body
-        shift += after - before
+    def removal(self, part: Part) -> Replacement:
+        """Takes out a part with the blank lines on one side of it, so that its neighbours keep their distance."""
+        start, end = part.start, part.end
+        while start and not self.lines[start - 1].strip():
+            start -= 1
+        while end < len(self.lines) and not self.lines[end].strip():
+            end += 1
+        siblings = part.parent.children if part.parent else [part]
+        if siblings == [part] and self.language is PYTHON and (margin := indentation(self.lines[part.head])):
+            return Replacement(start, part.end, [f"{margin}pass"])
+        return Replacement(start, part.end, []) if part is siblings[-1] else Replacement(part.start, end, [])

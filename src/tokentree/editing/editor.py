@@ -1,276 +1,190 @@
-"""An edit from start to end: find the places, rewrite them, check them, and try again where they fail."""
+"""An edit from start to end: plan it, choose its places, write them, check the result, and send faults back."""
 
-import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import fields, replace
-from numbers import Integral
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from ..encoding import utf8
-from ..errors import ContextError, EditError, IncompleteError, InputError, RemoteError
-from ..options import Options
-from ..results import Completion
-from .answers import similarity
-from .calls import Calls, LanguageModel, OnProgress
-from .choosing import Chooser
-from .document import Document, Replacement
-from .fitting import Fitted
-from .guards import faults
-from .imports import import_replacements
+from ..errors import EditError, InputError
+from .arguments import check_arguments
+from .calls import Calls, LanguageModel, OnProgress, turn
+from .choosing import Chooser, new_places
+from .conversation import Conversation
+from .document import Document, joined
+from .guards import outdated_calls
 from .instruction import Instruction
-from .locating import Locator
-from .parts import Part
-from .places import SHORT, Place, fits, whereabouts
-from .results import EditResult
-from .rewriting import Draft, Rewriter, hesitation
-from .scopes import Scope, resolve
+from .pieces import Piece, Scope, merged, regions, split
+from .planning import Planner
+from .results import EditResult, result_of
+from .revision import Fault, Revision
 from .snippets import snippet_places
+from .sources import Notebook, Source
+from .view import best, ranked, shown
 
-MAX_TEXT = 16 << 20
-MAX_INSTRUCTION = 100_000
-_PIECE = 4000  # The most characters to rewrite at once, where the text can be split further.
-_SHORT_TEXT = 2500
+Verify = Callable[[dict[str, str]], str | None]
+
 _ATTEMPTS = 3
-_RELATED = 0.4  # The last try, a single statement, must be this similar to the old one.
-_OWN_OPTIONS = "stop", "suffix", "regex", "schema", "grammar", "choices", "tools"
+_COMPLAINT = 2000  # The characters of a check's complaint that the model reads, from its end.
 
 
-def edit(
+def edit_files(
     model: LanguageModel,
-    text: str,
+    texts: Mapping[str, str],
     instruction: str = "",
     *,
     snippet: str | None = None,
     scope: Scope = "auto",
-    filename: str | None = None,
     check: bool = True,
+    verify: Verify | None = None,
     on_progress: OnProgress | None = None,
     **options: Any,
-) -> EditResult:
-    """Apply an instruction or merge a snippet, rewriting only the parts of `text` that it concerns."""
+) -> dict[str, EditResult]:
+    """Make one change to several texts. A text that has no name goes by the empty string."""
     options = {name: value for name, value in options.items() if value is not None}
-    _check_arguments(text, instruction, snippet, scope, filename, options)
-    calls, document = Calls(model, options, on_progress), Document(text, filename)
-    editor = _Editor(calls, document, scope, check=check)
-    return editor.run(editor.places(Instruction(instruction), snippet))
-
-
-def _check_arguments(
-    text: str,
-    instruction: str,
-    snippet: str | None,
-    scope: object,
-    filename: str | None,
-    options: Mapping[str, Any],
-) -> None:
-    limits = (
-        ("the text", text, MAX_TEXT),
-        ("the instruction", instruction, MAX_INSTRUCTION),
-        ("snippet", "" if snippet is None else snippet, MAX_TEXT),
-        ("filename", "" if filename is None else filename, MAX_INSTRUCTION),
-    )
-    for name, value, limit in limits:
-        if len(utf8(value, name)) > limit:
-            raise InputError(f"{name} has more than {limit:,} bytes, which is the most that edit takes")
-    if not instruction.strip() and not (snippet or "").strip():
-        raise InputError("say what to change: give an instruction or a snippet")
-    is_range = (
-        isinstance(scope, tuple | list) and len(scope) == 2 and all(isinstance(one, Integral) for one in scope)
-    )
-    if not is_range and not (isinstance(scope, str) and scope):
-        raise InputError(
-            f"scope is 'auto', 'whole', a definition's name or (first_line, last_line), not {scope!r:.40}"
-        )
-    if own := [name for name in _OWN_OPTIONS if name in options]:
-        raise InputError(f"edit finds the end of the file itself, so it cannot take {own[0]}; use generate")
-    if options.get("prediction") and scope not in ("auto", "whole"):
-        raise InputError("a prediction stands for the whole new text, so it cannot go with a narrower scope")
-    Options.parse(options)
+    snippet = "" if snippet is None else snippet
+    check_arguments(texts, instruction, snippet, scope, options)
+    if verify is not None and not callable(verify):
+        raise InputError(f"verify is a function that takes the new text, not {verify!r:.40}")
+    calls, sources = Calls(model, options, on_progress), [Source.open(*item) for item in texts.items()]
+    if not isinstance(scope, str) and any(isinstance(source, Notebook) for source in sources):
+        raise InputError("a notebook is edited by cell, so its scope cannot be a range of lines")
+    scope = "whole" if options.get("prediction") else scope
+    samples, refusals = [], []
+    for sample in range(options.get("n", 1)):
+        editor = _Editor(calls, sources, Instruction(calls, instruction, snippet), scope, sample, check)
+        try:
+            samples.append(editor.run(snippet if snippet.strip() else "", verify))
+        except EditError as error:
+            refusals.append(error)
+        if not calls.first:  # Nothing was sampled.
+            break
+    if not samples:
+        raise refusals[0]
+    return {name: replace(one, alternatives=[other[name] for other in samples]) for name, one in samples[0].items()}
 
 
 class _Editor:
-    def __init__(self, calls: Calls, document: Document, scope: Scope, *, check: bool) -> None:
-        self._calls = calls
-        self._document = document
-        self._scope = "whole" if calls.options.get("prediction") else scope
-        self._check = check
-        # At about two characters a token in the worst case, a piece then fits twice with room to spare.
-        self._limit = min(_PIECE, (calls.model.context or 2 * _PIECE) // 2)
-        self._rewriter = Rewriter(calls, document, hoists=self._scope == "auto")
-        self._last_tries: dict[Place, EditError] = {}
+    def __init__(
+        self,
+        calls: Calls,
+        sources: Sequence[Source],
+        instruction: Instruction,
+        scope: Scope,
+        sample: int,
+        check: bool,
+    ) -> None:
+        self._calls, self._instruction, self._scope = calls, instruction, scope
+        self._sources = {source.document.name: source for source in sources}
+        documents = [source.document for source in sources]
+        self._revision = Revision(documents, instruction, check=check, is_free=scope == "auto")
+        self._conversation = Conversation(calls, instruction, sample)
+        self._planned: list[tuple[str, str]] = []
+        """The file and the part of each planned step."""
+        self._pieces: list[Piece] = []
+        self._budget = 0
 
-    def places(self, instruction: Instruction, snippet: str | None) -> list[Place]:
-        document, scope = self._document, self._scope
-        if scope == "whole" or (scope == "auto" and self._is_short()):
-            return [Place(Part(0, len(document.lines), "file", -1), instruction, snippet=snippet)]
-        region = document.root if scope == "auto" else resolve(document, scope)
-        small = region.size <= SHORT or region.kind in ("function", "block")
-        if scope != "auto" and small and fits(document, region, self._limit):
-            return [Place(region, instruction, snippet=snippet)]
-        if snippet is not None and snippet.strip():
-            return snippet_places(document, region, snippet, instruction, self._limit)
-        return Locator(self._calls, document, region, self._limit).places(instruction)
+    def run(self, snippet: str, verify: Verify | None) -> dict[str, EditResult]:
+        todo, complaint, tried = self._first_places(snippet), "", list[list[list[str]]]()
+        while True:
+            fault = self._write(todo, complaint) or self._write_callers()
+            news = self._revision.edited()
+            fault = fault or self._revision.fault(news) or self._verified(news, verify)
+            if not fault:
+                return {new.name: self._result(new) for new in news}
+            tried.append([new.lines for new in news])
+            if len(tried) == _ATTEMPTS or tried[-1] in tried[:-1]:
+                raise self._refusal(fault, fault.document or news[0])
+            complaint = f"The new text {fault.text}"
+            todo = list(fault.places or self._conversation.snippets) or self._choose(complaint)
 
-    def run(self, places: Sequence[Place]) -> EditResult:
-        accepted = {place: [draft] for place in places if (draft := self._rewriter.certain(place))}
-        _, refused = self._sift(accepted)
-        if refused:
-            place, fault = next(iter(refused.items()))
-            raise self._refusal(place, fault, accepted)
-        pending = {place: "" for place in places if place not in accepted}
-        for attempt in range(1, _ATTEMPTS + 1):
-            if pending:
-                pending = self._attempt(pending, accepted, attempt)
-        ordered = dict(sorted(accepted.items(), key=lambda item: item[0].part.start))
-        count = max(map(len, ordered.values()), default=1)
-        results = [
-            self._result({place: drafts[min(rank, len(drafts) - 1)] for place, drafts in ordered.items()})
-            for rank in range(count)
-        ]
-        self._warn_of_leftovers(ordered)
-        return replace(results[0], alternatives=list(results))
+    def _first_places(self, snippet: str) -> list[Piece]:
+        calls, scope, text = (
+            self._calls,
+            self._scope,
+            "".join(joined(one.lines) for one in self._revision.documents),
+        )
+        patterns, is_done = list[str](), scope == "whole"
+        if not (is_done or snippet) and len(text) > calls.budget(text, least=True):
+            self._instruction.translate()
+            patterns, is_done = self._plan() if scope == "auto" else ([], False)
+        pieces, budget = regions(self._revision.documents, scope), calls.budget(text)
+        if scope != "whole" and sum(len(one.text) for one in pieces) > budget:
+            pieces = [piece for one in pieces for piece in split(one, budget * 3 // 5) or [one]]
+        self._pieces, self._budget = pieces, budget
+        if snippet:
+            self._conversation.snippets = snippet_places(pieces, snippet)
+            return list(self._conversation.snippets)
+        if scope == "whole":
+            return pieces
+        todo = [piece for piece in pieces if any(re.search(pattern, piece.text) for pattern in patterns)]
+        return merged(todo if is_done else list(dict.fromkeys(todo + self._choose(""))), budget)
 
-    def _is_short(self) -> bool:
-        document = self._document
-        return not document.text.strip() or (len(document.lines) <= SHORT and len(document.text) <= _SHORT_TEXT)
+    def _plan(self) -> tuple[list[str], bool]:
+        """Takes the steps that need no writing. Returns patterns for what to rewrite, and whether that is all."""
+        planner, patterns = Planner(self._calls, self._instruction), list[str]()
+        while step := planner.next_step(self._revision.documents):
+            self._planned += [(old.name, step.part) for old, new in step.edited.items() if old.lines != new.lines]
+            if (fault := self._revision.take(step.edited)) and fault.document:
+                raise self._refusal(fault, fault.document)
+            patterns += [] if step.pattern is None else [step.pattern]
+            if planner.is_last(step):
+                return patterns, True
+        return patterns, False
 
-    def _attempt(
-        self, pending: Mapping[Place, str], accepted: dict[Place, list[Draft]], attempt: int
-    ) -> dict[Place, str]:
-        """Moves the good answers into `accepted`. Returns what to try next, each with the fault to mention."""
-        last = attempt == _ATTEMPTS
-        answers, again = {}, {}
-        for place, answer in self._rewriter.rewrite(pending).items():
-            if not isinstance(answer, IncompleteError):
-                answers[place] = answer
-            elif place.begun:
-                accepted[place] = self._unchanged(place)
-            elif place in self._last_tries:
-                raise self._last_tries[place]
-            elif attempt > 1 or place.part.kind == "file" or "max_tokens" in self._calls.options:
-                raise answer
-            else:
-                again[place] = "did not end properly"
-        good, refused = self._sift(answers)
-        for place, fault in refused.items():
-            if place.begun:  # The model's own answer was to change nothing.
-                accepted[place] = self._unchanged(place)
-                continue
-            if attempt == 1:
-                again[place] = fault
-                continue
-            error = self._last_tries.get(place) or self._refusal(place, fault, {**accepted, **answers})
-            if last or not (narrower := self._narrowed(place)):
-                raise error
-            again[narrower], self._last_tries[narrower] = "", error
-        for place, drafts in good.items():
-            if place in self._last_tries and not self._is_plausible(drafts[0].fitted.replacement):
-                raise self._last_tries[place]
-            other = None if last else self._after_no_change(place, drafts[0], accepted | good)
-            if other:
-                again[other] = ""
-            if not other or other.part is not place.part:
-                accepted[place] = drafts
-        return again
+    def _choose(self, complaint: str) -> list[Piece]:
+        pieces, conversation, revision = self._pieces, self._conversation, self._revision
+        if len(pieces) == 1:
+            return pieces
+        fits = sum(len(one.text) for one in pieces) <= self._budget
+        seen = pieces if fits else best(ranked(pieces, f"{self._instruction}\n{complaint}"), self._budget)
+        if not conversation.opening:
+            done = "".join(f"\nDone already: {said}" for said in self._instruction.done)
+            request = f"{shown(seen)}\n\n{self._instruction}{done}"
+            conversation.opening = turn(request, "I will make this change one part at a time.")
+        written = [place for place in revision.answers if place.lines]
+        seen, rest = ([*written, *(one for one in own if not revision.holder(one))] for own in (seen, pieces))
+        if self._scope == "auto" and not fits:
+            seen += new_places(seen, imports=bool(complaint))
+        question = f"{complaint}\n\n" * bool(complaint)
+        history = conversation.history(self._calls.count(question) + 512)
+        return Chooser(self._calls, rest).places(history, question, seen)
 
-    def _sift(self, answers: Mapping[Place, list[Draft]]) -> tuple[dict[Place, list[Draft]], dict[Place, str]]:
-        """The drafts that pass the guards, and the fault of each place that has none."""
-        if not self._check:
-            return dict(answers), {}
-        good: dict[Place, list[Draft]] = {}
-        refused: dict[Place, str] = {}
-        for rank in range(max(map(len, answers.values()), default=0)):
-            drafts = {place: ranked[rank] for place, ranked in answers.items() if rank < len(ranked)}
-            found = faults(self._document, {place: one.fitted.replacement for place, one in drafts.items()})
-            refused = found | refused
-            for place in drafts.keys() - found.keys():
-                good.setdefault(place, []).append(drafts[place])
-        return good, {place: fault for place, fault in refused.items() if place not in good}
+    def _write(self, places: Sequence[Piece], note: str) -> Fault | None:
+        """Returns a fault if an answer could not be read."""
+        unread: dict[Piece, str] = {}
+        for place in places:
+            if self._revision.holder(place) in (None, place):
+                try:
+                    lines = self._conversation.write(place, note)
+                except EditError as error:
+                    unread[place], lines = str(error), place.lines
+                self._revision.put(place, lines, self._conversation.snippets.get(place, ""))
+        return next((Fault(text, place.document, list(unread)) for place, text in unread.items()), None)
 
-    def _after_no_change(self, place: Place, draft: Draft, others: Mapping[Place, object]) -> Place | None:
-        """Another way to try a place that came back as it was."""
-        one = draft.fitted.replacement
-        if list(one.lines) != self._document.lines[one.start : one.end]:
-            return None
-        copied = draft.completion if self._calls.tokenizer and not place.begun else None
-        if copied and (begun := hesitation(copied)):
-            return replace(place, begun=begun)
-        second = place.runner_up
-        if second and not any(other.part.start < second.end and second.start < other.part.end for other in others):
-            return replace(place, part=second, runner_up=None, begun="", optional=True)
+    def _write_callers(self) -> Fault | None:
+        """A function that takes other arguments now is written together with the code that calls it."""
+        revision, pieces = self._revision, self._pieces if self._scope == "auto" else []
+        for name, head in outdated_calls(revision.documents, revision.edited()).items():
+            callers = [one for one in pieces if re.search(rf"(?<![\w$]){re.escape(name)}\(", one.text)]
+            unwritten = [one for one in callers if not revision.holder(one)]
+            if fault := self._write(unwritten, f"The calls of `{name}` must now fit `{head}`"):
+                return fault
         return None
 
-    def _is_plausible(self, replacement: Replacement) -> bool:
-        old, new = self._document.lines[replacement.start : replacement.end], list(replacement.lines)
-        return new != old and similarity(new, old) >= _RELATED
+    def _verified(self, news: Sequence[Document], verify: Verify | None) -> Fault | None:
+        complaint = verify({new.name: self._sources[new.name].saved(new)[0] for new in news}) if verify else None
+        if not isinstance(complaint, str | None):
+            raise InputError(f"verify must return None or its complaint as a string, not {complaint!r:.40}")
+        return Fault(f"fails the check:\n{complaint.strip()[-_COMPLAINT:]}") if complaint is not None else None
 
-    def _unchanged(self, place: Place) -> list[Draft]:
-        part = place.part
-        return [Draft(Fitted(Replacement(part.start, part.end, self._document.lines[part.start : part.end])))]
+    def _refusal(self, fault: Fault, new: Document) -> EditError:
+        where = f" of {new.name}" if fault.document and len(self._sources) > 1 else ""
+        text, _ = self._sources[new.name].saved(new)
+        return EditError(f"the edit was refused: the new text{where} {fault.text}", text)
 
-    def _narrowed(self, place: Place) -> Place | None:
-        """The one statement that the model says must change, where one could be enough."""
-        instruction = place.instruction
-        broad = instruction.everywhere or instruction.restructures or instruction.says("renam|and\\b")
-        if broad or place.optional or place.inserts or place.snippet is not None or place.part.kind == "file":
-            return None
-        try:
-            statement = Chooser(self._calls, self._document, instruction, self._limit).statement(place.part)
-        except (ContextError, RemoteError):  # The fault that led here says more than this would.
-            return None
-        return replace(place, part=statement, optional=True) if statement else None
-
-    def _refusal(self, place: Place, fault: str, answers: Mapping[Place, list[Draft]]) -> EditError:
-        refused = self._document.edited(drafts[0].fitted.replacement for drafts in answers.values())
-        where = "" if place.part.kind == "file" else f" of {whereabouts(place.part)}"
-        return EditError(f"the edit was refused: the new text{where} {fault}", refused.text)
-
-    def _result(self, drafts: Mapping[Place, Draft]) -> EditResult:
-        document = self._document
-        replacements = [draft.fitted.replacement for draft in drafts.values()]
-        if self._scope == "auto" and not self._is_short():
-            offered = [line for one in drafts.values() for line in one.fitted.imports]
-            replacements += import_replacements(self._calls, document, replacements, offered)
-        new = document.edited(replacements)
-        if self._check and len(replacements) > 1 and not document.syntax.errors and new.syntax.errors:
-            raise EditError(
-                f"the edit was refused: together its changes are not valid {new.language.name}", new.text
-            )
-        changes = document.changes(replacements)
-        written = _combined([draft.completion for draft in drafts.values() if draft.completion], self._calls)
-        inherited: dict[str, Any] = {one.name: getattr(written, one.name) for one in fields(Completion)}
-        inherited["text"] = new.text
-        return EditResult(
-            **inherited,
-            diff=document.diff(changes, new.text),
-            changes=changes,
-            parts=[whereabouts(place.part) for place in drafts],
-        )
-
-    def _warn_of_leftovers(self, accepted: Mapping[Place, list[Draft]]) -> None:
-        lines = [
-            place.part.start + offset + 1
-            for place, drafts in accepted.items()
-            if (swap := place.instruction.substitution) and place.optional and not swap.pattern.search(swap.new)
-            for offset, line in enumerate(drafts[0].fitted.replacement.lines)
-            if swap.pattern.search(line)
-        ]
-        if lines:
-            warnings.warn(f"the model kept the old text at line {', '.join(map(str, lines[:10]))}", stacklevel=2)
-
-
-def _combined(completions: Sequence[Completion], calls: Calls) -> Completion:
-    """The answers for all places as one."""
-    if not completions:
-        return Completion("", [], "stop", calls.stats)
-    totals = [one.logprob for one in completions if one.logprob is not None]
-    scored = [one.logprobs for one in completions if one.logprobs is not None]
-    return replace(
-        completions[0],
-        tokens=[token for one in completions for token in one.tokens],
-        stats=calls.stats,
-        logprob=sum(totals) if totals and calls.options.keys() & {"logprobs", "beams", "trace"} else None,
-        logprobs=[entry for one in scored for entry in one] if "logprobs" in calls.options else None,
-        alternatives=[],
-        _read=None,
-    )
+    def _result(self, new: Document) -> EditResult:
+        source, completions = self._sources[new.name], self._conversation.completions
+        places = [place for place in self._revision.answers if place.document.name == new.name]
+        parts = [part for name, part in self._planned if name == new.name] + [place.label for place in places]
+        written = [completions[place] for place in places]
+        return result_of(new.name, source.text, *source.saved(new), parts, written, self._calls.stats)

@@ -1,247 +1,129 @@
-"""What makes a rewrite unacceptable. Each fault is worded to follow "the new text"."""
+"""Compares texts before and after a change. Each fault is worded to follow "the new text"."""
 
-import difflib
-import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from itertools import pairwise
+from collections.abc import Sequence
 
-from .document import Document, Replacement, lines_of
-from .instruction import KINDS, Instruction, occurrences
-from .languages import MARKDOWN, PLAIN
-from .mentions import INSIDE, OWNER, mentions
+from .document import Document, joined
+from .instruction import Instruction
+from .languages import PYTHON
+from .names import text_of, uses
+from .parsers import parse_errors, undefined_names
 from .parts import Part
-from .places import Place
+from .view import fenced
 
-_COMMENT = r"(?:#+|//+|/\*+|\{/\*|<!--|--|;+|%+|\*|\[|\()"
-_DOTS = r"(?:\.\.\.|…)"
-_CONTENT = "file|code|function|method|class|text|document|section|module|implementation|content|import|line|logic"
-_LEFT_OUT = (
-    rf"(?:(?:rest|remainder) of(?: the| your| this)?|existing|remaining|other|previous|original|more) (?:\w+ )?"
-    rf"(?:{_CONTENT})(?:e?s)?(?:\W*$| (?:go(?:es)? here|here|unchanged|omitted|as before|(?:remain|stay)s?\b))"
-    rf"|(?:{_CONTENT}|else|rest)(?:e?s)? (?:(?:is|are|remains?|stays?) )*(?:unchanged|omitted|the same)\W*$"
-    r"|same as before|for brevity"
-)
-_ELISION = re.compile(
-    rf"\s*(?:{_COMMENT}\s*{_DOTS}(?![\w$])|(?:{_DOTS}|{_COMMENT}).*(?:{_LEFT_OUT})"
-    rf"|{_COMMENT}\s*(?:unchanged|no changes?|snip|truncated)\W*$)",
-    re.IGNORECASE,
-)
-_PROSE = re.compile(
-    r"Here(?:'s| is| are) (?:the|your|an?) (?:\w+ )?(?:updated|modified|edited|revised|new|corrected|complete|full)"
-    r"|I(?:'ve| have)? (?:updated|changed|added|made|modified|renamed|removed|replaced)"
-    r"|I(?:'m| am) (?:sorry|unable)|I (?:cannot|can't) (?:help|assist|do|make|edit)|As an AI"
-    r"|(?:Sure|Certainly|Of course)[,!]|Let me know if|I hope this|Reply with (?:only )?the |Your last answer "
-)
-_NOT_A_PLACE = "(?<!from the )(?<!in the )"
-_KEPT = 0.5  # The least share of a part's characters that must remain.
-_FEW_CHARACTERS = 30  # A part may always lose this many.
-_LINE = 120  # A part that keeps its number of lines may lose this many.
-_ASKED_LINES = 12  # An instruction that removes something explains the loss of this many.
-_RENAMED = 0.6
+_OVERLOADING = "java", "cpp", "csharp", "rust"
 
 
-def is_elision(line: str) -> bool:
-    """Whether it is a comment that stands for lines that were left out."""
-    return len(line) < 200 and bool(_ELISION.match(line))
-
-
-def faults(old: Document, replacements: Mapping[Place, Replacement]) -> dict[Place, str]:
-    """The places whose new text must not be accepted, each with the reason."""
-    changed = {
-        place: one for place, one in replacements.items() if list(one.lines) != old.lines[one.start : one.end]
-    }
-    found = {place: fault for place, one in changed.items() if (fault := _own_fault(old, place, one))}
-    rest = {place: one for place, one in changed.items() if place not in found}
-    return found | _structural(old, list(rest.items()))
-
-
-def _structural(old: Document, group: Sequence[tuple[Place, Replacement]]) -> dict[Place, str]:
-    """Parses the text once with all the changes, and halves the group to find those that break it."""
-    if not group:
-        return {}
-    new = old.edited(one for _, one in group)
-    if old.syntax.errors < new.syntax.errors and (not old.syntax.errors or old.syntax.parsed):
-        broken = "leaves a code fence open" if old.language is MARKDOWN else f"is not valid {old.language.name}"
-        half = len(group) // 2
-        found = _structural(old, group[:half]) | _structural(old, group[half:]) if half else {}
-        return found or {place: broken for place, _ in group}
-    definitions = _Definitions(old, new)
-    return {place: fault for place, one in group if (fault := definitions.fault(place, one))}
-
-
-def _own_fault(document: Document, place: Place, replacement: Replacement) -> str | None:
-    if place.action == "delete":
+def damage(old: Document, new: Document, instruction: Instruction) -> str | None:
+    """What is newly wrong within one text."""
+    if old.lines == new.lines:
         return None
-    old, new = document.lines[replacement.start : replacement.end], replacement.lines
-    if place.part.kind == "file" and any(map(str.strip, old)) and not any(map(str.strip, new)):
-        return "is an empty file"
-    added = Counter(line.strip() for line in new) - Counter(line.strip() for line in old)
-    removed = Counter(line.strip() for line in old) - Counter(line.strip() for line in new)
-    asked = place.instruction.text
-    for line in added:
-        if line == asked and len(line.split()) > 3:
-            return "repeats the instruction"
-        if not line or (line.strip("#/*<!-> ") in asked and any(map(str.isalpha, line))):
+    return _syntax(old, new, instruction) or _duplicate(old, new) or _merger(old, new)
+
+
+def lost_name(
+    olds: Sequence[Document], news: Sequence[Document], instruction: Instruction
+) -> tuple[str, Document] | None:
+    """The fault of a text that uses a name which is newly undefined, and that text."""
+    for old, new in zip(olds, news, strict=True):
+        if old.lines == new.lines:
             continue
-        if is_elision(line) and not (removed and any(map(is_elision, removed))):
-            return f"has {line!r:.60} in place of the real lines"
-        if line in ("...", "…") and removed.total() > 1 and not place.instruction.restructures:
-            return "has '...' in place of the real lines"
-        if _PROSE.match(line) and line not in (place.snippet or "") and not _is_reworded(line, removed):
-            return f"has a remark that is not part of the text, {line!r:.60}"
-    if document.language not in (MARKDOWN, PLAIN) and any(line.startswith("```") and line in added for line in new):
-        return "has a code fence"
-    return _shrinkage(place, old, new, "the text" if place.part.kind == "file" else "the part")
+        if names := sorted(newly_undefined(old, new)):
+            return f"uses {', '.join(names[:5])}, which it neither defines nor imports", new
+        left = {part.name for part in new.named}
+        for name in {part.name: 0 for part in old.named if part.name not in left and part.kind != "section"}:
+            found = uses(news, name)
+            is_checked = new.language is PYTHON and not any(parse_errors(new))
+            doubtful = [one for one in found if not is_checked or one.document is not new or one.role == "member"]
+            if doubtful and not any(use.declares for use in found):
+                user = doubtful[0].document
+                line = user.lines[doubtful[0].node.start_point[0]].strip()[:200]
+                question = f"The definition of `{name}` is gone, but this line remains:\n{line}\nWhat does it use?"
+                if not instruction.rules_out(question, "The deleted definition", "Something else of that name"):
+                    return f"still uses {name}, which is no longer defined: {line}", user
+    return None
 
 
-def _is_reworded(line: str, removed: Counter[str]) -> bool:
-    return bool(difflib.get_close_matches(line, removed, 1))
-
-
-def _shrinkage(place: Place, old: Sequence[str], new: Sequence[str], what: str) -> str | None:
-    before, after = ([line.strip() for line in lines if line.strip()] for lines in (old, new))
-    size, left, lost = len("".join(before)), len("".join(after)), len(before) - len(after)
-    is_stub = lost > 0 and (not after or (after[-1] in ("pass", "...") and after[-1] not in before))
-    if not is_stub and (left >= _KEPT * size or size - left <= (_FEW_CHARACTERS if lost > 0 else _LINE)):
-        return None
-    instruction = place.instruction
-    if instruction.restructures or _snippet_drops(place, before, after):
-        return None
-    if instruction.removes and (lost <= _ASKED_LINES or _removes_much(instruction, before, after)):
-        return None
-    if (
-        instruction.says(r"replac|instead|rather than|always\b|only\b|use\b")
-        and not is_stub
-        and lost <= _ASKED_LINES
-    ):
-        return None
-    return f"drops most of {what}, which the instruction does not ask for"
-
-
-def _removes_much(instruction: Instruction, before: Sequence[str], after: Sequence[str]) -> bool:
-    """Whether the instruction speaks of whole blocks, or of something that most of the lost lines have."""
-    if instruction.says(rf"{_NOT_A_PLACE}(?:{'|'.join(KINDS)}|docstring|comment|block|paragraph|lines|duplicate)"):
-        return True
-    lost, words = set(before) - set(after), re.findall(r"\w{4,}", instruction.text.lower())
-    return 2 * sum(any(word in line.lower() for word in words) for line in lost) >= len(lost) or not after
-
-
-def _snippet_drops(place: Place, before: Sequence[str], after: Sequence[str]) -> bool:
-    """Whether the snippet itself has the lines on both sides of each loss, with no elision between them."""
-    if place.snippet is None:
-        return False
-    given = [line.strip() for line in lines_of(place.snippet) if line.strip()]
-    pairs = set(pairwise(given))
-    kept = ["", *(line.strip() for line in after), ""]
-    steps = difflib.SequenceMatcher(
-        None, [line.strip() for line in before], kept[1:-1], autojunk=False
-    ).get_opcodes()
-    for tag, _, _, start, end in steps:
-        if tag == "delete" and (kept[start], kept[start + 1]) not in pairs:
-            return False
-        if tag == "replace" and not (
-            set(kept[start + 1 : end + 1]) <= set(given) and (kept[start], kept[start + 1]) in pairs
-        ):
-            return False
-    return True
-
-
-class _Definitions:
-    """Compares what a text defines before and after its changes."""
-
-    def __init__(self, old: Document, new: Document) -> None:
-        self._old, self._new = old, new
-        self._before, self._after = _by_name(old), _by_name(new)
-        self._fresh = [part for name, parts in self._after.items() if name not in self._before for part in parts]
-        self._multiplied = [
-            name for name, parts in self._before.items() if len(self._after.get(name, [])) > len(parts)
-        ]
-        self._by_line = {part.head: part for parts in self._before.values() for part in parts}
-
-    def fault(self, place: Place, replacement: Replacement) -> str | None:
-        written = {line.strip() for line in replacement.lines}
-        for name in self._multiplied:
-            if self._is_repeated(place, self._before[name], self._after[name], written):
-                return f"defines {name} twice"
-        if place.action != "rewrite":
-            return None
-        for part in filter(None, map(self._by_line.get, range(replacement.start, replacement.end))):
-            before, after = self._before[part.name], self._after.get(part.name, [])
-            stays = any(one.path == part.path for one in after) and len({one.path for one in before}) > 1
-            if len(after) < len(before) and not stays and not self._may_go(place, part, replacement):
-                return f"drops {part.name}, which the instruction does not ask for"
-            twins = [one for one in after if one.path == part.path]
-            if part.kind in ("function", "section") and len(twins) == 1 and len(before) == len(after):
-                old, new = lines_of(self._old.source(part)), lines_of(self._new.source(twins[0]))
-                if fault := _shrinkage(place, old, new, part.name):
-                    return fault
-        return None
-
-    def _is_repeated(self, place: Place, parts: Sequence[Part], now: Sequence[Part], written: set[str]) -> bool:
-        if place.instruction.says("overload|setter|deleter|duplicate|copy") or not parts[0].is_definition:
-            return False
-        if place.part.kind in ("function", "block") and place.action == "rewrite" and place.snippet is None:
-            return any(self._new.lines[part.head].strip() in written for part in now)
-        before = Counter((part.path, self._signature(self._old, part)) for part in parts)
-        after = Counter((part.path, self._signature(self._new, part)) for part in now)
-        twice = any(count > max(before[key], 1) for key, count in after.items())
-        return twice and any(self._new.lines[part.head].strip() in written for part in now)
-
-    @staticmethod
-    def _signature(document: Document, part: Part) -> str:
-        """In languages with overloading, definitions of one name differ by their first line."""
-        return "" if document.language.name in ("python", "javascript", "go") else document.lines[part.head].strip()
-
-    def _may_go(self, place: Place, part: Part, replacement: Replacement) -> bool:
-        instruction = place.instruction
-        old = self._old.lines[replacement.start : replacement.end]
-        if place.snippet is not None:
-            remarks = Instruction(
-                " ".join(line for line in lines_of(place.snippet) if re.match(rf"\s*{_COMMENT}", line))
-            )
-            filled = [[line for line in lines if line.strip()] for lines in (old, replacement.lines)]
-            if _snippet_drops(place, *filled) or (remarks.removes and occurrences(part.name).search(remarks.text)):
-                return True
-        if self._was_renamed(place, part):
-            return True
-        if not (instruction.removes or instruction.restructures or instruction.says("replac|mov|convert|turn")):
-            return False
-        named = [one for one in mentions(instruction, self._old.named) if one.marked]
-        objects = [found for one in named if one.role not in (INSIDE, OWNER) for found in one.parts]
-        if any(one.holds(part) for one in objects):
-            return True
-        # As in "remove the unused functions", or "simplify total", which may have functions inside it.
-        owners = [found for one in named for found in one.parts]
-        if part in owners or (objects and not instruction.restructures):
-            return False
-        kinds = "|".join(word for word, kind in KINDS.items() if kind == part.kind)
-        if any(one.kind == "function" for one in part.ancestors()):
-            return True
-        if instruction.each:  # "Remove every test" may, and "remove the logging from every test" may not.
-            return instruction.says(r"^(remove|delete|drop) (all|every|each|both)\b") and not instruction.says(
-                "from"
-            )
-        return instruction.says(rf"{_NOT_A_PLACE}(?:{kinds}|code\b|everything|unused(?! import)|dead\b|duplicate)")
-
-    def _was_renamed(self, place: Place, part: Part) -> bool:
-        asked = place.instruction.text + (place.snippet or "")
-        any_name = place.instruction.says("renam|name|case|translat|title|heading|typo|spell|capitali")
-        old = self._old.source(part).replace(part.name, "")
-        for other in self._fresh:
-            if other.kind == part.kind and (any_name or other.name in asked or part.kind == "section"):
-                new = self._new.source(other).replace(other.name, "")
-                if (
-                    place.instruction.says("translat")
-                    or difflib.SequenceMatcher(None, old.split(), new.split()).ratio() >= _RENAMED
-                ):
-                    return True
-        return False
-
-
-def _by_name(document: Document) -> dict[str, list[Part]]:
-    found: dict[str, list[Part]] = {}
-    for part in document.named:
-        if part.is_definition or document.language.grammar:
-            found.setdefault(part.name, []).append(part)
+def outdated_calls(olds: Sequence[Document], news: Sequence[Document]) -> dict[str, str]:
+    """The name and the new head of each function that needs more arguments than it did, or takes fewer."""
+    found = {}
+    for old, new in zip(olds, news, strict=True):
+        is_comparable = old.lines != new.lines and len(new.syntax.errors) <= len(old.syntax.errors)
+        before = {part.path: part.arity for part in old.named} if is_comparable else {}
+        for part in new.named if before else ():
+            least, most = before.get(part.path, part.arity)
+            if part.arity[0] > least or part.arity[1] < most:
+                is_constructor = part.name in ("__init__", "constructor") and len(part.path) > 1
+                found[part.path[-2] if is_constructor else part.name] = new.lines[part.head].strip()
     return found
+
+
+def newly_undefined(old: Document, new: Document) -> set[str]:
+    names = undefined_names(new)
+    return set() if not names or any(parse_errors(old)) else names - undefined_names(old)
+
+
+def identity(document: Document, part: Part) -> tuple[object, ...]:
+    """What two definitions share if one hides the other. Overloads, getters and setters differ in it."""
+    lines = [line.strip() for line in document.lines[part.start : part.head + 1]]
+    if document.language is PYTHON:
+        return part.path, *(one for one in lines if one[:1] == "@" and (part.name in one or "overload" in one))
+    if document.language.name in _OVERLOADING:
+        return part.path, lines[-1]
+    return part.path, lines[-1].startswith("get "), lines[-1].startswith("set ")
+
+
+def _syntax(old: Document, new: Document, instruction: Instruction) -> str | None:
+    fault, after = f"is not valid {new.language.name}", parse_errors(new)
+    before = parse_errors(old) if any(after) else after
+    if error := next((now for now, then in zip(after, before, strict=True) if now and not then), None):
+        return f"{fault} ({error})"
+    if "" in after:
+        return None
+    if _imbalance(new) > _imbalance(old):
+        return f"{fault} (its brackets do not pair up)"
+    if len(new.syntax.errors) <= len(old.syntax.errors):
+        return None
+    # A grammar lags behind its language, and knows no macros.
+    known = {old.origins[row] for row in old.syntax.errors if row < len(old.lines)} - {None}
+    rows = [row for row in new.syntax.errors if row < len(new.lines) and new.origins[row] not in known] or [0]
+    code = fenced(joined(line[:200] for line in new.lines[max(rows[0] - 3, 0) : rows[0] + 4]), new.language.name)
+    question = f"A parser stumbles in this excerpt of the edited file:\n{code}\nWhat is the cause?"
+    if new.language.grammar and instruction.rules_out(question, "A syntax error", "Valid syntax that it lacks"):
+        return None
+    return f"{fault} (near {''.join(new.lines[rows[0] :][:1]).strip():.100})"
+
+
+def _imbalance(document: Document) -> int:
+    marks = Counter("".join(leaf.type for leaf in document.syntax.leaves if not leaf.is_named))
+    return sum(abs(marks[opening] - marks[closing]) for opening, closing in ("()", "[]", "{}"))
+
+
+def _duplicate(old: Document, new: Document) -> str | None:
+    def repeats(document: Document) -> Counter[str]:
+        blocks = {(one.end, one.names): one.block for one in document.syntax.definitions}
+        parts = [part for part in document.named if part.is_definition and part.name != "_"]
+        keys = Counter((part.name, blocks.get((part.end, part.names)), identity(document, part)) for part in parts)
+        return Counter(name for (name, *_), count in keys.items() for _ in range(count - 1))
+
+    more = repeats(new) - repeats(old) if new.syntax.parsed else ()
+    return next((f"defines {name} twice" for name in more), None)
+
+
+def _merger(old: Document, new: Document) -> str | None:
+    """Whether a variable was renamed to another that is in reach, so that the two became one."""
+    if len(old.syntax.leaves) != len(new.syntax.leaves):
+        return None
+    pairs = zip(old.syntax.leaves, new.syntax.leaves, strict=True)
+    swaps = {one.id: (text_of(one), text_of(other)) for one, other in pairs if one.text != other.text}
+    for before, after in list(dict.fromkeys(swaps.values()))[:20]:
+        found = [use for use in uses([old], before) if use.role != "keyword"] if before.isidentifier() else []
+        kept = {use.scopes[-1] for use in found if use.node.id not in swaps}
+        gone = [use for use in found if use.scopes[-1] not in kept]
+        if {use.declares for use in gone} == {True, False}:  # A name that is never read may be a mended typo.
+            roles = {use.role for use in gone}
+            others = [use for use in uses([old], after) if use.role in roles and use.node.id not in swaps]
+            for ours, theirs in (gone, others), (others, gone):
+                if {use.scopes[-1] for use in ours} & {scope for use in theirs for scope in use.scopes}:
+                    return f"renames {before} to {after}, which is in use already"
+    return None

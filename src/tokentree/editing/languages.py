@@ -24,12 +24,11 @@ PYTHON = Language(
     "tree_sitter_python.language",
     r"(async )?def \w+\(|class \w+(\(.*\))?:|from [\w.]+ import |import [\w.]+$",
 )
-GO = Language("go", ".go", "tree_sitter_go.language", r"package \w+$|func [\w(]")
 _SCRIPT = r"(export |async |default )*function\b|(export )?(const|let|var) \w+.*=|import .* from |class \w+.*\{"
 _C = r"#\s*(include|define)\b|(static |const |unsigned )*(void|int|char|double|struct \w+) \**\w+\("
 LANGUAGES = (
     PYTHON,
-    GO,
+    Language("go", ".go", "tree_sitter_go.language", r"package \w+$|func [\w(]"),
     Language("rust", ".rs", "tree_sitter_rust.language", r"(pub |async )*fn \w+|impl\b|use \w+::"),
     Language("java", ".java", "tree_sitter_java.language", r"(public|private) [\w<>\[\] ]+[({]|import [\w.*]+;"),
     Language("javascript", ".js .mjs .cjs .jsx", "tree_sitter_javascript.language", _SCRIPT),
@@ -37,18 +36,27 @@ LANGUAGES = (
     Language("tsx", ".tsx", "tree_sitter_typescript.language_tsx", _SCRIPT),
     Language("c", ".c", "tree_sitter_c.language", _C),
     Language("cpp", ".cc .cpp .cxx .h .hh .hpp .hxx", "tree_sitter_cpp.language", rf"{_C}|namespace |template ?<"),
+    Language("csharp", ".cs", "tree_sitter_c_sharp.language"),
+    Language("ruby", ".rb .rake", "tree_sitter_ruby.language"),
+    Language("php", ".php", "tree_sitter_php.language_php"),
+    Language("bash", ".sh .bash", "tree_sitter_bash.language"),
+    Language("css", ".css", "tree_sitter_css.language"),
+    Language("jsonc", ".jsonc tsconfig.json jsconfig.json"),
     Language("json", ".json"),
+    Language("yaml", ".yaml .yml"),
     Language("toml", ".toml"),
+    Language("xml", ".xml .svg .csproj"),
+    Language("ini", ".ini .cfg"),
+    Language("make", ".mk makefile gnumakefile"),
     MARKDOWN,
 )
 
 
 def by_name(filename: str | None) -> Language | None:
-    """The language that the file's suffix stands for, or `None` if it has no suffix."""
-    suffix = PurePath(filename or "").suffix.lower()
-    if not suffix:
-        return None
-    return next((one for one in LANGUAGES if suffix in one.suffixes.split()), PLAIN)
+    """The language that the file's name stands for, or `None` if it has no suffix to tell by."""
+    path = PurePath((filename or "").lower())
+    known = (one for one in LANGUAGES if {path.name, path.suffix} & set(one.suffixes.split()))
+    return next(known, PLAIN if path.suffix else None)
 
 
 def suspects(text: str) -> list[Language]:

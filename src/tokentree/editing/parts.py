@@ -1,7 +1,6 @@
 """A text as nested ranges of lines: definitions where a parser finds them, and indented blocks elsewhere."""
 
 import re
-from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -39,11 +38,8 @@ class Part:
     """The line that says what it is, after any comments and decorators."""
     names: tuple[str, ...] = ()
     parent: "Part | None" = field(default=None, repr=False)
+    arity: tuple[int, int] = (0, 0)
     children: list["Part"] = field(default_factory=list, repr=False)
-
-    @property
-    def size(self) -> int:
-        return self.end - self.start
 
     @property
     def name(self) -> str:
@@ -67,29 +63,9 @@ class Part:
         """The parts around it but for the file, outermost first."""
         return [*self.parent.ancestors(), self.parent] if self.parent and self.parent.parent else []
 
-    def holds(self, other: "Part") -> bool:
-        return self.start <= other.start and other.end <= self.end
-
-    def around(self, start: int, end: int) -> "Part":
-        """The smallest part that holds these lines."""
-        inner = next(iter(self.overlapping(start, start + 1)), None)
-        return inner.around(start, end) if inner and end <= inner.end else self
-
-    def overlapping(self, start: int, end: int) -> list["Part"]:
-        """The children that have any of these lines."""
-        first = bisect_right(self.children, start, key=lambda child: child.end)
-        return self.children[first : bisect_left(self.children, end, key=lambda child: child.start)]
-
 
 def indentation(line: str) -> str:
     return line[: len(line) - len(line.lstrip(" \t"))]
-
-
-def margin_of(lines: Sequence[str]) -> str:
-    """The indentation that all lines share, but for blank ones."""
-    indents = [indentation(line) for line in lines if line.strip()]
-    least = min(indents, key=len, default="")
-    return least if all(indent.startswith(least) for indent in indents) else ""
 
 
 def is_import(line: str) -> bool:
@@ -134,7 +110,7 @@ class _Splitter:
                 start -= 1
             named = (at for at in range(head, found.end) if found.names[-1] in self._lines[at])
             head = next((at for at in named if not self._leads_in(at)), head)
-        return Part(start, found.end, found.kind, head, found.names, parent)
+        return Part(start, found.end, found.kind, head, found.names, parent, found.arity)
 
     def _leads_in(self, at: int) -> bool:
         line = self._lines[at]

@@ -1,10 +1,7 @@
 """What a parser knows about a text: its definitions, comments and errors, by line."""
 
-import json
 import re
-import tomllib
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import import_module
@@ -20,11 +17,12 @@ Kind = Literal["file", "class", "function", "variable", "section", "imports", "b
 
 _FUNCTIONS = re.compile(
     r"(generator_)?function_(definition|declaration|item|signature_item)|(method|constructor)_(definition|declaration)"
-    r"|macro_definition"
+    r"|macro_definition|(singleton_)?method"
 )
 _CLASSES = re.compile(
-    r"(abstract_)?class_(definition|declaration)|(interface|enum|record|type_alias)_declaration|type_spec"
-    r"|(struct|enum|union|trait|impl|mod)_item|(class|struct|enum|union)_specifier|type_definition"
+    r"(abstract_)?class_(definition|declaration)|(interface|enum|record|struct|type_alias)_declaration"
+    r"|(struct|enum|union|trait|impl|mod)_item|(class|struct|enum|union)_specifier|type_(spec|definition)"
+    r"|class"
 )
 # In JavaScript a function often gets its name from what it is assigned to.
 _BINDINGS = {"variable_declarator", "assignment_expression", "pair", "field_definition", "public_field_definition"}
@@ -34,8 +32,9 @@ _VALUES: dict[str, Kind] = {
     "generator_function": "function",
     "class": "class",
 }
+_LAMBDAS = {"lambda", "lambda_expression", "closure_expression", "func_literal"}
 _STRINGS = {"string", "template_string", "raw_string_literal", "string_literal"}
-_TOLERATED = 0.1  # Macros confuse the C grammars locally. Up to this share of lines, the rest of the tree is used.
+_TOLERATED = 0.1  # With errors in up to this share of the lines, as macros cause, the rest of the tree is used.
 
 
 @dataclass(frozen=True)
@@ -45,6 +44,10 @@ class Definition:
     kind: Kind
     names: tuple[str, ...]
     """Its name, after that of a type that it belongs to without being inside it."""
+    block: int = 0
+    """The same for definitions that stand side by side, and different in the branches of a condition."""
+    arity: tuple[int, int] = (0, 0)
+    """How many parameters it needs, and how many it has."""
 
 
 @dataclass
@@ -55,24 +58,19 @@ class Syntax:
     """Lines that hold only a comment or a docstring."""
     continued: set[int] = field(default_factory=set)
     """Lines that begin inside a string, a comment or a fenced block."""
-    errors: int = 0
+    errors: list[int] = field(default_factory=list)
     parsed: bool = False
     """Whether `definitions` can be relied on."""
+    leaves: list[tree_sitter.Node] = field(default_factory=list)
+    """The tokens, in order."""
 
 
 def scan(language: Language, lines: Sequence[str]) -> Syntax:
     if language is MARKDOWN:
         return _scan_markdown(lines)
-    text = "".join(f"{line}\n" for line in lines)
-    syntax = _scan_code(language, lines, text) if language.grammar else Syntax()
-    if strict := _STRICT.get(language.name):
-        try:
-            strict(text)
-        except (SyntaxError, ValueError, RecursionError, MemoryError):
-            syntax.errors += 1
-        else:
-            syntax.errors = 0
-    return syntax
+    if language.name in ("toml", "ini"):
+        return _scan_tables(lines)
+    return _scan_code(language, lines) if language.grammar else Syntax()
 
 
 def guess(lines: Sequence[str]) -> Language:
@@ -87,41 +85,33 @@ def guess(lines: Sequence[str]) -> Language:
     return PLAIN
 
 
-def _compile(text: str) -> None:
-    """Python's own compiler also finds wrong indentation, which the grammar lets through."""
-    with warnings.catch_warnings(action="ignore"):
-        compile(text, "<edit>", "exec", dont_inherit=True)
-
-
-_STRICT: dict[str, Callable[[str], object]] = {"python": _compile, "json": json.loads, "toml": tomllib.loads}
-
-
 @cache
 def _grammar(name: str) -> tree_sitter.Language:
     module, function = name.split(".")
     return tree_sitter.Language(getattr(import_module(module), function)())
 
 
-def _scan_code(language: Language, lines: Sequence[str], text: str) -> Syntax:
-    tree = tree_sitter.Parser(_grammar(language.grammar)).parse(text.encode())
-    syntax, broken = Syntax(), set[int]()
-    stack = [tree.root_node]
+def _scan_code(language: Language, lines: Sequence[str]) -> Syntax:
+    tree = tree_sitter.Parser(_grammar(language.grammar)).parse("".join(f"{line}\n" for line in lines).encode())
+    syntax, broken, stack = Syntax(), set[int](), tree.root_node.children[::-1]
     while stack:
         node = stack.pop()
-        rows = _rows(node)
         if node.is_error or node.is_missing:
-            syntax.errors += 1
-            broken.update(rows)
+            syntax.errors.append(node.start_point[0])
+            broken.update(_rows(node))
+        elif not node.child_count:
+            syntax.leaves.append(node)
         if node.type.endswith("comment") or node.type in _STRINGS:
+            rows = _rows(node)
             syntax.continued.update(rows[1:])
             if _is_remark(node, language) and not lines[rows[0]].encode()[: node.start_point[1]].strip():
                 syntax.comments.update(rows)
-        elif definition := _definition(node):
+        elif node.child_count and (definition := _definition(node)):
             check_deadline()
             syntax.definitions.append(definition)
-        if node.type not in _STRINGS or node.has_error:
-            stack += reversed(node.children if node.has_error else node.named_children)
-    syntax.parsed = not syntax.errors or (language.name in ("c", "cpp") and len(broken) < _TOLERATED * len(lines))
+        stack += reversed(node.children)
+    syntax.errors += [0] * tree.root_node.is_error
+    syntax.parsed = len(broken) <= _TOLERATED * len(lines) and not tree.root_node.is_error
     return syntax
 
 
@@ -147,7 +137,19 @@ def _definition(node: tree_sitter.Node) -> Definition | None:
     if receiver := node.child_by_field_name("receiver"):
         names = _words(receiver)[-1:] + names
     start = node.parent if node.parent and node.parent.type == "decorated_definition" else node
-    return Definition(_rows(start).start, _rows(node).stop, kind, names) if names else None
+    block = start.parent.id if start.parent else 0
+    return Definition(_rows(start).start, _rows(node).stop, kind, names, block, _arity(node)) if names else None
+
+
+def _arity(node: tree_sitter.Node) -> tuple[int, int]:
+    holders = node, node.child_by_field_name("declarator"), node.child_by_field_name("value")
+    lists = [one for holder in holders if holder for one in holder.children_by_field_name("parameters")]
+    texts = [one.text or b"" for own in lists for one in own.named_children if "comment" not in one.type]
+    return sum(not re.search(rb"^[*/]|[=?]|\.\.\.", text) for text in texts), len(texts)
+
+
+def scope_kind(node: tree_sitter.Node) -> Kind | None:
+    return _kind(node.type) or _VALUES.get(node.type) or ("function" if node.type in _LAMBDAS else None)
 
 
 @cache
@@ -184,13 +186,25 @@ def _scan_markdown(lines: Sequence[str]) -> Syntax:
         if token.map and token.type == "fence":
             first, end = token.map
             syntax.continued.update(range(first + 1, end))
-            syntax.errors += end - first < 2 or token.markup not in lines[end - 1]
+            syntax.errors += [first] * (end - first < 2 or token.markup not in lines[end - 1])
         elif token.map and token.type == "heading_open" and token.level == 0:
             headings.append((token.map[0], token.tag, re.sub(r"[`*]", "", tokens[at + 1].content)))
+    syntax.definitions = _sections(lines, headings)
+    return syntax
+
+
+def _scan_tables(lines: Sequence[str]) -> Syntax:
+    heads = ((at, re.match(r"\[\[?\s*([\w.][^][,]*?)\s*\]", line)) for at, line in enumerate(lines))
+    return Syntax(_sections(lines, [(at, "", head[1]) for at, head in heads if head]), parsed=True)
+
+
+def _sections(lines: Sequence[str], headings: Sequence[tuple[int, str, str]]) -> list[Definition]:
+    """Each heading is a line, a level and a title. Its section runs to the next of the same or a higher level."""
+    sections = []
     for at, (start, level, title) in enumerate(headings):
         later = (headings[other] for other in range(at + 1, len(headings)))
         end = next((line for line, other, _ in later if other <= level), len(lines))
         while not lines[end - 1].strip():
             end -= 1
-        syntax.definitions.append(Definition(start, end, "section", (title,)))
-    return syntax
+        sections.append(Definition(start, end, "section", (title,)))
+    return sections
