@@ -49,10 +49,10 @@ class Oracle:
         question = prompts[0][-1]["content"]
         if "part must change" in question:
             answer = self._part(question, options)
-        elif "What does it ask for" in question or "Which language" in question:
-            answer = options[-1]  # The instruction is in English, and its change has to be written.
+        elif "What does it ask for" in question:
+            answer = options[-1]  # The change has to be written.
         else:
-            answer = options[0]  # A guard asks: all that it writes is meant, and none of it is broken.
+            answer = options[0]  # The instruction is in English, all that is written is meant, and none is broken.
         yield Choice(answer, {answer: 1.0}, Stats())
 
     def stream(self, messages: Any, **options: Any) -> Any:

@@ -127,4 +127,5 @@ def test_an_unchanged_file_comes_back_whole(seed):
             .split("\n")
         )
         fence = "`" * max([4, *(size + 1 for size in range(20) if "`" * size in text)])
-        assert reciter(plain + fence, after=f"<s>a\n{fence}\n").edit(text, "Keep it.", heal="off").text == text
+        toy = reciter(plain + fence, after=f"<s>a\n{fence}markdown\n")
+        assert toy.edit(text, "Keep it.", filename="a.md", heal="off").text == text

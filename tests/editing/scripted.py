@@ -41,7 +41,7 @@ class Scripted:
         cues = (saying.rpartition(" => ") for saying in self.says)
         wanted = [answer for cue, _, answer in cues if cue in question]
         fitting = (one for answer in wanted for one in options if answer in one)
-        usual = options[0 if "It is carried out" in options or "Which part" in question else -1]
+        usual = options[0 if options[0] in ("It is carried out", "English") or "Which part" in question else -1]
         value = next(fitting, usual)
         yield Choice(value, {value: 1.0}, Stats(prompt_tokens=100, forward_passes=1, prefill_seconds=self.seconds))
 
@@ -86,7 +86,7 @@ def in_turn(*answers):
     return lambda text: (left.pop(0) if len(left) > 1 else left[0])(text)
 
 
-MEANT = "The instruction calls for it"
+MEANT = "Does the instruction say => Yes"
 
 
 def renaming(old, new, *says):

@@ -96,10 +96,23 @@ def test_a_sound_change_passes(name, text, old, new):
     ],
 )
 def test_syntax_that_a_parser_lacks_can_be_added_and_hides_no_damage(name, plain, novel):
-    model = Scripted(lambda text: novel + text, "Valid syntax")
+    model = Scripted(lambda text: novel + text)
     assert model.edit(plain, "Add it.", filename=name).text == novel + plain
     with pytest.raises(tokentree.EditError, match="is not valid"):
         Scripted(lambda text: text.removesuffix("}\n"), "Valid syntax").edit(novel + plain, "Do.", filename=name)
+
+
+def test_the_model_judges_code_that_only_a_grammar_rejects():
+    text, rewrite = "int f(void) {\n  return 1;\n}\n", swapping("int f", "int API CALL f")
+    assert Scripted(rewrite, "Valid syntax").edit(text, "Export it.", filename="a.c").text == rewrite(text)
+    with pytest.raises(tokentree.EditError, match="not valid c"):
+        Scripted(rewrite).edit(text, "Export it.", filename="a.c")
+
+
+def test_an_overload_is_no_duplicate():
+    text = "from typing import overload\n@overload\ndef f(x: int): ...\ndef f(x):\n    return x\n"
+    rewrite = swapping("def f(x):", "@overload\ndef f(x: str): ...\ndef f(x):")
+    assert Scripted(rewrite).edit(text, "Take strings too.").text == rewrite(text)
 
 
 def test_a_fault_goes_back_to_the_model_for_its_own_part_alone():

@@ -38,9 +38,7 @@ def test_the_model_sees_what_is_named_or_quoted_and_its_no_change_stands(instruc
 
 
 def test_an_instruction_in_another_language_is_also_searched_for_in_english():
-    model = Scripted(
-        swapping("Goodbye", "Bye"), "Another language", "In English: Shorten the goodbye.", "Shop.close"
-    )
+    model = Scripted(swapping("Goodbye", "Bye"), "German", "In English: Shorten the goodbye.", "Shop.close")
     assert model.edit(SHOP, "Kürze den Abschied.").text == SHOP.replace("Goodbye", "Bye")
     assert "Kürze den Abschied." in view(model)
 

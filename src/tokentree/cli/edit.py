@@ -179,7 +179,7 @@ def _edit(
             can_force = options["check"] and "verify" not in options and error.text not in texts.values()
             raise EditError(f"{error}{'; --force accepts it' * can_force}", error.text) from None
     stats = next(iter(results.values())).stats
-    if not quiet and (stats.forward_passes or stats.requests):
+    if not quiet:
         display.note(display.summary(stats))
     if not any(result.changes for result in results.values()):
         parts = ", ".join([part for result in results.values() for part in result.parts][:5])

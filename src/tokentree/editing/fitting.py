@@ -32,7 +32,7 @@ def fit(place: Piece, lines: list[str], is_free: Callable[[Part], bool] | None, 
         if lines and lines[0].strip() == head != "".join(place.lines[:1]).strip():
             lines = _trimmed(lines[1 : -1 if head.endswith("{") else None])
     own = indentation(lines[0]) if lines else place.margin
-    leaves = f"it moves code out of `{document.lines[place.heads[-1]].strip()}`" if place.heads else ""
+    leaves = f"move code out of `{document.lines[place.heads[-1]].strip()}`" if place.heads else ""
     if len(own) < len(place.margin) and not (leaves and is_free and instruction.calls_for(leaves)):
         lines = [
             place.margin + line[len(own) :] if line.strip() and line.startswith(own) else line for line in lines

@@ -67,7 +67,9 @@ def identity(document: Document, part: Part) -> tuple[object, ...]:
     """What two definitions share if one hides the other. Overloads, getters and setters differ in it."""
     lines = [line.strip() for line in document.lines[part.start : part.head + 1]]
     if document.language is PYTHON:
-        return part.path, *(one for one in lines if one[:1] == "@" and (part.name in one or "overload" in one))
+        if any(line[:1] == "@" and "overload" in line for line in lines):
+            return part.path, *document.lines[part.head : part.end]
+        return part.path, *(line for line in lines if line[:1] == "@" and part.name in line)
     if document.language.name in _OVERLOADING:
         return part.path, lines[-1]
     return part.path, lines[-1].startswith("get "), lines[-1].startswith("set ")

@@ -8,11 +8,9 @@ from dataclasses import replace
 from .document import Document, Replacement, joined, opcodes
 from .instruction import Instruction
 from .parts import indentation
-from .view import fenced
 
 _LOST_LINES, _LOST_CHARACTERS = 3, 200
-_MOST_SHOWN = 30
-_SPACING = "it changes blank lines, or the spaces at the ends of lines."
+_REMOVAL, _SPACING = "remove or replace them", "change blank lines, or the spaces at the ends of lines"
 _ELISION = re.compile(r"\s*(?:(?:#|//|/\*|\{/\*|<!--|--|;|%).*(?:\.\.\.|…).*|[\[(]?(?:\.\.\.|…)(?: .*)?)")
 
 
@@ -26,9 +24,7 @@ def tidied(document: Document, answer: Replacement, instruction: Instruction) ->
     old, new = document.lines[answer.start : answer.end], list(answer.lines)
     spaces = [len(indentation(line)) for line in new if line.startswith("  ") and line not in old]
     lost_tabs = spaces and any(line[:1] == "\t" for line in old) and not any(line[:1] == "\t" for line in new)
-    if lost_tabs and (
-        document.language.name == "make" or not instruction.calls_for("it replaces tabs with spaces.")
-    ):
+    if lost_tabs and (document.language.name == "make" or not instruction.calls_for("replace tabs with spaces")):
         tab = " " * (min(spaces) // min(indentation(line).count("\t") for line in old if line[:1] == "\t") or 1)
         new = [line if line in old else indentation(line).replace(tab, "\t") + line.lstrip(" \t") for line in new]
     remarks = {
@@ -41,7 +37,7 @@ def tidied(document: Document, answer: Replacement, instruction: Instruction) ->
     for step in reversed(steps):
         start, end, first, last = step
         is_dropped = remarks >= set(range(start, end)) and _filled(old[start:end]) and not _filled(new[first:last])
-        if step in spacing or (is_dropped and not instruction.calls_for(_removal(old[start:end], []))):
+        if step in spacing or (is_dropped and not instruction.calls_for(_REMOVAL, old[start:end])):
             new[first:last] = old[start:end]
     return replace(answer, lines=new)
 
@@ -73,7 +69,7 @@ def loss(document: Document, answer: Replacement, written: Collection[str], inst
         before, after = sum(len(stripped[at]) for at in gone), sum(len(line.strip()) for line in new[first:last])
         shrinks = len(gone) - (last - first) >= (1 if names or stand_in or not new else _LOST_LINES)
         shrinks |= before > 2 * after + _LOST_CHARACTERS
-        if shrinks and not instruction.calls_for(_removal(old[start:end], new[first:last])):
+        if shrinks and not instruction.calls_for(_REMOVAL, old[start:end]):
             what = ", ".join(names[:3]) or f"{len(gone)} lines from {stripped[gone[0]]!r:.60} on"
             return f"drops {what}, which the instruction does not ask for"
     return None
@@ -92,11 +88,6 @@ def overlaid(old: Sequence[str], new: Sequence[str]) -> list[str]:
             del rest[: at + len(close)]
         lines += rest
     return lines
-
-
-def _removal(old: Sequence[str], new: Sequence[str]) -> str:
-    before, after = (fenced(joined(line[:200] for line in lines[:_MOST_SHOWN])) for lines in (old, new))
-    return f"it replaces these lines\n{before}\nwith these\n{after}" if new else f"it removes these lines\n{before}"
 
 
 def _filled(lines: Sequence[str]) -> list[str]:

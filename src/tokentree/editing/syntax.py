@@ -34,6 +34,8 @@ _VALUES: dict[str, Kind] = {
 }
 _LAMBDAS = {"lambda", "lambda_expression", "closure_expression", "func_literal"}
 _STRINGS = {"string", "template_string", "raw_string_literal", "string_literal"}
+# What the grammars of JSX and TypeScript lack, and text of the same length and shape that they have.
+_SCRIPT_GAPS = (" & ", " | "), ("export type *", "export      *")
 _TOLERATED = 0.1  # With errors in up to this share of the lines, as macros cause, the rest of the tree is used.
 
 
@@ -92,7 +94,10 @@ def _grammar(name: str) -> tree_sitter.Language:
 
 
 def _scan_code(language: Language, lines: Sequence[str]) -> Syntax:
-    tree = tree_sitter.Parser(_grammar(language.grammar)).parse("".join(f"{line}\n" for line in lines).encode())
+    text = "".join(f"{line}\n" for line in lines)
+    for valid, known in _SCRIPT_GAPS if "script" in language.grammar else ():
+        text = text.replace(valid, known)
+    tree = tree_sitter.Parser(_grammar(language.grammar)).parse(text.encode())
     syntax, broken, stack = Syntax(), set[int](), tree.root_node.children[::-1]
     while stack:
         node = stack.pop()

@@ -128,9 +128,6 @@ def test_an_edit_shows_its_diff_its_parts_and_the_file_alone(visit):
     assert run(page, "edit", scope="5 - 6").startswith("Made 1 change.")
     assert "three" in run(page, "edit", scope="three")
     assert run(page, "edit", scope="two", text=SOURCE.replace("2", "22")).startswith("The model changed nothing.")
-    rename = {"text": "n_items = 1\n" + "pass\n" * 50, "scope": "", "instruction": "Rename n_items to count."}
-    assert run(page, "edit", **rename).startswith("Made 1 change.")
-    assert "This did not need the model." in page.inner_text("#edit .result")
 
 
 def test_a_cut_or_refused_edit_is_not_shown_as_finished(visit):

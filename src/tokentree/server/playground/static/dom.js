@@ -47,7 +47,6 @@ export function quoted(text) {
 
 /** The cost of a call, as a sentence. A remote model makes requests instead of passes. */
 export function cost(stats) {
-  if (!stats.requests && !stats.forward_passes) return "This did not need the model.";
   const work = stats.requests ? count(stats.requests, "request") : count(stats.forward_passes, "pass");
   const guessed = stats.accepted_tokens ? `, ${stats.accepted_tokens.toLocaleString("en")} of them guessed ahead` : "";
   return `Wrote ${count(stats.completion_tokens, "token")}${guessed}, in ${work}.`;
