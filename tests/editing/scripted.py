@@ -47,9 +47,10 @@ class Scripted:
 
     def stream(self, prompt, **options):
         requests = [message["content"] for message in prompt if message["role"] == "user"]
-        if "Translate it" in requests[-1]:
-            words = [saying.removeprefix("In English: ") for saying in self.says if saying.startswith("In English")]
-            return nullcontext(Replay(Completion("".join(words), [], "stop", Stats())))
+        for cue, label in ("Translate it", "In English: "), ("Copy the one line", "Line: "):
+            if cue in requests[-1]:
+                said = [saying.removeprefix(label) for saying in self.says if saying.startswith(label)]
+                return nullcontext(Replay(Completion("".join(said), [], "stop", Stats())))
         self.prompts.append(prompt)
         self.options.append(options)
         request = requests[-2 if "Write it again" in requests[-1] else -1]

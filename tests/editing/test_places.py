@@ -2,6 +2,7 @@ import pytest
 
 import tokentree
 from tests.editing.scripted import MEANT, SHOP, Scripted, in_turn, padding, swapping
+from tokentree import Choice, Stats
 
 GUIDE = "# Guide\n\nHello.\n" + "".join(
     f"\n## {title}\n\n{f'About {title.lower()}. ' * 25}\n\n```sh\nrun {title.lower()}\n```\n"
@@ -88,6 +89,13 @@ def test_callers_are_written_again_when_a_function_needs_another_argument():
     assert Scripted(rewrite).edit(CART, "Give price a rate.").text == rewrite(CART)
 
 
+def test_overloads_are_not_taken_for_a_changed_signature():
+    overloads = "@overload\ndef area(a, b): ...\n@overload\ndef area(a): ...\ndef area(a, b=1):\n    return a * b\n"
+    model = Scripted(swapping("cost", "net"))
+    model.edit(f"from typing import overload\n{CART}{overloads}area(1)\n", "In price, take the net.")
+    assert model.texts == [PRICE]
+
+
 def test_an_answer_that_also_mends_a_caller_is_kept_whole():
     rewrite = swapping("price(item)", "price(item, rate)", "price(one)", "price(one, 1)")
     model = Scripted(lambda _: rewrite(PRICE + "\n\n" + CART[CART.index("def bill") :]))
@@ -154,6 +162,21 @@ def test_a_section_of_markdown():
     model = Scripted(swapping("run", "start"), "Getting started")
     result = model.edit(GUIDE, "In the Getting started section, say start.", filename="a.md")
     assert result.text == GUIDE.replace("run getting", "start getting")
+
+
+def test_an_answer_in_the_style_of_the_view_gives_only_its_part():
+    model = Scripted(lambda text: f"# Guide\n...\n{text.replace('run', 'start')}...\n", "Limits")
+    assert model.edit(GUIDE, "In Limits, say start.", filename="a.md").text == GUIDE.replace("run lim", "start lim")
+
+
+def test_a_model_that_hesitates_between_parts_points_at_the_line():
+    class Unsure(Scripted):
+        def choose_many(self, prompts, options, **settings):
+            for choice in super().choose_many(prompts, options, **settings):
+                yield Choice(choice.value, {choice.value: 0.6 if "Which part" in repr(prompts) else 1}, Stats())
+
+    model = Unsure(swapping("depot.lock", "lock"), 'Line: os.remove("depot.lock")')
+    assert model.edit(SHOP, "In close, use a plain lock.").text == SHOP.replace("depot.lock", "lock")
 
 
 def test_headings_without_a_title_can_be_chosen_among():

@@ -207,8 +207,26 @@ def test_a_step_may_be_followed_by_writing():
     assert result.text == SHOP.replace("TAX_RATE", "VAT").replace("0.2", "0.25")
 
 
-@pytest.mark.parametrize(("where", "is_all"), [("`value + 59`", False), ("All through", True)])
-def test_a_change_is_repeated(where, is_all):
-    model = Scripted(swapping("value + 59", "59 + value"), "Repeat a change", f"Where does => {where}")
+@pytest.mark.parametrize(("where", "count"), [("`value + 59`", 1), ("Each function", 65), ("Any of them", 69)])
+def test_a_change_is_repeated(where, count):
+    model = Scripted(swapping("value + 59", "59 + value"), "Repeat a change", f"Which parts => {where}")
     assert model.edit(SHOP, "Swap `value + 59` everywhere.").text == SHOP.replace("value + 59", "59 + value")
-    assert ("Goodbye" in "".join(model.texts)) == is_all
+    assert len(model.texts) >= count > len(model.texts) - 3
+
+
+@pytest.mark.parametrize(
+    ("old", "says", "replaced"),
+    [("come again", [], True), ("value + 1", [], True), ("item", [], False), ("item", ["Repeat a"], True)],
+)
+def test_quoted_text_is_replaced_if_it_is_there_once_or_is_to_change_everywhere(old, says, replaced):
+    model = Scripted(lambda text: text, *says, "What exactly => Replace `")
+    result = model.edit(SHOP, f"Ersetze „{old}“ durch „value“.")
+    assert result.text == (re.sub(rf"\b{re.escape(old)}\b", "value", SHOP) if replaced else SHOP)
+    assert bool(model.texts) != replaced
+
+
+def test_a_replacement_that_would_break_the_file_is_left_to_the_model():
+    text = "- name: Build source\n" + "- name: Another step\n" * 150
+    model = Scripted(swapping("Build source", '"Build: source"'), "What exactly => Replace `")
+    result = model.edit(text, "Replace `Build source` with `Build: source`.", filename="ci.yml")
+    assert result.text == text.replace("Build source", '"Build: source"')

@@ -27,7 +27,7 @@ def test_changes_and_diff_each_give_the_text(seed, tmp_path):
         return "".join(f"{line}\n" for line in lines)
 
     scope = draw.choice(["auto", "auto", "whole", (1, 3), (90, 99)])
-    model = Scripted(scramble, "Repeat a change everywhere", "All through")
+    model = Scripted(scramble, "Repeat a change everywhere", "Any of them")
     result = model.edit(old, "Fix all typos.", scope=scope, check=False, filename="a.py")
     lines = re.findall(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+", old)
     rebuilt, at = "", 0

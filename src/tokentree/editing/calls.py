@@ -82,10 +82,17 @@ class Calls:
         listed = "".join(f"\n- {option}" for option in options)
         return self.weigh([*history, *turn(f"{question} Answer with one of:{listed}")], options)
 
-    def pick(self, history: Messages, question: str, options: Mapping[str, T]) -> T:
-        """The likeliest of the listed answers."""
+    def pick(
+        self,
+        history: Messages,
+        question: str,
+        options: Mapping[str, T],
+        in_doubt: Callable[[], T | None] | None = None,
+    ) -> T:
+        """The likeliest of the listed answers. Without a clear margin, `in_doubt` may know better."""
         shares = self.ask(history, question, list(options)) if len(options) > 1 else [1.0]
-        return list(options.values())[shares.index(max(shares))]
+        better = in_doubt() if in_doubt and max(shares) < CLEAR else None
+        return better or list(options.values())[shares.index(max(shares))]
 
     def note(self, messages: Messages, most_tokens: int) -> str:
         """A line that the model writes for our use."""

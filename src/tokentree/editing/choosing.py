@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from difflib import get_close_matches
+from functools import partial
 from itertools import chain, groupby
 
-from .calls import Calls, Messages
+from .calls import Calls, Messages, turn
 from .imports import imports_of
 from .pieces import Piece, end_of
 
-_MOST_OPTIONS = 50
+_MOST_OPTIONS, _LINE_TOKENS = 50, 40
 _HIDDEN, _NO_OTHER = "A part that is not shown", "No other part"
 
 
@@ -34,10 +36,21 @@ class Chooser:
                 options[_NO_OTHER] = []
                 labels = "; ".join(self._label([one]) for one in chosen[-20:])
                 asked = f"These parts change: {labels}. Which other part must change?"
-            group = self._calls.pick(history, question + asked, options)
+            doubt = None if chosen else partial(self._by_line, history, question, seen)
+            group = self._calls.pick(history, question + asked, options, doubt)
             if not group:
                 return chosen
             chosen.append(self._from_outline(history, question, group))
+
+    def _by_line(self, history: Messages, question: str, seen: Sequence[Piece]) -> list[Piece] | None:
+        """A small model that hesitates between names can often still point at the line."""
+        request = f"{question}Copy the one line that must change, as it is now."
+        said = self._calls.note([*history, *turn(request, None if self._calls.hosted else "```\n")], _LINE_TOKENS)
+        lines = get_close_matches(
+            said.strip("` \t\n"), {line.strip() for one in seen for line in one.lines}, 1, 0.8
+        )
+        holders = [one for one in seen if set(lines) & set(map(str.strip, one.lines))]
+        return holders if len(holders) == 1 else None
 
     def _from_outline(self, history: Messages, question: str, pieces: list[Piece]) -> Piece:
         depth = 1

@@ -47,6 +47,11 @@ class Conversation:
             kept[:0] = turns.pop()
         return [*self.opening, *kept] if kept or left > 0 else []
 
+    def forget(self, places: Sequence[Piece]) -> None:
+        for place in places:
+            self._turns.pop(place, None)
+            self._answers.pop(place, None)
+
     def write(self, place: Piece, complaint: str = "") -> list[str]:
         """The new lines for `place`, with the old ones, or the last answer, as the prediction."""
         calls, old = self._calls, self._answers.get(place, place.lines)
@@ -57,7 +62,8 @@ class Conversation:
                 f"the text to rewrite has {body:,} tokens and must fit in the context twice, but that holds "
                 f"{context:,}; give a smaller scope, or load the model with a larger context"
             )
-        messages = turn(f"{request}\n\n{complaint}".rstrip())
+        is_again = place in self.completions
+        messages = turn(f"{request}\n\n{'An earlier try failed. ' * is_again}{complaint}".rstrip())
         if complaint and place in self._turns and (not context or self._size(messages) + 3 * body < context):
             messages = [*self._turns[place], *turn(f"{complaint}\n\nWrite it again in full, with that put right.")]
         messages[:0] = self.history(self._size(messages) + 2 * body, place)
@@ -71,7 +77,7 @@ class Conversation:
             options["stop"] = f"\n{closing}" if closing[0] == "`" else tag
         if old and calls.model.predicts and _BLOCKS not in request:
             options["prediction"] = Default(joined(old).removeprefix(begun) + closing * (not calls.hosted))
-        step = f"Rewriting {place.label}{' again' * (place in self._turns)}"
+        step = f"Rewriting {place.label}{' again' * is_again}"
         completion = self._complete(step, place, messages, options | calls.options)
         self._turns.pop(place, None)
         self._turns[place] = turn(request, completion.text)
@@ -104,7 +110,7 @@ class Conversation:
     def _complete(self, step: str, place: Piece, messages: Messages, options: dict[str, Any]) -> Completion:
         """Samples part ways at their first answer, which is made once for all of them."""
         calls, size = self._calls, len(place.text)
-        if self._turns:
+        if self.completions:
             completion = calls.write(step, messages, size, options | {"n": 1})
         else:
             calls.first = calls.first or calls.write(step, messages, size, options)

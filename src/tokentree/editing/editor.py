@@ -14,7 +14,7 @@ from .document import Document, joined
 from .guards import outdated_calls
 from .instruction import Instruction
 from .pieces import Piece, Scope, merged, regions, split
-from .planning import Planner
+from .planning import Planner, Step
 from .results import EditResult, result_of
 from .revision import Fault, Revision
 from .snippets import snippet_places
@@ -95,6 +95,8 @@ class _Editor:
             if len(tried) == _ATTEMPTS or tried[-1] in tried[:-1]:
                 raise self._refusal(fault, fault.document or news[0])
             complaint = f"The new text {fault.text}"
+            if fault.document:  # A small model that sees its own damaged answer writes it again.
+                self._conversation.forget(fault.places)
             todo = list(fault.places or self._conversation.snippets) or self._choose(complaint)
 
     def _first_places(self, snippet: str) -> list[Piece]:
@@ -103,10 +105,10 @@ class _Editor:
             self._scope,
             "".join(joined(one.lines) for one in self._revision.documents),
         )
-        patterns, is_done = list[str](), scope == "whole"
+        steps, is_done = list[Step](), scope == "whole"
         if not (is_done or snippet) and len(text) > calls.budget(text, least=True):
             self._instruction.translate()
-            patterns, is_done = self._plan() if scope == "auto" else ([], False)
+            steps, is_done = self._plan() if scope == "auto" else ([], False)
         pieces, budget = regions(self._revision.documents, scope), calls.budget(text)
         if scope != "whole" and sum(len(one.text) for one in pieces) > budget:
             pieces = [piece for one in pieces for piece in split(one, budget * 3 // 5) or [one]]
@@ -116,20 +118,20 @@ class _Editor:
             return list(self._conversation.snippets)
         if scope == "whole":
             return pieces
-        todo = [piece for piece in pieces if any(re.search(pattern, piece.text) for pattern in patterns)]
-        return merged(todo if is_done else list(dict.fromkeys(todo + self._choose(""))), budget)
+        todo = [piece for piece in pieces if any(step.leaves and step.leaves(piece) for step in steps)]
+        return todo if is_done else merged(list(dict.fromkeys(todo + self._choose(""))), budget)
 
-    def _plan(self) -> tuple[list[str], bool]:
-        """Takes the steps that need no writing. Returns patterns for what to rewrite, and whether that is all."""
-        planner, patterns = Planner(self._calls, self._instruction), list[str]()
+    def _plan(self) -> tuple[list[Step], bool]:
+        """Takes the steps that need no writing. Returns them, and whether they cover the instruction."""
+        planner, steps = Planner(self._calls, self._instruction), list[Step]()
         while step := planner.next_step(self._revision.documents):
             self._planned += [(old.name, step.part) for old, new in step.edited.items() if old.lines != new.lines]
             if (fault := self._revision.take(step.edited)) and fault.document:
                 raise self._refusal(fault, fault.document)
-            patterns += [] if step.pattern is None else [step.pattern]
+            steps.append(step)
             if planner.is_last(step):
-                return patterns, True
-        return patterns, False
+                return steps, True
+        return steps, False
 
     def _choose(self, complaint: str) -> list[Piece]:
         pieces, conversation, revision = self._pieces, self._conversation, self._revision

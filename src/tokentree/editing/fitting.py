@@ -29,8 +29,10 @@ def fit(place: Piece, lines: list[str], is_free: Callable[[Part], bool] | None, 
         fitted.imports.append(lines[0])
         lines = _trimmed(lines[1:])
     for head in (document.lines[row].strip() for row in place.heads):
+        lines = _without_dots(place, lines, head)
         if lines and lines[0].strip() == head != "".join(place.lines[:1]).strip():
             lines = _trimmed(lines[1 : -1 if head.endswith("{") else None])
+    lines = _without_dots(place, lines, "".join(place.lines[:1]).strip())
     own = indentation(lines[0]) if lines else place.margin
     leaves = f"move code out of `{document.lines[place.heads[-1]].strip()}`" if place.heads else ""
     if len(own) < len(place.margin) and not (leaves and is_free and instruction.calls_for(leaves)):
@@ -47,6 +49,15 @@ def fit(place: Piece, lines: list[str], is_free: Callable[[Part], bool] | None, 
     replacement = document.removal(place.owner) if is_gone else Replacement(place.start, place.end, lines)
     fitted.replacements.append(replacement)
     return fitted
+
+
+def _without_dots(place: Piece, lines: list[str], first: str) -> list[str]:
+    """Takes off the dots that stand for the rest of the file, as in the view, around an answer that is whole."""
+    if lines[:1] == ["..."] and (rest := _trimmed(lines[1:])) and first in ("", rest[0].strip()):
+        lines = rest
+    if lines[-1:] == ["..."] and (rest := _trimmed(lines[:-1])) and place.lines[-1:] in ([], rest[-1:]):
+        lines = rest
+    return lines
 
 
 def _without_strays(

@@ -48,11 +48,13 @@ def outdated_calls(olds: Sequence[Document], news: Sequence[Document]) -> dict[s
     """The name and the new head of each function that needs more arguments than it did, or takes fewer."""
     found = {}
     for old, new in zip(olds, news, strict=True):
-        is_comparable = old.lines != new.lines and len(new.syntax.errors) <= len(old.syntax.errors)
-        before = {part.path: part.arity for part in old.named} if is_comparable else {}
-        for part in new.named if before else ():
-            least, most = before.get(part.path, part.arity)
-            if part.arity[0] > least or part.arity[1] < most:
+        if old.lines == new.lines or len(new.syntax.errors) > len(old.syntax.errors):
+            continue
+        before = [(part.path, part.arity) for part in old.named]
+        known, arities = set(before), dict(before)
+        for part in new.named:
+            least, most = arities.get(part.path, part.arity)
+            if (part.path, part.arity) not in known and (part.arity[0] > least or part.arity[1] < most):
                 is_constructor = part.name in ("__init__", "constructor") and len(part.path) > 1
                 found[part.path[-2] if is_constructor else part.name] = new.lines[part.head].strip()
     return found

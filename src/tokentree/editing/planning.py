@@ -1,16 +1,19 @@
 """The changes that need no writing. The model says whether the instruction is one, and with what it is done."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import TypeVar
 
 from .calls import CLEAR, Calls, turn
-from .document import Document
+from .document import Document, Replacement
+from .guards import damage
 from .instruction import Instruction
 from .moving import destinations, moved
 from .names import looks_like_code, name_of, renamed, uses
 from .parts import Part
+from .pieces import Piece
 from .view import quotes, whole_word, words
 
 T = TypeVar("T")
@@ -24,7 +27,7 @@ _KINDS = (
 )
 _WORTH_ASKING = 0.1  # A kind of change that is this likely gets a question of its own.
 _MOST_OPTIONS = 100
-_MOST_STEPS = 20
+_MOST_STEPS = _MOST_QUOTES = 20
 
 
 @dataclass
@@ -33,8 +36,12 @@ class Step:
     """What was done, as the model is told."""
     edited: dict[Document, Document] = field(default_factory=dict)
     part: str = ""
-    pattern: str | None = None
-    """The pieces that match it are left for the model to rewrite."""
+    leaves: Callable[[Piece], object] | None = None
+    """Says which pieces are left for the model to rewrite."""
+
+
+def _having(pattern: str | None) -> Callable[[Piece], object] | None:
+    return None if pattern is None else lambda piece: re.search(pattern, piece.text)
 
 
 class Planner:
@@ -47,6 +54,8 @@ class Planner:
             return None
         *shares, writing = self._instruction.ask(f"What does it ask for{' next' * bool(self._done)}?", _KINDS)
         shares[-1] *= shares[-1] > writing
+        if step := self._replace(documents, everywhere=shares[-1] >= CLEAR):
+            return step
         for share, kind in zip(shares, (self._rename, self._move, self._delete, self._repeat), strict=True):
             if share >= _WORTH_ASKING and (step := kind(documents)) and step.said not in self._done:
                 return step
@@ -90,7 +99,7 @@ class Planner:
             return None
         if edited := chosen and renamed(found, chosen, new):
             return Step(f"`{old}` is renamed to `{new}` wherever it is used.", edited, old)
-        return Step(f"`{old}` is renamed to `{new}`.", pattern=whole_word(old))
+        return Step(f"`{old}` is renamed to `{new}`.", leaves=_having(whole_word(old)))
 
     def _named(self, documents: Sequence[Document]) -> dict[str, tuple[Document, list[Part]]]:
         """The definitions that the instruction names. A getter and its setter go by one name."""
@@ -131,10 +140,33 @@ class Planner:
         if not option:
             return None
         edited, pattern = moved(*moves[option])
-        return Step(f"{option}, and update its calls.", edited, ".".join(moves[option][1].path), pattern)
+        return Step(f"{option}, and update its calls.", edited, ".".join(moves[option][1].path), _having(pattern))
+
+    def _replace(self, documents: Sequence[Document], *, everywhere: bool) -> Step | None:
+        """One quoted text for another, if it is there once or is to change everywhere."""
+        lines, changes = [line for document in documents for line in document.lines], {}
+        for old, new in pairwise(quotes(self._instruction.text)[:_MOST_QUOTES]):
+            pattern = r"\b" * old[0].isalnum() + re.escape(old) + r"\b" * old[-1].isalnum()
+            count = sum(len(re.findall(pattern, line, re.ASCII)) for line in lines if old in line)
+            said = f"`{old}` is replaced with `{new}`."
+            if (count == 1 or (count and everywhere)) and said not in self._done:
+                changes[f"Replace `{old}` with `{new}`"] = said, old, re.compile(pattern, re.ASCII), new
+        if not changes or not (change := self._clearly(changes, "Something else")):
+            return None
+        said, old, found, new = change
+        edited = {}
+        for one in documents:
+            rows = ((at, found.sub(lambda _: new, line)) for at, line in enumerate(one.lines) if old in line)
+            edited[one] = one.edited(Replacement(at, at + 1, [line]) for at, line in rows)
+        if any(damage(*pair, self._instruction) for pair in edited.items()):  # It may need quoting.
+            return Step(said, leaves=_having(re.escape(old)))
+        return Step(said, edited, old)
 
     def _repeat(self, documents: Sequence[Document]) -> Step:
         terms = [*quotes(self._instruction.text), *filter(looks_like_code, self._words)][:_MOST_OPTIONS]
         present = [term for term in terms if any(term in line for one in documents for line in one.lines)]
-        options = {f"Wherever it has `{term}`": re.escape(term) for term in present} | {"All through the file": ""}
-        return Step("", pattern=self._pick("Where does the file change?", options))
+        options = {f"Only those that have `{term}`": _having(re.escape(term)) for term in present}
+        if any(part.kind == "function" for document in documents for part in document.named):
+            options["Each function"] = lambda piece: piece.owner.kind == "function"
+        options["Any of them"] = bool
+        return Step("", leaves=self._pick("Which parts of the file change?", options))
