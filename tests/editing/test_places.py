@@ -165,7 +165,7 @@ def test_a_section_of_markdown():
 
 
 def test_an_answer_in_the_style_of_the_view_gives_only_its_part():
-    model = Scripted(lambda text: f"# Guide\n...\n{text.replace('run', 'start')}...\n", "Limits")
+    model = Scripted(lambda text: f"# Guide\n...\n{text.replace('run', 'start')}...\n## Thanks\n...\n", "Limits")
     assert model.edit(GUIDE, "In Limits, say start.", filename="a.md").text == GUIDE.replace("run lim", "start lim")
 
 

@@ -52,11 +52,13 @@ def fit(place: Piece, lines: list[str], is_free: Callable[[Part], bool] | None, 
 
 
 def _without_dots(place: Piece, lines: list[str], first: str) -> list[str]:
-    """Takes off the dots that stand for the rest of the file, as in the view, around an answer that is whole."""
+    """Takes off what a whole answer copies from the view around its piece: dots, and lines that stand elsewhere."""
     if lines[:1] == ["..."] and (rest := _trimmed(lines[1:])) and first in ("", rest[0].strip()):
         lines = rest
-    if lines[-1:] == ["..."] and (rest := _trimmed(lines[:-1])) and place.lines[-1:] in ([], rest[-1:]):
-        lines = rest
+    dots = [at for at, line in enumerate(lines) if line == "..." not in place.lines]
+    if dots and set(lines[dots[0] :]) <= {"", "...", *place.document.lines[place.end :]}:
+        rest = _trimmed(lines[: dots[0]])
+        return rest if place.lines[-1:] in ([], rest[-1:]) else lines
     return lines
 
 
