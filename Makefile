@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-BENCHMARKS := same_file kernels llama_server edit_oracle edit_speed int8_runtimes int8_accuracy draft_model replay overhead \
+BENCHMARKS := same_file kernels hybrids llama_server edit_oracle edit_speed int8_runtimes int8_accuracy draft_model replay overhead \
 	healing infill choice extraction beams hosted scale_out serving serving_turns serving_limits vllm_plug_in
 
 .PHONY: demo test test-vllm lint bench

@@ -4,6 +4,7 @@ import copy
 import tempfile
 import zlib
 from functools import cache
+from pathlib import Path
 
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, AutoTokenizer
@@ -90,6 +91,7 @@ PATTERNS = {
         "layer_types": ["sliding_attention"] * 5 + ["full_attention"],
         "query_pre_attn_scalar": 32,
     },
+    "granitemoehybrid": {"layer_types": ["mamba", "attention"], "mamba_d_head": 32, "mamba_d_state": 16},
     "qwen3_5_text": {
         "full_attention_interval": 2,
         "rope_parameters": {
@@ -111,7 +113,7 @@ def tiny_gguf(kind, precision="f32"):
         kind,
         vocab_size=len(words),
         hidden_size=64,
-        head_dim=16 if kind == "lfm2" else 32,
+        head_dim=16 if kind in ("lfm2", "granitemoehybrid") else 32,
         initializer_range=0.08,
         **PATTERNS.get(kind, {}),
     )
@@ -123,6 +125,7 @@ def tiny_gguf(kind, precision="f32"):
         with tempfile.TemporaryDirectory() as folder:
             model.save_pretrained(folder)
             words.save_pretrained(folder)
+            assets.respell_layers(Path(folder))
             assets.convert(folder, file, precision, *["--no-mtp"] * (kind == "qwen3_5_text"))
     return model, file
 

@@ -152,7 +152,7 @@ class Toy(Model):
         self.logits = logits or random_logits(len(self.pieces), seed)
         self.runtime = ToyRuntime(self.logits, **limits)
         if self.runtime.recurrent:
-            backend = ClocklessCheckpoints(self.runtime)
+            backend = ClocklessCheckpoints(self.runtime, 1 << 20 if shelf else 0)
         else:
             backend = ClocklessTree(self.runtime, Shelf(self.runtime, 1 << 20) if shelf else None)
         super().__init__(LocalRunner(backend, self.words))

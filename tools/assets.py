@@ -70,6 +70,13 @@ def convert(folder: Path | str, target: Path, kind: str, *flags: str) -> Path:
     return partial.rename(target)
 
 
+def respell_layers(folder: Path) -> None:
+    """transformers saves a hybrid Granite's layers under newer names than llama.cpp's converter knows."""
+    file = folder / "config.json"
+    if '"granitemoehybrid"' in (text := file.read_text()):
+        file.write_text(text.replace('"full_attention"', '"attention"').replace('"linear_attention"', '"mamba"'))
+
+
 def gguf(model: str, kind: str = "q8_0") -> Path:
     """A hub model as a GGUF file."""
     from huggingface_hub import snapshot_download

@@ -111,15 +111,15 @@ def test_a_spare_cache_is_right_and_leaves_the_first_as_it_was(subject):
 
 
 @pytest.mark.parametrize("seed", range(40))
-@pytest.mark.parametrize("kind", ["tree", "shelf", "recurrent"])
+@pytest.mark.parametrize("kind", ["tree", "shelf", "recurrent", "recurrent shelf"])
 def test_random_trees_under_cache_pressure(seed, kind):
     logits = random_logits(8)
     runtime = ToyRuntime(
         logits, context=150, batch=7, sequences=2 + seed % 4, rows=3 + seed % 3, room=30 * (seed % 5)
     )
-    runtime.recurrent = kind == "recurrent"
+    runtime.recurrent = "recurrent" in kind
     backend = (
-        Checkpoints(runtime)
+        Checkpoints(runtime, 4000 * ("shelf" in kind))
         if runtime.recurrent
         else TreeCache(runtime, Shelf(runtime, 4000) if kind == "shelf" else None)
     )
@@ -192,7 +192,7 @@ def test_an_evicted_prompt_comes_back_from_the_shelf(subject):
         check(subject, [path])
         backend.keep(path)
     again = Path().extend([*first.tokens()[:140], 5])
-    assert backend.cached(again) == (140 if getattr(backend, "_shelf", None) else 0)
+    assert backend.cached(again) == (140 if backend.trees and backend._shelf else 0)
     check(subject, [again, Path(again, 6)])
 
 

@@ -10,6 +10,7 @@ from .tasks import Task
 
 SHORT_PASS = 64
 """Tokens. A pass of this size is about as efficient on a CPU as a longer one."""
+_LAST_STRETCH = 16  # At least, so that a recurrent model can still keep a state a little before the prompt's end.
 _LONGEST_WAIT = 20  # In single steps: how long a pass may keep a caller that has just come waiting.
 
 
@@ -58,7 +59,8 @@ def fill_pass(backend: Backend, tasks: Sequence[Task[Any]], limit: int | None) -
             long = task, trunk, cached
     if long:  # Short prompts go ahead of it, but it always gets some of the pass.
         task, trunk, cached = long
-        stretch = min(max(room, size // 2, 1), trunk.length - cached - 1)
+        missing = trunk.length - cached
+        stretch = min(max(room, size // 2, 1), max(missing - _LAST_STRETCH, missing // 2))
         task.prefilled += stretch
         work.warm.append(trunk.ancestor(cached + stretch))
     return work

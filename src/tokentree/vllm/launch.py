@@ -18,7 +18,7 @@ NEWEST_READ = 0, 35
 _SUPPORTED = "tokentree vllm supports vLLM 0.32 and 0.33, and 0.34 or later untested"
 _SERVE = "vllm.entrypoints.cli.main", "serve"
 # Under any other name than its own, vLLM's command fails to look up its version, so its server is run directly.
-_SERVE_RENAMED = "vllm.entrypoints.openai.api_server", "--model"
+_SERVE_RENAMED = "vllm.entrypoints.launchers.api_server.entry", "--model"
 _RIVALS = "-sc", "--spec-method", "--spec-model", "--spec-tokens", "--async-scheduling"
 
 

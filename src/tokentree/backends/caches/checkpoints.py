@@ -6,13 +6,20 @@ from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from hashlib import blake2b
 from itertools import count
+from typing import cast
+
+import numpy as np
+from cachetools import LRUCache
+from numpy.typing import NDArray
 
 from ..protocol import Evaluation, Path, Runtime, spare_of
 from ..rows import Row
+from .shelf import Portable
 
-_LONG = 32  # A run of more tokens than this is a prompt, which a later call may start from.
-_NEAR_END = 8  # Healing and typing change about this many of a prompt's last tokens.
+_LONG = 32  # Fewer tokens than this are cheaper to read again than to keep.
+_NEAR_END = 8  # Healing, typing and a template's next turn change about this many of a prompt's last tokens.
 _REPLAY = 12  # Past this, tokens that are settled get a pass and a checkpoint of their own.
+_REMEMBERED = 1 << 15  # Tokens of earlier prompts, to find where a new one parts from them.
 
 
 @dataclass(slots=True)
@@ -29,7 +36,13 @@ class _State:
     cells: list[int]
     """One number for each token. States that were copied from each other share them."""
     used: int
+    path: Path
+    """The very object that it was computed for, so that its request can be told from a later one."""
     kept: bool = False
+    in_prompt: bool = False
+    """Whether that request has more of its prompt to read."""
+    is_stretch: bool = False
+    """Whether it is only one of the many stops in reading a long prompt."""
 
 
 def _key(path: Path) -> bytes:
@@ -45,12 +58,16 @@ def _key(path: Path) -> bytes:
 
 
 class Checkpoints:
-    """Implements `Backend` by running each branch as a chain, from the nearest state that it has saved."""
+    """Implements `Backend` by running each branch as a chain, from the nearest state that it has saved.
+
+    Kept states that must leave the runtime go to a shelf of `shelf_bytes`. The runtime must then be `Portable`.
+    """
 
     trees = partial = False
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, shelf_bytes: int = 0) -> None:
         self.runtime = runtime
+        self._shelf_bytes = shelf_bytes
         self.context = runtime.context
         self.batch = runtime.batch
         self.branches = runtime.sequences > 1
@@ -61,7 +78,7 @@ class Checkpoints:
     def evaluate(self, paths: Sequence[Path], warm: Sequence[Path] = (), hold: Sequence[Path] = ()) -> Evaluation:
         started = time.perf_counter()
         result, wanted = Evaluation([]), set(map(_key, paths))
-        children, stack = self._plan([*paths, *(path for path in warm if _key(path) not in self._states)])
+        children, stack = self._plan([*paths, *(path for path in warm if not self._has(path))])
         held = {_key(self._nearest(path.parent)) for path in hold}
         rows: dict[bytes, Row] = {}
         try:
@@ -74,7 +91,10 @@ class Checkpoints:
                 while len(children[_key(tip)]) == 1:
                     tip = children[_key(tip)][0]
                 needed = held.union(_key(path.parent) for path in stack)
-                self._chain(self._nearest(start), tip, wanted, needed, rows, result)
+                state = self._chain(self._fetch(start, needed), tip, wanted, needed, rows, result)
+                if state.in_prompt:  # Either several prompts part here, or the rest of one comes later.
+                    state.is_stretch = not children[_key(tip)]
+                    state.kept |= tip.length > _LONG
                 stack += children[_key(tip)]
                 held.add(_key(tip))
         except BaseException:  # Also Ctrl-C: the states and the runtime may now disagree.
@@ -106,6 +126,8 @@ class Checkpoints:
 
     def _forget(self) -> None:
         self._states: dict[bytes, _State] = {}
+        self._shelf: LRUCache[bytes, NDArray[np.uint8]] = LRUCache(self._shelf_bytes, getsizeof=len)
+        self._read: LRUCache[bytes, None] = LRUCache(_REMEMBERED)
         self._free = list(reversed(range(self.runtime.sequences)))
         self._last: tuple[int, float] | None = None
 
@@ -119,8 +141,22 @@ class Checkpoints:
 
     def _nearest(self, path: Path) -> Path:
         """The longest prefix of `path` that has a state, or the empty one."""
-        while path.length and _key(path) not in self._states:
+        while path.length and not self._has(path):
             path = path.parent
+        return path
+
+    def _has(self, path: Path) -> bool:
+        return _key(path) in self._states or _key(path) in self._shelf
+
+    def _fetch(self, path: Path, needed: Set[bytes]) -> Path:
+        """As `_nearest`, but with that state in the runtime."""
+        while (path := self._nearest(path)).length and _key(path) not in self._states:
+            saved = self._shelf[_key(path)]
+            state = self._advance(path.ancestor(0), path, needed, spare=False)
+            state.kept = state.in_prompt = True
+            if not cast(Portable, self.runtime).restore(state.sequence, saved):
+                self._drop(_key(path))
+                self._shelf.pop(_key(path), None)
         return path
 
     def _plan(self, goals: list[Path]) -> tuple[dict[bytes, list[Path]], list[Path]]:
@@ -132,7 +168,7 @@ class Checkpoints:
                 planned[_key(path)] = path
                 children[_key(path.parent)].append(path)
                 path = path.parent
-                if not path.length or _key(path) in self._states:
+                if not path.length or self._has(path):
                     break
         return children, [path for path in planned.values() if _key(path.parent) not in planned]
 
@@ -144,19 +180,22 @@ class Checkpoints:
         needed: Set[bytes],
         rows: dict[bytes, Row],
         result: Evaluation,
-    ) -> None:
+    ) -> _State:
         steps = [tip]
         while steps[-1].parent.length > base.length:
             steps.append(steps[-1].parent)
         steps.reverse()
         asked = [_key(step) in wanted and _key(step) not in rows for step in steps]
-        settled = asked.index(True) if any(asked) else 0
+        settled = asked.index(True) if any(asked) else len(steps)
         guessed = any(asked[:-1])
-        mark = settled - _NEAR_END if settled > _LONG else settled if guessed and settled > _REPLAY else 0
+        source = self._states.get(_key(base))
+        in_prompt = not source or source.in_prompt or source.path is not base
+        marks = self._checkpoints(steps, settled) if in_prompt and self.branches else []
+        stops = marks or ([settled] if self.branches and guessed and settled > _REPLAY else [])
         done = 0
         while done < len(steps):
             end = min(len(steps), done + self.batch, max(done, settled) + self.runtime.rows)
-            end = mark if self.branches and done < mark < end else end
+            end = min([end, *(stop for stop in stops if stop > done)])
             spare = _key(base) in needed or (guessed and done <= settled < end)
             state = self._advance(base, steps[end - 1], needed, spare=spare)
             slots = [
@@ -164,10 +203,22 @@ class Checkpoints:
             ]
             keys = [_key(steps[at]) for at in range(done, end) if asked[at]]
             rows.update(zip(keys, self.runtime.forward(slots), strict=True))
-            state.kept |= end == mark and settled > _LONG
+            state.kept |= end in marks
+            state.in_prompt = in_prompt and settled == len(steps)
             result.passes += 1
             result.tokens += end - done
             base, done = steps[end - 1], end
+        return state
+
+    def _checkpoints(self, steps: list[Path], settled: int) -> list[int]:
+        """After how many of a prompt's `steps` to keep a state: where it leaves earlier ones, and near its end."""
+        known = next((at for at in range(settled) if _key(steps[at]) not in self._read), settled)
+        self._read.update((_key(step), None) for step in steps[:settled])
+        if settled == len(steps):  # The prompt goes on, and these steps end in a state anyway.
+            return [known] if _LONG < known < settled else []
+        near_end = settled + 1 - _NEAR_END
+        marks = [known] if _LONG < known < near_end else []
+        return [*marks, near_end] if near_end > 0 and steps[near_end].length > _LONG else marks
 
     def _advance(self, base: Path, tip: Path, needed: Set[bytes], *, spare: bool) -> _State:
         """The state that is about to go from `base` to `tip`: a copy if the one at `base` may be used again."""
@@ -179,21 +230,41 @@ class Checkpoints:
             idle = [key for key, state in self._states.items() if key not in needed]
             apart = [key for key in idle if not _leads_to(self._states[key], cells)]
             if (copies and not self._free) or self._exceeds(cells, self.runtime.capacity):
-                self._drop(min(idle or self._states, key=lambda key: self._states[key].used))
+                self._evict(min(idle or self._states, key=lambda key: self._states[key].used))
             elif apart and self._exceeds(cells, self.runtime.room):
-                self._drop(min(apart, key=lambda key: self._states[key].used))
+                self._evict(min(apart, key=lambda key: self._states[key].used))
             else:
                 break
         sequence = source.sequence if source and not copies else self._free.pop()
         if source and copies:
             self.runtime.fork(source.sequence, sequence, base.length)
+            source.used = next(self._clock)
             self._states[_key(base)] = source
-        state = self._states[_key(tip)] = _State(sequence, cells, next(self._clock), kept)
+        state = self._states[_key(tip)] = _State(sequence, cells, next(self._clock), tip, kept)
         return state
 
     def _exceeds(self, cells: list[int], limit: int) -> bool:
         others = [state.cells for state in self._states.values()]
         return len(cells) + sum(map(len, others)) > limit and len(set(cells).union(*others)) > limit
+
+    def _evict(self, key: bytes) -> None:
+        state, runtime = self._states[key], cast(Portable, self.runtime)
+        worth_saving = self._shelf_bytes and state.kept and not state.is_stretch and key not in self._shelf
+        if (
+            worth_saving
+            and not self._follows_closely(state)
+            and runtime.measure(state.sequence) <= self._shelf_bytes
+        ):
+            self._shelf[key] = runtime.save(state.sequence)
+        self._drop(key)
+
+    def _follows_closely(self, state: _State) -> bool:
+        """Whether a state that lasts lies only a few tokens before it."""
+        before = self._nearest(state.path.parent)
+        other = self._states.get(_key(before))
+        return state.path.length - before.length <= _NEAR_END and (
+            not other or (other.kept and not other.is_stretch)
+        )
 
     def _drop(self, key: bytes) -> _State:
         state = self._states.pop(key)

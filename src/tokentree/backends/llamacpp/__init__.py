@@ -28,13 +28,10 @@ def load(
     if device not in (None, "auto", "cpu"):
         raise LoadError(f"llama.cpp finds its own GPUs; use device='cpu' or leave it out, not {device!r}")
     weights, runtime = _fit(file, threads, context, gpu=device != "cpu" and has_gpu())
+    shelf_bytes = idle_cells(idle_bytes, runtime.cell_bytes) * runtime.cell_bytes
     # A windowed sequence is saved without the cells that have left its window, so it could not be cut.
-    shelf = (
-        None
-        if runtime.windowed
-        else Shelf(runtime, idle_cells(idle_bytes, runtime.cell_bytes) * runtime.cell_bytes)
-    )
-    backend = Checkpoints(runtime) if runtime.stateful else TreeCache(runtime, shelf)
+    shelf = None if runtime.windowed else Shelf(runtime, shelf_bytes)
+    backend = Checkpoints(runtime, shelf_bytes) if runtime.stateful else TreeCache(runtime, shelf)
     return backend, read_tokenizer(weights)
 
 
