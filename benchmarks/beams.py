@@ -18,7 +18,7 @@ NEW = 32
 
 def peak_cells(model: tokentree.Model, prompt: list[int], beams: int) -> tuple[int, int]:
     """The most cache cells in use, and the most that were allocated."""
-    backend, used, allocated = model._driver.backend, 0, 0
+    backend, used, allocated = model._engine.backend, 0, 0
     backend.clear()
     evaluate = backend.evaluate
 
@@ -50,7 +50,7 @@ def main() -> None:
 
     def ours(model: tokentree.Model, beams: int) -> Callable[[list[int]], list[float]]:
         def run(prompt: list[int]) -> list[float]:
-            model._driver.backend.clear()
+            model._engine.backend.clear()
             return [timed(lambda: model.generate(prompt, beams=beams, max_tokens=NEW, banned_tokens=[2]))]
 
         return run

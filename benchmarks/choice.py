@@ -13,7 +13,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import tokentree
 from tokentree.backends.protocol import Path
-from tokentree.choice.chooser import Chooser, _depth_first
+from tokentree.engine.choice.chooser import Chooser, _depth_first
 from tokentree.options import ChoiceOptions
 from tools.assets import SMALL
 
@@ -34,7 +34,7 @@ def labels(model: tokentree.Model, texts: list[str]) -> None:
     ends = torch.tensor([not re.match(r"\w", words.decode([token])) for token in range(len(words))])
 
     def ours(text: str) -> list[float]:
-        model._driver.backend.clear()
+        model._engine.backend.clear()
         start = time.perf_counter()
         rankings["ours"].append(list(model.choose(text, LABELS).probabilities))
         return [time.perf_counter() - start]
@@ -72,17 +72,17 @@ def pruning(model: tokentree.Model, texts: list[str], draw: random.Random) -> No
     options = set(LABELS)
     while len(options) < 10_000:
         options.add(" ".join(draw.sample(common, draw.randint(1, 4))))
-    chooser, shares, rows = Chooser(model._runner.engine, sorted(options)), [], [0]
-    evaluate = model._driver.backend.evaluate
+    chooser, shares, rows = Chooser(model._engine.spec, model._engine.experience, sorted(options)), [], [0]
+    evaluate = model._engine.backend.evaluate
 
     def counting(paths: list[Path], *more: object) -> object:
         rows[0] += len(paths)
         return evaluate(paths, *more)
 
-    model._driver.backend.evaluate = counting
+    model._engine.backend.evaluate = counting
     for text in texts:
         rows[0], settings = 0, ChoiceOptions(prune=True)
-        model._driver.finish(chooser.task(text, settings))
+        model._engine.finish(chooser.task(text, settings))
         trie = chooser._open(text, settings)[1]
         shares.append(rows[0] / sum(1 for _ in _depth_first(trie, (trie.root, Path()))))
     print(f"\n10,000 options, pruned: {np.median(shares):.2%} of the trie (median), {max(shares):.2%} at most")

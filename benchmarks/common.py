@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import TypeVar
 
-from tokentree.text.tokenizer import Tokenizer
+from tokentree.tokenizer.tokenizer import Tokenizer
 from tools.assets import SMALL
 
 Item = TypeVar("Item")
@@ -19,7 +19,7 @@ _SETTLE_SECONDS = (
 def tokenizer() -> Tokenizer:
     from transformers import AutoTokenizer
 
-    from tokentree.text.pretrained import read_tokenizer
+    from tokentree.tokenizer.pretrained import read_tokenizer
 
     source = AutoTokenizer.from_pretrained(SMALL)
     return read_tokenizer(source, len(source))

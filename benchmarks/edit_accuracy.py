@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import tokentree
-from tokentree.editing import edit_files
+from tokentree.tasks.edit import edit_files
 from tools.assets import CACHE, SMOLLM3, gguf
 
 from .common import table

@@ -11,7 +11,7 @@ from typing import Any
 
 import tokentree
 from tokentree import Choice, Completion, Stats
-from tokentree.editing import edit_files
+from tokentree.tasks.edit import edit_files
 from tools.assets import release
 
 from .common import table, tokenizer

@@ -12,7 +12,7 @@ from statistics import mean
 import httpx
 
 import tokentree
-from tokentree.text.chat import encode_chat
+from tokentree.chat.messages import encode_chat
 from tools.assets import SMOLLM3, gguf, release
 from tools.assets import llama_server as program
 from tools.servers import llama_server

@@ -12,11 +12,11 @@ from pathlib import Path
 import numpy as np
 
 import tokentree
+from tokentree.chat.messages import encode_chat
 from tokentree.drafting.copying.history import History
 from tokentree.drafting.copying.odds import Feature, Odds
 from tokentree.drafting.copying.sources import Sources
-from tokentree.text.chat import encode_chat
-from tokentree.text.tokenizer import Tokenizer
+from tokentree.tokenizer.tokenizer import Tokenizer
 from tools.assets import release
 
 from .common import tokenizer

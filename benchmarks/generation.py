@@ -5,7 +5,7 @@ import random
 
 import tokentree
 from tokentree.backends.threads import usable_cores
-from tokentree.text.chat import encode_chat
+from tokentree.chat.messages import encode_chat
 from tools.assets import MEDIUM, SMALL, gguf
 
 from .common import tokenizer

@@ -16,8 +16,8 @@ from unittest.mock import patch
 import tokentree
 from tokentree.backends.llamacpp.native import Weights
 from tokentree.backends.llamacpp.tokenizer import read_tokenizer
-from tokentree.decoding.healing import Opening, covering_paths
-from tokentree.text.vocabulary import Vocabulary
+from tokentree.engine.decoding.healing import Opening, covering_paths
+from tokentree.tokenizer.vocabulary import Vocabulary
 from tools.assets import SMALL, llama_source
 
 from .common import rounds, speed_up, table, timed
@@ -106,7 +106,7 @@ def accuracy(model: tokentree.Model, dtype: str, count: int, seed: int) -> None:
             ]
             rows.append([group, len(members), *(f"{100 * one:.1f} / {100 * four:.1f}" for one, four in right)])
         table(f"{name}: % right, next 1 / next {AHEAD} characters", ["cut", "cuts", *answers], rows)
-        words = model._runner.engine.tokenizer
+        words = model.tokenizer
         nodes = [len(Opening.of(words, words.encode(before), "exact").forks) - 1 for before, _ in sample]
         print(
             f"\nTree nodes below the shared prefix: {statistics.mean(nodes):.1f} on average, {max(nodes)} at most."
@@ -115,13 +115,13 @@ def accuracy(model: tokentree.Model, dtype: str, count: int, seed: int) -> None:
 
 def costs(model: tokentree.Model, seed: int) -> None:
     text = next(iter(corpora().values()))
-    spell = model._runner.engine.tokenizer.vocabulary.spell
+    spell = model.tokenizer.vocabulary.spell
     offsets = random.Random(seed).sample(range(5000, len(text)), 20)
     prompts = [spell(model.tokenize(text[at - 5000 : at])[-500:]).decode(errors="ignore") for at in offsets]
 
     def first_token(mode: str) -> Callable[[str], tuple[float, float]]:
         def run(prompt: str) -> tuple[float, float]:
-            model._driver.backend.clear()
+            model._engine.backend.clear()
             start = time.perf_counter()
             result = model.generate(prompt, max_tokens=1, heal=mode)
             return time.perf_counter() - start, result.stats.forward_passes

@@ -17,7 +17,7 @@ import numpy as np
 
 import tokentree
 from tokentree.backends.threads import usable_cores
-from tokentree.text.chat import encode_chat
+from tokentree.chat.messages import encode_chat
 from tools.assets import llama_server
 from tools.random_models import SHAPES, random_gguf
 from tools.servers import running

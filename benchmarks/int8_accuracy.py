@@ -21,7 +21,7 @@ TEXTS = {"code": inspect.getsource(tarfile.TarFile), "prose": topics["exceptions
 
 def log_probabilities(model: tokentree.Model, tokens: list[int]) -> torch.Tensor:
     _, *paths = accumulate(tokens, Path, initial=Path())
-    return torch.tensor(np.stack(model._driver.backend.evaluate(paths).logits)).log_softmax(-1)
+    return torch.tensor(np.stack(model._engine.backend.evaluate(paths).logits)).log_softmax(-1)
 
 
 def measure(name: str, size: int, kinds: list[str]) -> list[list[object]]:

@@ -111,7 +111,7 @@ def on_openvino(weights: list[np.ndarray], threads: int, *, dynamic: bool) -> La
 
 def whole_pass() -> Layers:
     """The real model, on a binary tree after 256 cached tokens. It also pays for attention, norms and rotations."""
-    backend = tokentree.load(MEDIUM, dtype="int8")._driver.backend
+    backend = tokentree.load(MEDIUM, dtype="int8")._engine.backend
     prompt = Path().extend(range(1000, 1256))
     backend.evaluate([prompt])
     backend.keep(prompt)

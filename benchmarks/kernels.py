@@ -21,6 +21,7 @@ import llama_cpp
 import numpy as np
 
 from tokentree.backends import llamacpp, protocol
+from tokentree.backends.llamacpp import kernels
 from tokentree.backends.threads import usable_cores
 from tools import assets
 from tools.servers import Running, running, tokentree_server
@@ -28,25 +29,26 @@ from tools.servers import Running, running, tokentree_server
 from .common import rounds, table, timed
 
 WIDTHS = 1, 2, 4, 8, 16, 64, 256
-_BYTES, _ROUNDS = 1 << 30, 1 << 26
+_BYTES, _PAIRS = 1 << 30, 1 << 35
 
 
 def limits(threads: int) -> tuple[float, float]:
     """The most bytes that the threads read in a second, and the most bytes that they multiply and add."""
     with tempfile.TemporaryDirectory() as folder:
         source = Path(__file__).with_name("limits.cpp")
-        subprocess.run(["c++", "-O2", "-mavx2", "-shared", "-fPIC", source, "-o", f"{folder}/a.so"], check=True)
+        flags = ["-O2", "-mavx2", "-mf16c", *kernels.best_flags(), f"-I{Path(kernels.__file__).parent}"]
+        subprocess.run(["c++", *flags, "-shared", "-fPIC", source, "-o", f"{folder}/a.so"], check=True)
         library = ctypes.CDLL(f"{folder}/a.so")
-    arrays = [np.ones(_BYTES + 32, np.uint8) for _ in range(threads)]
+    arrays = [np.ones(_BYTES + 64, np.uint8) for _ in range(threads)]
 
     def rate(work: Callable[[Any], object], size: int) -> float:
         with ThreadPoolExecutor(threads) as pool:
             return threads * size / min(timed(lambda: list(pool.map(work, arrays))) for _ in range(5))
 
     def read(array: Any) -> None:
-        library.read_memory(ctypes.c_void_p(-(-array.ctypes.data // 32) * 32), ctypes.c_int64(_BYTES // 32))
+        library.read_memory(ctypes.c_void_p(-(-array.ctypes.data // 64) * 64), ctypes.c_int64(_BYTES))
 
-    return rate(read, _BYTES), rate(lambda _: library.multiply(ctypes.c_int64(_ROUNDS)), _ROUNDS * 8 * 32)
+    return rate(read, _BYTES), rate(lambda _: library.multiply(ctypes.c_int64(_PAIRS)), _PAIRS)
 
 
 def passes(file: Path, count: int) -> None:

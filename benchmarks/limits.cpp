@@ -1,27 +1,26 @@
 // What this machine's cores can do at best, for benchmarks/kernels.py.
-#include <immintrin.h>
+#include "simd.h"
 
-#include <cstdint>
+using namespace tokentree;
 
-// Reads `count` aligned vectors, in four streams.
-extern "C" int read_memory(const __m256i *data, int64_t count) {
-    __m256i sum = _mm256_setzero_si256();
-    const int64_t quarter = count / 4;
-    for (int64_t at = 0; at < quarter; at++)
-        for (int stream = 0; stream < 4; stream++) sum = _mm256_add_epi32(sum, data[stream * quarter + at]);
-    return _mm256_extract_epi32(sum, 0);
+// Reads `bytes` bytes, in four streams.
+extern "C" int64_t read_memory(const char *data, int64_t bytes) {
+    Ints sum = {};
+    for (int64_t at = 0; at < bytes / 4; at += sizeof sum) {
+        UNROLL for (int stream = 0; stream < 4; stream++) sum += load_ints(data + stream * (bytes / 4) + at);
+    }
+    return sum[0];
 }
 
-// Multiplies and adds 8 times 32 pairs of bytes in each round, within the registers.
-extern "C" int multiply(int64_t rounds) {
-    __m256i sums[8] = {}, weights = _mm256_set1_epi8(3);
-    for (int64_t round = 0; round < rounds; round++) {
-#pragma GCC unroll 8
-        for (__m256i &sum : sums) {
-            asm volatile("" : "+x"(weights));  // Or the compiler would multiply once.
-            sum = _mm256_add_epi16(sum, _mm256_maddubs_epi16(weights, weights));
+// Multiplies and adds at least `pairs` pairs of bytes, within the registers.
+extern "C" int64_t multiply(int64_t pairs) {
+    Ints sums[12] = {}, weights = SIMD(set1_epi8)(3);
+    for (int64_t done = 0; done < pairs; done += sizeof sums) {
+        UNROLL for (Ints &sum : sums) {
+            asm volatile("" : "+v"(weights));  // Or the compiler would multiply once.
+            sum = dot_bytes(sum, weights, weights);
         }
     }
-    for (const __m256i &sum : sums) weights = _mm256_add_epi16(weights, sum);
-    return _mm256_extract_epi32(weights, 0);
+    UNROLL for (const Ints &sum : sums) weights += sum;
+    return weights[0];
 }

@@ -16,8 +16,8 @@ from pydoc_data.topics import topics
 import httpx
 
 import tokentree
-from tokentree.text.chat import encode_chat
-from tokentree.text.tokenizer import Tokenizer
+from tokentree.chat.messages import encode_chat
+from tokentree.tokenizer.tokenizer import Tokenizer
 from tools.assets import MEDIUM, gguf
 from tools.assets import llama_server as program
 from tools.servers import llama_server

@@ -16,9 +16,9 @@ from tokentree.backends.caches.tree import TreeCache
 from tokentree.backends.llamacpp.native import Weights
 from tokentree.backends.llamacpp.tokenizer import read_tokenizer
 from tokentree.backends.protocol import Logits, Slot
-from tokentree.decoding.gumbel import sample
+from tokentree.engine.decoding.gumbel import sample
+from tokentree.engine.engine import Engine
 from tokentree.options import Options
-from tokentree.runner import LocalRunner
 from tools.assets import MEDIUM, SMALL, gguf, llama_server, llama_source, release
 from tools.servers import running
 
@@ -63,7 +63,7 @@ def per_token() -> None:
         for context in 1_000, 32_000:  # Both write the same thousand tokens.
             text = code[32_000 - context :]
             for name, options in modes.items():
-                model = Model(LocalRunner(TreeCache(Recital(text, len(words.vocabulary))), words))
+                model = Model(Engine(TreeCache(Recital(text, len(words.vocabulary))), words))
                 stats = model.generate(text[:context], max_tokens=1000, **options).stats
                 times.setdefault((context, name), []).append(1e6 * stats.decode_seconds / stats.completion_tokens)
     table(

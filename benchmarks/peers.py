@@ -46,9 +46,9 @@ def _timing(job: Job, tokens: Iterable[int], start: float) -> Timing:
 
 def forget(model: tokentree.Model) -> None:
     """Empty the cache, and drop the earlier outputs and all that the drafter has learned from them."""
-    model._driver.backend.clear()
-    model._runner.engine.histories.clear()
-    model._runner.engine.odds = Odds()
+    model._engine.backend.clear()
+    model._engine.experience.histories.clear()
+    model._engine.experience.odds = Odds()
 
 
 def report(title: str, runners: Mapping[str, Runner], jobs: Sequence[Job]) -> None:

@@ -20,7 +20,7 @@ import httpx
 import jsonschema
 
 import tokentree
-from tokentree.extraction.prompt import Prompter
+from tokentree.tasks.extract.prompt import Prompter
 from tools.assets import GRANITE, gguf
 from tools.assets import llama_server as program
 from tools.servers import llama_server

@@ -1,17 +1,18 @@
 """Real edits through the drafter alone, timed by a fixed cost curve. Needs no model, only its tokenizer."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
+from tokentree.chat.messages import encode_chat
 from tokentree.drafting.budget import Budget
 from tokentree.drafting.copying.history import History
 from tokentree.drafting.copying.odds import Odds
 from tokentree.drafting.copying.sources import Sources
 from tokentree.drafting.tree import grow
-from tokentree.text.chat import encode_chat
-from tokentree.text.tokenizer import Tokenizer
+from tokentree.tokenizer.tokenizer import Tokenizer
 
 from .common import table, tokenizer
 from .edits import BENCHMARK, HELD_OUT, Pair, pairs, request
@@ -55,13 +56,20 @@ def ours(words: Tokenizer, cases: list[Case], price: Cost, *, fresh: bool = Fals
         taken = None
         for token in case.after:
             if taken not in draft:
-                draft, taken = set(grow(root, cursor, aligner, budget.costs(), extend, pieces)), root
+                draft, taken = set(outcome(grow(root, cursor, aligner, budget.costs(), extend, pieces))), root
                 total += price(1 + len(draft))
                 budget.observe(1 + len(draft), price(1 + len(draft)))
             taken = (*(taken or root), token)
             aligner.learn(cursor, token)
             cursor = aligner.advance(cursor, token, pieces[token])
     return total
+
+
+def outcome(steps: Generator[object, Any, list[tuple[int, ...]]]) -> list[tuple[int, ...]]:
+    try:
+        raise AssertionError(f"there is no draft model to answer {next(steps)}")
+    except StopIteration as stop:
+        return stop.value
 
 
 def fixed(cases: list[Case], make: Callable[[Case], Policy]) -> list[int]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import tokentree
-from tokentree.text.tokenizer import Tokenizer
+from tokentree.tokenizer.tokenizer import Tokenizer
 from tools import assets
 from tools.servers import llama_server
 
@@ -38,7 +38,7 @@ class Work(NamedTuple):
 
 
 def words_of(model: tokentree.Model) -> Tokenizer:
-    return model._runner.engine.tokenizer
+    return model.tokenizer
 
 
 def generation(model: tokentree.Model, jobs: list[Job], **more: Any) -> Work:

@@ -24,7 +24,7 @@ def compare(url: str, work: Callable[[tokentree.Model], object], repeats: int) -
         openai.OpenAI(base_url=f"{url}/v1", api_key="none"),
         [],
     )
-    client = model._runner._client
+    client = model._engine._client
     work(model)
     post = client.post
     client.post = lambda route, body, task=None: sent.append((route, body)) or post(route, body, task)

@@ -4,7 +4,7 @@ import inspect
 import pytest
 
 import tokentree
-from tests.scheduling.test_callers import OTHER, PROMPT, endless, expected, meet_in_first_pass, slow
+from tests.engine.test_callers import OTHER, PROMPT, endless, expected, meet_in_first_pass, slow
 
 
 def test_it_has_every_method_with_the_same_parameters():

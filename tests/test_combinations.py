@@ -141,7 +141,7 @@ def test_the_choices_around_forced_text_are_the_models_best(seed):
 @pytest.fixture(scope="module")
 def plain_passes(hf, on_transformers):
     row = cache(lambda tokens: plain_logits(hf[0], list(tokens)))
-    return Toy(lambda tokens: row(tuple(tokens)), on_transformers._runner.engine.tokenizer)
+    return Toy(lambda tokens: row(tuple(tokens)), on_transformers.tokenizer)
 
 
 @pytest.mark.parametrize("seed", range(2 * ROUNDS))

@@ -48,8 +48,8 @@ def test_a_right_drafter_saves_passes_and_hears_every_token(prompt):
 
 def test_a_drafter_that_is_sure_and_wrong_is_soon_dropped():
     toy = Toy(random_logits(16, end=-99))
-    toy._driver.budget = toy._runner.engine.budget = Budget()
-    toy._driver.backend.cost = lambda tokens: 1 + 0.4 * (tokens - 1)
+    toy._engine.experience.budget = Budget()
+    toy._engine.backend.cost = lambda tokens: 1 + 0.4 * (tokens - 1)
     toy.generate([START], max_tokens=100, lookup=False, drafters=[Oracle(toy, right=False)])
     assert {len(tokens) for tokens in toy.runtime.passes[30:]} == {1}
 
@@ -123,5 +123,11 @@ def test_drafting_needs_no_back_end():
     program = "import sys, tokentree.drafting.tree, tokentree.drafting.copying.sources; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
     assert "tokentree.drafting.tree" in modules
-    for unwanted in "torch", "llama_cpp", "tokentree.scheduling", "tokentree.decoding", "tokentree.backends.caches":
+    for unwanted in (
+        "torch",
+        "llama_cpp",
+        "tokentree.engine.scheduling",
+        "tokentree.engine.decoding",
+        "tokentree.backends.caches",
+    ):
         assert unwanted not in modules.split()

@@ -11,7 +11,7 @@ import pytest
 
 import tokentree
 from tests.toy import BYTES, Toy, reciter, tokenizer
-from tokentree.cli.rows import Rows
+from tokentree.cli.rows import InputRows
 from tools import assets
 
 SEEDS = range(3 * int(os.environ.get("TOKENTREE_TEST_ROUNDS", "1")))
@@ -104,7 +104,7 @@ def test_rows_and_templates(seed):
         with suppress(tokentree.Error):
             template = tokentree.Template(damaged(draw, "Say {text} {{now}}") if draw.random() < 0.2 else "{text}")
             file = io.BufferedReader(io.BytesIO(data[: draw.randint(1, 200)]))
-            rows = list(Rows(file, name, template.fields or ["text"], None))
+            rows = list(InputRows(file, name, template.fields or ["text"], None))
             assert [row.line for row in rows] == sorted({row.line for row in rows})
             for row in (row for row in rows if not row.problem):
                 assert any(row.values.values())

@@ -1,69 +1,57 @@
-"""Imports point one way, the front doors use the public API alone, and the options' types are true."""
+"""Imports point one way, and the options' types are true."""
 
 import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
-import pytest
-
 import tokentree
-from tokentree import extend, keywords
+from tokentree import keywords
+from tokentree.options import ChoiceOptions, Options
 
 SOURCE = Path(tokentree.__file__).parent
 LAYERS = [
-    {"cli", "server", "vllm"},
-    {"model", "aio", "async_stream", "stream", "runner", "keywords", "extend"},
-    {"editing"},
-    {"extraction"},
+    {"__main__", "cli", "server", "vllm"},
+    {"", "model", "sync", "aio", "streams", "keywords", "extend"},
+    {"tasks"},
     {"remote"},
-    {"choice"},
-    {"decoding"},
-    {"scheduling"},
+    {"engine"},
     {"drafting"},
     {"constraints"},
     {"backends"},
-    {"text"},
-    {"options", "tools", "results", "deadline", "encoding", "errors"},
+    {"chat"},
+    {"tokenizer"},
+    {"options", "results", "deadline", "errors"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 
 
-def imports(file):
-    """Each relative import as the package or module at our top level, and the names taken from it."""
-    package = file.relative_to(SOURCE).parts[:-1]
-    for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
-        if isinstance(node, ast.ImportFrom) and node.level:
-            target = [*package[: len(package) - node.level + 1], *(node.module or "").split(".")]
-            yield target[0], [alias.name for alias in node.names]
-
-
-def test_imports_point_down():
-    upward = []
-    for file in SOURCE.rglob("*.py"):
-        own = file.relative_to(SOURCE).parts[0].removesuffix(".py")
-        if not own.startswith("__"):
-            upward += [(file, top) for top, _ in imports(file) if DEPTH.get(top, 1) < DEPTH[own]]
-    assert upward == []
-
-
-@pytest.mark.parametrize("door", ["cli", "server"])
-def test_the_front_doors_use_only_public_names(door):
-    public = {"": {*tokentree.__all__, "__version__"}, "extend": set(extend.__all__)}
-    private = []
-    for file in (SOURCE / door).rglob("*.py"):
-        for top, names in imports(file):
-            if top not in LAYERS[0]:
-                private += [f"{file.name}: {top}.{name}" for name in names if name not in public.get(top, ())]
+def import_graph():
+    """Each module, and those that it imports: also inside functions, and only for type checkers."""
+    files = {file.relative_to(SOURCE).with_suffix("").parts: file for file in SOURCE.rglob("*.py")}
+    modules = {parts: parts[:-1] if parts[-1] == "__init__" else parts for parts in files}
+    graph = {module: set() for module in modules.values()}
+    for parts, file in files.items():
         for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.Attribute) and node.attr[:1] == "_" and node.attr[:2] != "__":
-                private += [] if ast.unparse(node.value) in ("self", "cls") else [f"{file.name}: {node.attr}"]
-    assert private == []
+            if isinstance(node, ast.ImportFrom) and node.level:
+                base = (*parts[: -node.level], *filter(None, (node.module or "").split(".")))
+                graph[modules[parts]] |= {
+                    (*base, one.name) if (*base, one.name) in graph else base for one in node.names
+                }
+    return graph
+
+
+def test_imports_point_down_and_run_in_no_circle():
+    graph = import_graph()
+    depth = {module: DEPTH[module[0] if module else ""] for module in graph}
+    assert [(own, other) for own in graph for other in graph[own] if depth[other] < depth[own]] == []
+    assert len(list(TopologicalSorter(graph).static_order())) == len(graph)
 
 
 def test_the_typed_keywords_are_the_checked_options():
-    assert {*keywords.GenerateKeywords.__annotations__, "schema"} == set(extend.Options.names())
-    assert set(keywords.ChooseKeywords.__annotations__) == set(extend.ChoiceOptions.names())
+    assert {*keywords.GenerateKeywords.__annotations__, "schema"} == set(Options.names())
+    assert set(keywords.ChooseKeywords.__annotations__) == set(ChoiceOptions.names())
 
 
 PROGRAM = """

@@ -9,9 +9,9 @@ from tokentree import Model
 from tokentree.backends.caches.checkpoints import Checkpoints
 from tokentree.backends.caches.shelf import Shelf
 from tokentree.backends.caches.tree import TreeCache
-from tokentree.runner import LocalRunner
-from tokentree.text.tokenizer import Tokenizer
-from tokentree.text.vocabulary import Vocabulary
+from tokentree.engine.engine import Engine
+from tokentree.tokenizer.tokenizer import Tokenizer
+from tokentree.tokenizer.vocabulary import Vocabulary
 
 TEMPLATE = (
     "{% for m in messages %}<s>{{ m.role[0] }}\n{{ m.content | trim }}</s>{% endfor %}"
@@ -155,9 +155,9 @@ class Toy(Model):
             backend = ClocklessCheckpoints(self.runtime, 1 << 20 if shelf else 0)
         else:
             backend = ClocklessTree(self.runtime, Shelf(self.runtime, 1 << 20) if shelf else None)
-        super().__init__(LocalRunner(backend, self.words))
+        super().__init__(Engine(backend, self.words))
         for size in [1, 2, 4, 8, 16, 32, 128] * 4:
-            self._driver.budget.observe(size, 1.0)
+            self._engine.experience.budget.observe(size, 1.0)
 
     def spell(self, tokens):
         return b"".join(self.pieces[token] for token in tokens)

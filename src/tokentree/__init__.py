@@ -18,14 +18,13 @@ from .results import Choice, Chunk, Completion, Field, PartialCall, Score, Stats
 
 if TYPE_CHECKING:
     from .aio import AsyncModel
-    from .async_stream import AsyncStream
+    from .chat.template import Template
     from .constraints.processors import transformers_processor
-    from .editing import Change, EditResult
-    from .extraction.quote import Quote
     from .model import Model, connect, from_transformers, load
     from .options import Prompt, Request
-    from .stream import Stream
-    from .text.template import Template
+    from .streams import AsyncStream, Stream
+    from .tasks.edit import Change, EditResult
+    from .tasks.extract.quote import Quote
 
 __version__ = "0.2.0"
 
@@ -68,15 +67,15 @@ __all__ = [
 # These need numpy and pydantic, which `tokentree --help` should not wait for.
 _LAZY = {
     "AsyncModel": ".aio",
-    "AsyncStream": ".async_stream",
+    "AsyncStream": ".streams",
     "Prompt": ".options",
-    "Quote": ".extraction.quote",
-    "Template": ".text.template",
-    "Change": ".editing",
-    "EditResult": ".editing",
+    "Quote": ".tasks.extract.quote",
+    "Template": ".chat.template",
+    "Change": ".tasks.edit",
+    "EditResult": ".tasks.edit",
     "Model": ".model",
     "Request": ".options",
-    "Stream": ".stream",
+    "Stream": ".streams",
     "connect": ".model",
     "from_transformers": ".model",
     "load": ".model",

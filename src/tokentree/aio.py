@@ -7,15 +7,15 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 
-from .async_stream import AsyncStream
 from .deadline import Deadline
 from .keywords import ChooseKeywords, DecodingKeywords, ExtractKeywords, GenerateKeywords
 from .options import Prompt, Request
 from .results import Choice, Completion, Score
+from .streams import AsyncStream
+from .sync import SyncModel
 
 if TYPE_CHECKING:
-    from .editing import EditResult
-    from .model import Model
+    from .tasks.edit import EditResult
 
 T = TypeVar("T")
 
@@ -24,7 +24,7 @@ _threads = ThreadPoolExecutor(1024, thread_name_prefix="tokentree-call")
 
 
 class AsyncModel:
-    def __init__(self, model: "Model", wake: Callable[[], None]) -> None:
+    def __init__(self, model: SyncModel, wake: Callable[[], None]) -> None:
         """`wake` makes the model's waiting callers look at their deadlines again."""
         self._model = model
         self._wake = wake
@@ -38,7 +38,7 @@ class AsyncModel:
         self, prompt: Prompt, *, schema: object = None, **options: Unpack[GenerateKeywords]
     ) -> Completion: ...
     async def generate(self, prompt: Prompt, **options: Any) -> Completion:
-        return await self._call(partial(self._model.generate, prompt, **options))
+        return await self._call(self._model.generate, prompt, **options)
 
     @overload
     def stream(self, prompt: Prompt, *, schema: type[T], **options: Unpack[GenerateKeywords]) -> AsyncStream[T]: ...
@@ -73,7 +73,7 @@ class AsyncModel:
         return self._iterate(partial(self._model.generate_many, prompts, **options))
 
     async def choose(self, prompt: Prompt, options: Any, **settings: Unpack[ChooseKeywords]) -> Choice:
-        return await self._call(partial(self._model.choose, prompt, options, **settings))
+        return await self._call(self._model.choose, prompt, options, **settings)
 
     @overload
     def choose_many(
@@ -109,10 +109,18 @@ class AsyncModel:
         on_progress: Callable[[str, float], None] | None = None,
         **options: Unpack[DecodingKeywords],
     ) -> "EditResult":
-        edit = partial(
-            self._model.edit, snippet=snippet, scope=scope, filename=filename, check=check, verify=verify
+        return await self._call(
+            self._model.edit,
+            text,
+            instruction,
+            snippet=snippet,
+            scope=scope,
+            filename=filename,
+            check=check,
+            verify=verify,
+            on_progress=on_progress,
+            **options,
         )
-        return await self._call(partial(edit, text, instruction, on_progress=on_progress, **options))
 
     async def edit_files(
         self,
@@ -126,15 +134,24 @@ class AsyncModel:
         on_progress: Callable[[str, float], None] | None = None,
         **options: Unpack[DecodingKeywords],
     ) -> dict[str, "EditResult"]:
-        edit = partial(self._model.edit_files, snippet=snippet, scope=scope, check=check, verify=verify)
-        return await self._call(partial(edit, texts, instruction, on_progress=on_progress, **options))
+        return await self._call(
+            self._model.edit_files,
+            texts,
+            instruction,
+            snippet=snippet,
+            scope=scope,
+            check=check,
+            verify=verify,
+            on_progress=on_progress,
+            **options,
+        )
 
     @overload
     async def extract(self, text: str, schema: type[T], **options: Unpack[ExtractKeywords]) -> Completion[T]: ...
     @overload
     async def extract(self, text: str, schema: object, **options: Unpack[ExtractKeywords]) -> Completion: ...
     async def extract(self, text: str, schema: object, **options: Any) -> Completion:
-        return await self._call(partial(self._model.extract, text, schema, **options))
+        return await self._call(self._model.extract, text, schema, **options)
 
     @overload
     def extract_many(
@@ -160,10 +177,10 @@ class AsyncModel:
     async def score(
         self, prompt: Prompt, continuation: str | Sequence[int], *, timeout: float | None = None
     ) -> Score:
-        return await self._call(partial(self._model.score, prompt, continuation, timeout=timeout))
+        return await self._call(self._model.score, prompt, continuation, timeout=timeout)
 
     async def tokenize(self, text: str) -> list[int]:
-        return await self._call(partial(self._model.tokenize, text))
+        return await self._call(self._model.tokenize, text)
 
     async def close(self) -> None:
         await self._call(self._model.close)
@@ -174,8 +191,10 @@ class AsyncModel:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def _call(self, work: Callable[[], T], deadline: Deadline | None = None) -> T:
-        deadline = deadline or Deadline(background=True)
+    async def _call(self, method: Callable[..., T], /, *arguments: Any, **options: Any) -> T:
+        return await self._run(partial(method, *arguments, **options), Deadline(background=True))
+
+    async def _run(self, work: Callable[[], T], deadline: Deadline) -> T:
         with deadline.applied():
             context = contextvars.copy_context()
         try:
@@ -188,8 +207,8 @@ class AsyncModel:
     async def _iterate(self, start: Callable[[], Iterator[T]]) -> AsyncIterator[T]:
         deadline = Deadline(background=True)
         try:
-            results = await self._call(start, deadline)
-            while (result := await self._call(partial(next, results, None), deadline)) is not None:
+            results = await self._run(start, deadline)
+            while (result := await self._run(partial(next, results, None), deadline)) is not None:
                 yield result
         finally:
             deadline.cancel()

@@ -1,15 +1,12 @@
 """The keyword options as type checkers and editors see them. `options.py` checks them when a call is made."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 from .constraints.protocol import Constraint
 from .drafting.protocol import Drafter
 from .options import LogitsProcessor, Prompt
 from .results import Chunk
-
-if TYPE_CHECKING:
-    from .model import Model
 
 
 class SharedKeywords(TypedDict, total=False):
@@ -46,7 +43,7 @@ class DecodingKeywords(SharedKeywords, total=False):
     logprobs: int | None
     prediction: str | None
     lookup: Literal["auto"] | bool | None
-    draft_model: "Model | Literal[False] | None"
+    draft_model: object
     drafters: Drafter | Iterable[Drafter] | None
     banned: str | Iterable[str] | None
     banned_tokens: int | Iterable[int | Sequence[int]] | None

@@ -1,297 +1,25 @@
 """`Model`, and the ways to get one."""
 
 import os
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
+from typing import Any
 
+from .aio import AsyncModel
 from .backends.loading import check_counts, extra, open_model, wrap_transformers
-from .deadline import time_limit
-from .encoding import utf8
-from .keywords import ChooseKeywords, DecodingKeywords, ExtractKeywords, GenerateKeywords
-from .options import ChoiceOptions, Options, Prompt, Request
-from .results import Choice, Chunk, Completion, Emit, Score
-from .runner import LocalRunner, Runner
-from .scheduling.batching import run_many
-from .scheduling.tasks import Task
-from .stream import Stream
-from .text.tokenizer import Tokenizer
-
-if TYPE_CHECKING:
-    from .aio import AsyncModel
-    from .editing import EditResult
-
-T = TypeVar("T")
+from .engine.engine import Engine
+from .sync import SyncModel
 
 
-class Model:
+class Model(SyncModel):
     """A language model. Calls from several threads are safe, and share forward passes.
 
     `docs/reference.md` lists the keyword options.
     """
 
-    def __init__(self, runner: Runner) -> None:
-        self._runner = runner
-        self._driver = runner.driver
-
     @property
-    def name(self) -> str:
-        """The hub id, the file's name, or the name that a server gives it."""
-        return self._runner.name
-
-    @property
-    def context(self) -> int | None:
-        """The most tokens that a prompt and its output can have together. A hosted API does not say."""
-        engine = self._runner.engine
-        return engine.context if engine else None
-
-    @property
-    def tokenizer(self) -> Tokenizer | None:
-        """The vocabulary as bytes, and the chat template. A hosted API has none."""
-        engine = self._runner.engine
-        return engine.tokenizer if engine else None
-
-    @property
-    def predicts(self) -> bool:
-        """Whether `generate` takes a `prediction`."""
-        return self._runner.predicts
-
-    @property
-    def aio(self) -> "AsyncModel":
+    def aio(self) -> AsyncModel:
         """The same methods for asyncio."""
-        from .aio import AsyncModel
-
-        return AsyncModel(self, self._driver.wake)
-
-    @overload
-    def generate(
-        self, prompt: Prompt, *, schema: type[T], **options: Unpack[GenerateKeywords]
-    ) -> Completion[T]: ...
-    @overload
-    def generate(
-        self, prompt: Prompt, *, schema: object = None, **options: Unpack[GenerateKeywords]
-    ) -> Completion: ...
-    def generate(self, prompt: Prompt, **options: Any) -> Completion:
-        """Continue a string or token ids, or answer chat messages."""
-        return self._driver.finish(self._generation(prompt, options))
-
-    @overload
-    def stream(self, prompt: Prompt, *, schema: type[T], **options: Unpack[GenerateKeywords]) -> Stream[T]: ...
-    @overload
-    def stream(self, prompt: Prompt, *, schema: object = None, **options: Unpack[GenerateKeywords]) -> Stream: ...
-    def stream(self, prompt: Prompt, **options: Any) -> Stream:
-        """Like `generate`, yielding the text as it settles."""
-        chunks: deque[Chunk] = deque()
-        return Stream(self._driver, self._generation(prompt, options, chunks.append), chunks)
-
-    @overload
-    def generate_many(
-        self,
-        prompts: Iterable[Prompt | Request],
-        *,
-        on_error: Literal["raise"] = "raise",
-        schema: type[T],
-        **options: Unpack[GenerateKeywords],
-    ) -> Iterator[Completion[T]]: ...
-    @overload
-    def generate_many(
-        self,
-        prompts: Iterable[Prompt | Request],
-        *,
-        on_error: Literal["raise"] = "raise",
-        schema: object = None,
-        **options: Unpack[GenerateKeywords],
-    ) -> Iterator[Completion]: ...
-    @overload
-    def generate_many(
-        self,
-        prompts: Iterable[Prompt | Request],
-        *,
-        on_error: Literal["return"],
-        schema: object = None,
-        **options: Unpack[GenerateKeywords],
-    ) -> Iterator[Completion | Exception]: ...
-    def generate_many(
-        self, prompts: Iterable[Prompt | Request], *, on_error: str = "raise", **options: Any
-    ) -> Iterator[Completion | Exception]:
-        """Generate for each prompt in shared passes, and yield the results in order.
-
-        Output that `max_tokens` cuts is a result and no error, although its `value` raises `IncompleteError`.
-        """
-        Options.parse(options)
-        return run_many(self._driver, prompts, options, self._generation, on_error)
-
-    def choose(self, prompt: Prompt, options: Any, **settings: Unpack[ChooseKeywords]) -> Choice:
-        """The likeliest of a list of strings, an `Enum` or a `Literal`, with each one's probability."""
-        return self._driver.finish(self._chooser(options)(prompt, settings))
-
-    @overload
-    def choose_many(
-        self,
-        prompts: Iterable[Prompt | Request],
-        options: Any,
-        *,
-        on_error: Literal["raise"] = "raise",
-        **settings: Unpack[ChooseKeywords],
-    ) -> Iterator[Choice]: ...
-    @overload
-    def choose_many(
-        self,
-        prompts: Iterable[Prompt | Request],
-        options: Any,
-        *,
-        on_error: Literal["return"],
-        **settings: Unpack[ChooseKeywords],
-    ) -> Iterator[Choice | Exception]: ...
-    def choose_many(
-        self, prompts: Iterable[Prompt | Request], options: Any, *, on_error: str = "raise", **settings: Any
-    ) -> Iterator[Choice | Exception]:
-        """Choose for each prompt in shared passes, and yield the results in order."""
-        ChoiceOptions.parse(settings)
-        return run_many(self._driver, prompts, settings, self._chooser(options), on_error)
-
-    def edit(
-        self,
-        text: str,
-        instruction: str = "",
-        *,
-        snippet: str | None = None,
-        scope: str | tuple[int, int] = "auto",
-        filename: str | None = None,
-        check: bool = True,
-        verify: Callable[[str], str | None] | None = None,
-        on_progress: Callable[[str, float], None] | None = None,
-        **options: Unpack[DecodingKeywords],
-    ) -> "EditResult":
-        """Change `text` as the instruction says. Of a long text, only the parts that it concerns are rewritten.
-
-        `snippet` is an abbreviated edit to merge in. `scope` is "auto", "whole", a definition's name, or the first
-        and last line. With `check`, a result that is damaged or loses something raises `EditError`. `verify` takes
-        the new text, and returns `None` or a complaint for the model to fix.
-        """
-        name = "" if filename is None else filename
-        utf8(name, "filename")
-        return self.edit_files(
-            {name: text},
-            instruction,
-            snippet=snippet,
-            scope=scope,
-            check=check,
-            verify=(lambda texts: verify(texts[name])) if callable(verify) else verify,
-            on_progress=on_progress,
-            **options,
-        )[name]
-
-    def edit_files(
-        self,
-        texts: Mapping[str, str],
-        instruction: str = "",
-        *,
-        snippet: str | None = None,
-        scope: str | tuple[int, int] = "auto",
-        check: bool = True,
-        verify: Callable[[dict[str, str]], str | None] | None = None,
-        on_progress: Callable[[str, float], None] | None = None,
-        **options: Unpack[DecodingKeywords],
-    ) -> dict[str, "EditResult"]:
-        """Like `edit`, for one change to several texts by their file names. `verify` takes all the new texts."""
-        from .editing import edit_files
-
-        self._driver.check_open()
-        rest: dict[str, Any] = {"snippet": snippet, "scope": scope, "check": check, "verify": verify, **options}
-        with time_limit(rest.pop("timeout", None)):
-            return edit_files(self, texts, instruction, on_progress=on_progress, **rest)
-
-    @overload
-    def extract(self, text: str, schema: type[T], **options: Unpack[ExtractKeywords]) -> Completion[T]: ...
-    @overload
-    def extract(self, text: str, schema: object, **options: Unpack[ExtractKeywords]) -> Completion: ...
-    def extract(self, text: str, schema: object, **options: Any) -> Completion:
-        """A record from `text`, whose quotes are exact spans of it. Raises `IncompleteError` if cut short."""
-        from .extraction import extract
-
-        with time_limit(options.pop("timeout", None)):  # A long text takes several requests, which share the time.
-            return extract(self, text, schema, **options)
-
-    @overload
-    def extract_many(
-        self,
-        texts: Iterable[str | Request],
-        schema: object,
-        *,
-        on_error: Literal["raise"] = "raise",
-        **options: Unpack[ExtractKeywords],
-    ) -> Iterator[Completion]: ...
-    @overload
-    def extract_many(
-        self,
-        texts: Iterable[str | Request],
-        schema: object,
-        *,
-        on_error: Literal["return"],
-        **options: Unpack[ExtractKeywords],
-    ) -> Iterator[Completion | Exception]: ...
-    def extract_many(
-        self, texts: Iterable[str | Request], schema: object, **options: Any
-    ) -> Iterator[Completion | Exception]:
-        """Extract from each text in shared passes, and yield the results in order. A cut record is an error."""
-        from .extraction import extract_many
-
-        return extract_many(self, texts, schema, **options)
-
-    def score(self, prompt: Prompt, continuation: str | Sequence[int], *, timeout: float | None = None) -> Score:
-        """The model's log-probability for `continuation`, tokenised on its own, after `prompt`."""
-        self._driver.check_open()
-        with time_limit(timeout):
-            return self._driver.finish(self._runner.scoring(prompt, continuation))
-
-    def tokenize(self, text: str) -> list[int]:
-        """The ids of `text`, which may spell special tokens. No BOS token is added."""
-        self._driver.check_open()
-        utf8(text, "the text")
-        return self._runner.tokenize(text)
-
-    def close(self) -> None:
-        """Free the model's memory. Calls that are still running fail."""
-        self._runner.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def _generation(
-        self, prompt: Prompt, keywords: Mapping[str, Any], emit: Emit | None = None
-    ) -> Task[Completion]:
-        self._driver.check_open()
-        options = Options.parse(keywords)
-        with time_limit(options.timeout):
-            return self._runner.generation(prompt, options, _both(emit, options.on_chunk))
-
-    def _chooser(self, options: Any) -> Callable[[Prompt, Mapping[str, Any]], Task[Choice]]:
-        self._driver.check_open()
-        make = self._runner.chooser(options)
-
-        def task(prompt: Prompt, keywords: Mapping[str, Any]) -> Task[Choice]:
-            settings = ChoiceOptions.parse(keywords)
-            with time_limit(settings.timeout):
-                return make(prompt, settings)
-
-        return task
-
-
-def _both(emit: Emit | None, on_chunk: Emit | None) -> Emit | None:
-    """A stream's own listener and the caller's as one. Only the caller's can end a sample."""
-    if not emit or not on_chunk:
-        return emit or on_chunk
-
-    def both(chunk: Chunk) -> bool | None:
-        emit(chunk)
-        return on_chunk(chunk)
-
-    return both
+        return AsyncModel(self, self._engine.wake)
 
 
 def load(
@@ -315,11 +43,11 @@ def load(
     common: dict[str, Any] = {"threads": threads, "device": device, "trust_remote_code": trust_remote_code}
     common["cache_mb"] = cache_mb
     opened = open_model(model, backend=backend, context=context, dtype=dtype, revision=revision, **common)
-    runner = LocalRunner(*opened, name=Path(model).name if os.path.exists(model) else os.fspath(model))
+    engine = Engine(*opened, name=Path(model).name if os.path.exists(model) else os.fspath(model))
     if draft_model is not None:
         draft = draft_model if isinstance(draft_model, Model) else load(draft_model, **common)
-        runner.draft_with(draft._runner, owned=draft is not draft_model)
-    return Model(runner)
+        engine.draft_with(draft._engine, owned=draft is not draft_model)
+    return Model(engine)
 
 
 def from_transformers(
@@ -327,7 +55,7 @@ def from_transformers(
 ) -> Model:
     """Use a model that is already loaded. It is left unchanged, so its weights are not prepacked."""
     opened = wrap_transformers(model, tokenizer, context, cache_mb)
-    return Model(LocalRunner(*opened, name=model.name_or_path or "model"))
+    return Model(Engine(*opened, name=model.name_or_path or "model"))
 
 
 def connect(
@@ -347,7 +75,7 @@ def connect(
     """
     check_counts(concurrency=concurrency, bias_limit=bias_limit)
     with extra("remote"):
-        from .remote import Client, RemoteRunner
+        from .remote import Client, RemoteEngine
     return Model(
-        RemoteRunner(Client(url, api_key, concurrency, timeout, max_retries), model, tokenizer, bias_limit)
+        RemoteEngine(Client(url, api_key, concurrency, timeout, max_retries), model, tokenizer, bias_limit)
     )

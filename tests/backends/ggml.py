@@ -36,8 +36,8 @@ def address(array):
 
 @cache
 def library():
-    sanitised = "asan" in os.environ.get("LD_PRELOAD", "")
-    return (kernels.Kernels(kernels.build(SANITISED)) if sanitised else kernels.find_kernels()).library
+    flags = os.environ.get("TOKENTREE_TEST_FLAGS", "").split()
+    return (kernels.Kernels(kernels.build(flags)) if flags else kernels.find_kernels()).library
 
 
 def dequantise(kind, blocks):

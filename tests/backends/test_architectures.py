@@ -7,7 +7,7 @@ import pytest
 import tokentree
 from tests.tiny import plain_logits, tiny, tiny_gguf
 from tests.toy import Toy
-from tokentree.text.vocabulary import placeholders
+from tokentree.tokenizer.vocabulary import placeholders
 
 KINDS = ["gemma3_text", "qwen3_moe", "lfm2", "qwen3_5_text"]
 PROMPT = "def area(w, h):\n    return w * h\n\ndef area(w, h):\n    retu"  # Three windows long.
@@ -23,7 +23,7 @@ def plain(kind, hf):
     """Our decoder on a cache that holds nothing but tokens: each row is a whole pass of transformers'."""
     model = tiny_gguf(kind)[0]
     row = cache(lambda tokens: plain_logits(model, list(tokens)))
-    words = tokentree.from_transformers(model, hf[1])._runner.engine.tokenizer
+    words = tokentree.from_transformers(model, hf[1]).tokenizer
     return Toy(lambda tokens: row(tuple(tokens)), words, context=256)
 
 
@@ -75,8 +75,8 @@ def test_a_vision_model_never_drafts_or_writes_its_placeholder(kind, hf, tmp_pat
     network.save_pretrained(tmp_path)
     hf[1].save_pretrained(tmp_path)
     with tokentree.load(tmp_path, dtype="float32") as model:
-        forward, fed = model._driver.backend.runtime.forward, []
-        model._driver.backend.runtime.forward = lambda slots: fed.extend(slots) or forward(slots)
+        forward, fed = model._engine.backend.runtime.forward, []
+        model._engine.backend.runtime.forward = lambda slots: fed.extend(slots) or forward(slots)
         prompt, phrase = [500, 501, 502, 299] * 4 + [500], {501: 30, 502: 30, 299: 60}
         result = model.generate(prompt, max_tokens=12, logit_bias=phrase, deterministic=True)
     assert 299 not in result.tokens

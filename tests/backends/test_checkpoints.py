@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import tokentree
-from tests.text.templates import FOLDER
+from tests.chat.templates import FOLDER
 from tests.tiny import plain_logits, tiny_gguf
 from tests.toy import Toy
-from tokentree.decoding.plan import prompt_tokens
+from tokentree.engine.decoding.plan import prompt_tokens
 
 SLACK = 8
 
@@ -107,7 +107,7 @@ def test_two_chats_on_llama_cpp_read_only_their_new_tokens_and_follow_transforme
     network, file = tiny_gguf(kind)
     model = tokentree.load(file, threads=1)
     model.tokenizer.template = (FOLDER / f"{template}.jinja").read_text()
-    model._driver.backend.runtime.room = 64
+    model._engine.backend.runtime.room = 64
     reader = Reader(model)
     chats = [[{"role": "user", "content": f"{topic} " * 40}] for topic in ("rain", "snow")]
     for turn in range(3):

@@ -15,7 +15,7 @@ from tokentree.backends.caches.tree import TreeCache
 from tokentree.backends.protocol import Path
 from tokentree.backends.transformers import kernels
 from tokentree.backends.transformers.network import Network
-from tokentree.backends.transformers.probe import Probe
+from tokentree.backends.transformers.probe import CacheProbe
 from tokentree.backends.transformers.tree import TreeRuntime
 
 VERIFIED = (
@@ -29,7 +29,7 @@ LONG_ROPE = {"rope_type": "longrope", "rope_theta": 1e4, "short_factor": [1.0] *
 
 
 def scores_trees(model):
-    return Probe(Network(model, None, None)).scores_trees()
+    return CacheProbe(Network(model, None, None)).scores_trees()
 
 
 def on_transformers(model):
@@ -37,7 +37,7 @@ def on_transformers(model):
     return (
         TreeCache(TreeRuntime(network, 1 << 17))
         if scores_trees(model)
-        else Checkpoints(Probe(network).chain_runtime())
+        else Checkpoints(CacheProbe(network).chain_runtime())
     )
 
 
@@ -222,7 +222,7 @@ def test_verified_architectures(kind, fast):
     ours = copy.deepcopy(model)
     if fast and scores_trees(ours):
         network = Network(ours, None, None)
-        kernels.speed_up(network, Probe(network))
+        kernels.speed_up(network, CacheProbe(network))
     backend = on_transformers(ours)
     assert (backend.branches, backend.trees) == (True, kind not in COPIED)
     wander((backend, partial(plain_logits, model), 5e-4), int(fast), 8)

@@ -13,7 +13,7 @@ from tests.backends.test_conformance import COPIED, VERIFIED, on_transformers, w
 from tests.tiny import plain_logits, tiny
 from tokentree.backends import rows
 from tokentree.backends.transformers import device_rows
-from tokentree.decoding.gumbel import sample, sample_on_device
+from tokentree.engine.decoding.gumbel import sample, sample_on_device
 from tokentree.options import Options
 from tools import assets
 
@@ -33,7 +33,7 @@ def pair(request, words):
     weights = tiny(request.param, vocab_size=len(words))
     plain = tokentree.from_transformers(weights, words)
     model = tokentree.from_transformers(copy.deepcopy(weights).to(DEVICE), words)
-    model._driver.backend.runtime._network.accelerated = True
+    model._engine.backend.runtime._network.accelerated = True
     return plain, model
 
 
@@ -135,7 +135,7 @@ def test_a_load_takes_the_gpu_and_scores_trees(kind, dtype, words, tmp_path):
     weights.save_pretrained(tmp_path)
     words.save_pretrained(tmp_path)
     with tokentree.load(tmp_path, dtype=dtype) as model:
-        backend = model._driver.backend
+        backend = model._engine.backend
         assert backend.runtime._network.device.type == "cuda"
         assert backend.trees
         wander((backend, partial(plain_logits, weights), 1e-3 if dtype == "float32" else 0.3), 0, 8)

@@ -58,7 +58,7 @@ def saved(hf, tmp_path, monkeypatch):
 @pytest.mark.parametrize("kind", MODELS)
 def test_random_trees_follow_the_float_model(saved, kind):
     model, folder = saved(kind, **MODELS[kind])
-    backend, draw = tokentree.load(folder, dtype="int8")._driver.backend, random.Random(kind)
+    backend, draw = tokentree.load(folder, dtype="int8")._engine.backend, random.Random(kind)
     assert type(backend.runtime).__name__ == "Int8Runtime"
     known = [Path()]
     for _ in range(6):
@@ -78,7 +78,7 @@ def test_a_real_model_stays_close_to_float32(hf):
         expected = hf[0](torch.tensor([tokens])).logits[0].log_softmax(-1)
     with tokentree.load(assets.SMALL, dtype="int8") as model:
         paths = [Path().extend(tokens).ancestor(size + 1) for size in range(len(tokens))]
-        found = torch.tensor(np.stack(model._driver.backend.evaluate(paths).logits)).log_softmax(-1)
+        found = torch.tensor(np.stack(model._engine.backend.evaluate(paths).logits)).log_softmax(-1)
         assert model.generate("import nump", max_tokens=1).text == "y"
     assert (expected.exp() * (expected - found)).sum(-1).mean() < 0.05
 
@@ -99,7 +99,7 @@ def test_it_converts_once_and_needs_no_torch(saved, tmp_path):
 
 
 def assert_same_as_transformers(folder):
-    backend, tokens = tokentree.load(folder, dtype="int8")._driver.backend, list(range(20, 40))
+    backend, tokens = tokentree.load(folder, dtype="int8")._engine.backend, list(range(20, 40))
     assert type(backend.runtime).__name__ == "Int8Runtime"
     (row,) = backend.evaluate([Path().extend(tokens)]).logits
     expected = plain_logits(AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32), tokens)
@@ -245,7 +245,7 @@ def test_damaged_files_are_named_and_leave_nothing(saved, tmp_path):
 
 
 def test_a_spare_cache_gives_the_same_logits_and_leaves_the_first_as_it_was(saved):
-    backend = tokentree.load(saved("qwen3")[1], dtype="int8")._driver.backend
+    backend = tokentree.load(saved("qwen3")[1], dtype="int8")._engine.backend
     rows = []
     for cache in backend, backend.spare(200):
         path = Path().extend([2, 3, 4])

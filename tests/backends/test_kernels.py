@@ -245,11 +245,13 @@ def test_attention_has_the_same_bits_wherever_the_cells_lie_and_whatever_lies_be
     np.testing.assert_array_equal(attend(**case)[0, 0], whole[0, 0])
 
 
-def test_all_of_these_pass_under_the_sanitisers_and_compile_without_warnings():
-    kernels.build(SANITISED)
+@pytest.mark.parametrize("flags", sorted({(), kernels.best_flags()}), ids=lambda flags: "VNNI" if flags else "AVX2")
+def test_all_of_these_pass_under_the_sanitisers_and_compile_without_warnings(flags):
+    kernels.build([*SANITISED, *flags])
     ask = [os.environ.get("CXX") or "c++", "-print-file-name=libasan.so"]
     runtime = subprocess.run(ask, capture_output=True, text=True, check=True).stdout.strip()
     settings = {"LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0"}  # Python leaks on purpose.
+    settings["TOKENTREE_TEST_FLAGS"] = " ".join([*SANITISED, *flags])
     command = [sys.executable, "-m", "pytest", "-qxs", __file__, "-k", "not sanitisers"]
     done = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-2000:] + done.stderr[:4000]

@@ -43,7 +43,7 @@ def test_a_deterministic_call_repeats_on_stock_kernels_whatever_came_before(monk
     with tokentree.load(assets.gguf(assets.SMALL), context=1024) as model:
         first = model.generate("Once upon a time", **options)
         model.generate("Once upon a hill", max_tokens=3)
-        assert model._driver.backend.runtime._grow()
+        assert model._engine.backend.runtime._grow()
         assert model.generate("Once upon a time", **options).logprob == first.logprob
 
 

@@ -148,24 +148,13 @@ def test_a_closed_gguf_model_fails_cleanly():
             call()
 
 
-def test_threads_respect_quotas_and_hyperthreads(tmp_path, monkeypatch):
-    def put(name, text):
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-
-    monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(16)), raising=False)
-    assert usable_cores(tmp_path) == 16
-    for cpu in range(16):
-        put(f"sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list", f"{cpu % 8},{cpu % 8 + 8}")
-    put("sys/fs/cgroup/cpu.max", "max 100000")
-    assert usable_cores(tmp_path) == 8
-    put("proc/self/cgroup", "0::/outer/inner")
-    put("sys/fs/cgroup/outer/cpu.max", "350000 100000")
-    assert usable_cores(tmp_path) == 3
-    shutil.rmtree(tmp_path / "sys/fs")
-    put("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "50000")
-    put("sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000")
-    assert usable_cores(tmp_path) == 1
+def test_threads_respect_affinity_and_hyperthreads(monkeypatch):
+    monkeypatch.setattr("os.cpu_count", lambda: 16)
+    monkeypatch.setattr("psutil.cpu_count", lambda logical: 16 if logical else 1)
+    assert usable_cores() == 1
+    monkeypatch.setattr("psutil.cpu_count", lambda logical: 16 if logical else 8)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: {0}, raising=False)
+    assert usable_cores() == 1
 
 
 def test_files_beside_the_weights_are_not_taken_for_them(monkeypatch):
@@ -274,7 +263,7 @@ def test_a_partly_downloaded_repository_loads_offline(folder, tmp_path_factory, 
     with pytest.raises(huggingface_hub.errors.IncompleteSnapshotError):
         huggingface_hub.snapshot_download("org/repo")
     assert tokentree.load("org/repo:Q8_0", context=64).generate("import nump", max_tokens=1).text == "y"
-    assert type(tokentree.load("org/repo", dtype="int8")._driver.backend.runtime).__name__ == "Int8Runtime"
+    assert type(tokentree.load("org/repo", dtype="int8")._engine.backend.runtime).__name__ == "Int8Runtime"
     with pytest.raises(tokentree.LoadError, match="your connection"):
         tokentree.load("org/repo:Q5_0")
 

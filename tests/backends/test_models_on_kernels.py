@@ -89,7 +89,7 @@ def test_another_user_of_llama_cpp_in_the_process_keeps_its_kernels():
 
 def test_closing_frees_the_weights():
     model = tokentree.load(tiny_gguf("llama", "q8_0")[1], threads=1)
-    weights = weakref.ref(model._driver.backend.runtime._weights)
+    weights = weakref.ref(model._engine.backend.runtime._weights)
     gc.disable()
     try:
         model.close()
@@ -129,7 +129,7 @@ def test_without_a_cache_to_write_to(monkeypatch):
 
 def test_with_a_damaged_library(monkeypatch, tmp_path):
     (tmp_path / "kernels.so").write_text("not a library")
-    monkeypatch.setattr(kernels, "build", lambda: tmp_path / "kernels.so")
+    monkeypatch.setattr(kernels, "build", lambda flags: tmp_path / "kernels.so")
     assert_stock_kernels(monkeypatch, "to compile them again")
 
 

@@ -60,15 +60,14 @@ def test_rows_get_the_library_s_answers_and_no_formulas(classify, toy):
     "data",
     [
         table(";"),
-        table("\t").encode("utf-16"),
+        table("\t"),
         table().encode("utf-8-sig"),
-        table().encode("cp1252"),
         table().replace("\n1,", "\n\n,\n1,"),
         "Reviews, 2026\n\n" + table(),
         "sep=;\r\n" + table(";"),
         table(header=("id", " TEXT ")),
     ],
-    ids=["semicolons", "utf-16", "bom", "cp1252", "empty-rows", "title", "sep", "case"],
+    ids=["semicolons", "tabs", "bom", "empty-rows", "title", "sep", "case"],
 )
 def test_files_as_people_save_them(classify, data):
     assert classify(data).out.replace("TEXT", "text") == classify(table()).out
@@ -116,7 +115,7 @@ def test_a_run_resumes_from_any_byte(classify, toy, tmp_path, name):
         (table(), "no field", "template"),
         (table(), "{}", "say which column"),
         (table(header=("text", "Text")), "{text}", "two columns"),
-        (b"PK\x03\x04...", "{text}", "save it as CSV"),
+        (b"PK\x03\x04\x14\x00", "{text}", "save it as CSV"),
         ("\n\n", "{text}", "no rows"),
     ],
 )
@@ -200,25 +199,27 @@ def test_quotes_in_tsv_do_not_join_rows(classify):
 
 
 @pytest.mark.parametrize(
-    ("text", "encoding", "name"),
+    ("text", "encoding", "line"),
     [
-        ("Очень хороший товар, всем советую", "cp1251", "Windows-1251"),
-        ("とても良い商品でした。また買いたいです。", "shift_jis", "Shift-JIS"),
-        ("Πολύ καλό προϊόν, το προτείνω σε όλους", "cp1253", "Windows-1253"),
+        ("Очень хороший", "cp1251", 2),
+        ("良い商品", "shift_jis", 2),
+        ("café", "cp1252", 2),
+        ("é", "utf-16", 1),
+        ("a", "utf-16-le", 1),
     ],
 )
-def test_another_encoding_is_named_and_can_be_given(classify, text, encoding, name):
+def test_another_encoding_is_refused_by_line_and_can_be_given(classify, text, encoding, line):
     data = f'id,text\n1,"{text}"\n'.encode(encoding)
     done = classify(data)
     assert (done.code, done.out) == (1, "")
-    assert name in done.err
+    assert re.search(f"at line {line}; .*--encoding", done.err)
     assert read(classify(data, "--encoding", encoding).out)[0]["text"] == text
 
 
-def test_western_text_is_read_with_a_note(classify):
-    done = classify("text\nhyvää päivää\ninformações £££\n".encode("cp1252"))
-    assert [row["text"] for row in read(done.out)] == ["hyvää päivää", "informações £££"]
-    assert "read as Windows-1252" in done.err
+def test_a_bad_byte_after_a_bom_and_many_rows_is_named_and_the_rows_before_it_are_kept(classify):
+    done = classify("text\n".encode("utf-8-sig") + b"a\n" * 200 + b"caf\xe9\n")
+    assert (done.code, len(read(done.out))) == (1, 200)
+    assert "at line 202" in done.err
 
 
 def test_numbers_stay_numbers():
@@ -279,7 +280,7 @@ def test_the_header_of_a_single_piped_column_is_no_row(run, toy):
 def test_options_in_another_script_s_encoding_are_not_read_as_mojibake(run, toy, tmp_path):
     (tmp_path / "options.txt").write_bytes("хороший товар\nочень плохой товар\n".encode("cp1251"))
     done = run(toy, "choose", "Say:", "--options", tmp_path / "options.txt")
-    assert (done.code, "Windows-1251" in done.err) == (1, True)
+    assert (done.code, "not utf-8 text at line 1" in done.err) == (1, True)
 
 
 def read(text):

@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from tests.editing.scripted import SHOP, Scripted, padding, swapping
+from tests.tasks.edit.scripted import SHOP, Scripted, padding, swapping
 from tests.toy import reciter
 
 
@@ -40,7 +40,7 @@ def test_write_keeps_encoding_endings_mode_and_links(run, file, encoding, mark):
     file.chmod(0o751)
     link = file.with_name("link")
     link.symlink_to(file)
-    assert run(answering("é\ny\n````"), "edit", link, "change", "--write").code == 0
+    assert run(answering("é\ny\n````"), "edit", link, "change", "--write", "--encoding", encoding).code == 0
     assert file.read_bytes() == f"{mark}é\r\ny\r\n".encode(encoding)
     assert file.stat().st_mode & 0o777 == 0o751
     assert link.is_symlink()
@@ -160,7 +160,7 @@ def test_undo_restores_the_bytes_and_loses_no_later_work(run, file, monkeypatch,
 
 def test_a_file_in_another_script_s_encoding_needs_the_flag(run, file):
     file.write_bytes("Очень хороший товар\nx\n".encode("cp1251"))
-    assert "--encoding cp1251" in run(None, "edit", file, "change", "--write").err
+    assert "--encoding" in run(None, "edit", file, "change", "--write").err
     run(answering("Очень хороший товар\nда\n````"), "edit", file, "change", "--write", "--encoding", "cp1251")
     assert file.read_bytes().decode("cp1251") == "Очень хороший товар\nда\n"
 

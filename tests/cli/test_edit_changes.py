@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from tests.editing.scripted import Scripted, in_turn, swapping
+from tests.tasks.edit.scripted import Scripted, in_turn, swapping
 
 OLD = ["x = 1\n", "y = 1\n"]
 BOTH = "a.py: ", "b.py: "

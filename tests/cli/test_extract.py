@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.extraction.test_extract import copier
+from tests.tasks.extract.test_extract import copier
 
 WORDS = {"type": "array", "items": {"type": "string", "format": "quote"}}
 SCHEMA = json.dumps({"type": "object", "properties": {"words": WORDS}, "required": ["words"]})

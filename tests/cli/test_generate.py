@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.decoding.test_sections import QWEN, scripted
+from tests.engine.test_sections import QWEN, scripted
 from tests.toy import BYTES, Toy, reciter, tokenizer
 from tools import assets
 
@@ -19,7 +19,7 @@ def test_text_goes_to_stdout_and_statistics_to_stderr(run):
 
 
 def test_json_with_a_prediction_file(run, tmp_path):
-    (tmp_path / "old").write_text("one\r\ntwo", encoding="utf-16")
+    (tmp_path / "old").write_text("one\r\ntwo", encoding="utf-8-sig")
     done = run(reciter("one\ntwo"), "generate", "Q", "--prediction", tmp_path / "old", "--logprobs", 1, "-n", 2)
     result = json.loads(done.out)
     assert [one["text"] for one in result["alternatives"]] == ["one\ntwo"] * 2
@@ -46,7 +46,7 @@ def test_short_healing_modes(run, flag, mode):
     [
         (["Q", "--top-p", 3], b"", "top_p"),
         (["Q", "--prediction", "nowhere"], b"", "cannot read nowhere"),
-        ([], b"a\xff", "not UTF-8 at byte 1"),
+        ([], b"a\xff", "not utf-8 text at line 1"),
         ([], b"x" * 5000, "context holds"),
     ],
     ids=["option", "file", "encoding", "length"],
@@ -87,7 +87,7 @@ def test_a_real_run_writes_nothing_but_its_result():
 
 def test_constraint_flags(run, tmp_path):
     toy = Toy(words=tokenizer(BYTES))
-    (tmp_path / "schema.json").write_text('{"const": {"a": 1}, "titel": "x"}', encoding="utf-16")
+    (tmp_path / "schema.json").write_text('{"const": {"a": 1}, "titel": "x"}', encoding="utf-8-sig")
     (tmp_path / "g.gbnf").write_text('root ::= "é" "b"')
     with pytest.warns(UserWarning, match="titel"):
         done = run(toy, "generate", "Q", "--schema", tmp_path / "schema.json", "--json")

@@ -9,14 +9,14 @@ import jsonschema
 import numpy as np
 import pytest
 
-from tests.text.templates import tokenizer_for
+from tests.chat.templates import tokenizer_for
 from tokentree import InputError
+from tokentree.chat.replies import symbols
+from tokentree.chat.replies.parser import CallParser
+from tokentree.chat.replies.styles import tool_format_of
 from tokentree.constraints.calls import calls_grammar, tool_schemas
 from tokentree.constraints.grammar import Grammars
-from tokentree.text.replies import symbols
-from tokentree.text.replies.parser import CallParser
-from tokentree.text.replies.styles import tool_format_of
-from tokentree.tools import read_tools
+from tokentree.options.tools import read_tools
 
 FAMILIES = [
     *("ibm-granite-granite-4.0", "Qwen3-Coder", "meta-llama-Llama-3.1-8B-Instruct", "GLM-4.6"),

@@ -46,7 +46,7 @@ def sample(schema, **options):
 
 def accepts(schema, value):
     text = value if isinstance(value, bytes) else json.dumps(value, ensure_ascii=False).encode()
-    return toy._runner.engine.constraint(Schema(schema)).completed_by(text)
+    return toy._engine.spec.constraint(Schema(schema)).completed_by(text)
 
 
 def record(required=(), **properties):

@@ -8,7 +8,7 @@ import pytest
 
 import tokentree
 from tests.constraints.test_checked import sample
-from tokentree.constraints.schema import check_value
+from tokentree.constraints.formats import Schema
 
 
 def list_of(kind, anchor="$dynamicAnchor"):
@@ -52,9 +52,9 @@ DRAFT_2019 = {"$schema": "https://json-schema.org/draft/2019-09/schema"}
     ],
 )
 def test_the_first_anchor_on_the_way_is_the_target(schema, valid, invalid):
-    check_value(json.dumps(schema), json.dumps(valid))
+    Schema(schema).verify(json.dumps(valid), None)
     with pytest.raises(tokentree.ConstraintError):
-        check_value(json.dumps(schema), json.dumps(invalid))
+        Schema(schema).verify(json.dumps(invalid), None)
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -17,7 +17,7 @@ def toy():
 
 
 def accepts(toy, grammar, text):
-    return toy._runner.engine.constraint(Grammar(grammar)).completed_by(text.encode())
+    return toy._engine.spec.constraint(Grammar(grammar)).completed_by(text.encode())
 
 
 def bundled(name):

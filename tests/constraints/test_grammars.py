@@ -158,7 +158,7 @@ def test_lark_and_the_grammar_cache():
     grammar = 'start: "a" start "b" | "c"'
     assert re.fullmatch("(a*)c(b*)", toy.generate("", grammar=grammar).text)
     toy.generate("", grammar=grammar)
-    assert toy._runner.engine._grammars.start.cache_info().hits == 1
+    assert toy._engine.spec._grammars.start.cache_info().hits == 1
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import pytest
 import tokentree
 from benchmarks.schemas import JOINED
 from tests.constraints.test_checked import SEARCHES
-from tests.decoding.test_sections import ASK, QWEN, words_for
+from tests.engine.test_sections import ASK, QWEN, words_for
 from tests.toy import BYTES, Toy, reciter, tokenizer
 from tokentree import Quote
 from tokentree.constraints.formats import Schema
@@ -67,7 +67,7 @@ def test_quotes_are_exact_spans_of_whole_words(seed):
 
 def test_the_mask_is_what_allows_says_and_no_span_is_lost():
     source, vocabulary = 'ab "b" a\nab', toy.words.vocabulary
-    found, stack = set(), [(toy._runner.engine.constraint(Schema(Quote, [source])), b"")]
+    found, stack = set(), [(toy._engine.spec.constraint(Schema(Quote, [source])), b"")]
     seen = set()
     while stack:
         state, text = stack.pop()

@@ -97,8 +97,8 @@ def test_the_budget_learns_a_curve_through_a_stall_and_a_slowdown():
 @pytest.mark.parametrize("prediction", [None, "abc " * 50])
 def test_guessing_costs_next_to_nothing_with_nothing_to_copy(slope, prediction):
     toy = Toy(context=4096)
-    toy._driver.budget = toy._runner.engine.budget = Budget()
-    toy._driver.backend.cost = cost = lambda tokens: 1 + slope * (tokens - 1)
+    toy._engine.experience.budget = Budget()
+    toy._engine.backend.cost = cost = lambda tokens: 1 + slope * (tokens - 1)
     toy.generate([0], max_tokens=1000, temperature=5, seed=0, banned_tokens=[1], prediction=prediction)
     first_try = cost(32) if prediction else 0  # Nothing can show that a prediction is wrong before it is tried.
     assert sum(cost(len(tokens)) for tokens in toy.runtime.passes) < 1000 / 0.97 + first_try

@@ -122,7 +122,7 @@ def test_a_string_is_sent_as_chat_where_it_cannot_be_continued(fake):
 def test_openai_gets_only_what_its_client_describes(fake, monkeypatch):
     from openai.types.chat import completion_create_params as described
 
-    monkeypatch.setattr("tokentree.remote.runner.HostedApi", OpenAiApi)
+    monkeypatch.setattr("tokentree.remote.engine.HostedApi", OpenAiApi)
     model, fake.logits = fake.connect(), reciting("aa")
     earlier = {"role": "assistant", "content": "Hi", "reasoning_content": "Hm"}
     with pytest.warns(UserWarning, match="sent as a user message"):

@@ -6,7 +6,7 @@ import pydantic
 import pytest
 
 import tokentree
-from tests.decoding.test_sections import ASK, CALL, QWEN, TOOLS, scripted, streamed
+from tests.engine.test_sections import ASK, CALL, QWEN, TOOLS, scripted, streamed
 from tests.remote.fake import reciting, sse
 from tests.remote.test_faults import answer
 from tests.server.conftest import serving
@@ -34,7 +34,7 @@ def test_think_becomes_an_effort(fake, think, effort, limit):
     ("api", "field"), [(VllmChatApi, "thinking_token_budget"), (LlamaChatApi, "thinking_budget_tokens")]
 )
 def test_an_engines_chat_route_gets_the_budget(fake, monkeypatch, api, field):
-    monkeypatch.setattr("tokentree.remote.runner.HostedApi", api)
+    monkeypatch.setattr("tokentree.remote.engine.HostedApi", api)
     fake.faults = [answer(content="7", reasoning="Hm")] * 2
     for think in 512, True:
         assert fake.connect().generate(ASK, think=think).text == "7"

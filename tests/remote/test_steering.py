@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import tokentree
-from tests.decoding.test_sections import ASK, CALL, HARMONY, QWEN, TOOLS, scripted, streamed
+from tests.engine.test_sections import ASK, CALL, HARMONY, QWEN, TOOLS, scripted, streamed
 from tests.remote.fake_vllm import FakeVllm
 from tests.toy import BYTES, Toy, tokenizer
 from tokentree.extend import Constraint

@@ -9,7 +9,7 @@ from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from openai.types.responses import Response, ResponseStreamEvent
 from pydantic import TypeAdapter
 
-from tests.decoding.test_sections import ASK, CALL, GRANITE, HARMONY, QWEN, WEATHER, scripted
+from tests.engine.test_sections import ASK, CALL, GRANITE, HARMONY, QWEN, WEATHER, scripted
 
 THINKS = "<think>\nHm é</think>\n\nIt is 7."
 CALLS = f"<think>\nHm é</think>\n\nWait.\n{CALL}\n{CALL.replace('2', '3')}"

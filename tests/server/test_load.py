@@ -158,13 +158,13 @@ def test_sigterm_finishes_the_running_requests():
 def test_a_short_request_does_not_wait_for_a_long_prompt_or_long_forced_text():
     toy = Toy(context=8192, batch=64)
     long, short = toy.stream([6] * 2000, max_tokens=1), toy.stream([2, 3], max_tokens=1)
-    toy._driver.run([long._task, short._task], lambda: short._task.done)
+    toy._engine.run([long._task, short._task], lambda: short._task.done)
     assert len(toy.runtime.passes) == 1
     forced, evaluate, sizes = (
         toy.stream("c", regex="(c ){400}[ab]", max_tokens=900),
-        toy._driver.backend.evaluate,
+        toy._engine.backend.evaluate,
         [],
     )
-    toy._driver.backend.evaluate = lambda *work: sizes.append(evaluation := evaluate(*work)) or evaluation
+    toy._engine.backend.evaluate = lambda *work: sizes.append(evaluation := evaluate(*work)) or evaluation
     assert len(forced.result.text) == 801
     assert max(evaluation.tokens for evaluation in sizes) < 100

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import LoadError
-from ..text.tokenizer import Tokenizer
+from ..tokenizer.tokenizer import Tokenizer
 from .gguf_files import download_gguf
 from .protocol import Backend
 from .registry import LoadSettings, find_loader, register_backend

@@ -1,8 +1,10 @@
 """How much memory the cache of earlier prompts may take."""
 
-import os
 from pathlib import Path
 
+import psutil
+
+_CONTAINER_LIMITS = Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _LEAST = 64 << 20
 _IDLE_TOKENS = 8192  # Enough for a few long chats that take turns.
 
@@ -15,15 +17,7 @@ def idle_cells(cache_bytes: int | None, cell_bytes: int, free: int | None = None
     return cache_bytes // cell_bytes
 
 
-def free_memory(system: Path = Path("/")) -> int:
-    """The bytes that this process could still get, within its container's limit."""
-    try:
-        fields = dict(line.split(":") for line in (system / "proc/meminfo").read_text().splitlines())
-        free = int(fields["MemAvailable"].split()[0]) << 10
-    except (OSError, KeyError):  # Other systems tell only the total, if that.
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2 if hasattr(os, "sysconf") else 4 << 30
-    for name in "memory.max", "memory/memory.limit_in_bytes":
-        file = system / "sys/fs/cgroup" / name
-        if file.exists() and (limit := file.read_text().strip()).isdigit():
-            free = min(free, int(limit) // 2)
-    return free
+def free_memory() -> int:
+    """The bytes that this process could still get. psutil sees the host, and not a container's limit."""
+    limits = (file.read_text().strip() for file in _CONTAINER_LIMITS if file.exists())
+    return min([psutil.virtual_memory().available, *(int(limit) // 2 for limit in limits if limit.isdigit())])

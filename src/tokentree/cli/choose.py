@@ -15,8 +15,8 @@ from . import display
 from .files import read_prompt, read_text
 from .flags import ChatFlags, ModelFlags, ThinkFlags, with_groups
 from .gold import NO_ANSWER
-from .rows import Row, as_text, column_key
-from .sheet import Layout
+from .rows import InputRow, as_text, column_key
+from .sheet import ResultColumns
 from .table import Job, Result, TableFlags, digest, exit_status, read_examples, run_table
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ def choose(
     quiet: Annotated[bool, Option("--quiet", "-q", help="Print no statistics.")] = False,
 ) -> None:
     """Pick the likeliest option, for one prompt or for each row of a file."""
-    from ..extend import ChoiceOptions, labels
+    from ..options import ChoiceOptions, labels
 
     listed = read_text(options_file).splitlines() if options_file else []
     options = [*(option or []), *filter(None, map(str.strip, listed))]
@@ -129,9 +129,9 @@ class _Classify(Job):
         if not self._examples and settings.keys() <= _FIRST_SETTINGS:
             setups.append(_first_digest(loading, source, options, talk, settings))
         shares = [f"p({option})" for option in dict.fromkeys(options)] if wide else []
-        self.layout = Layout([*_ADDED[:3], *shares, *_ADDED[3:]], [*_ADDED, "probabilities"], setups)
+        self.layout = ResultColumns([*_ADDED[:3], *shares, *_ADDED[3:]], [*_ADDED, "probabilities"], setups)
 
-    def run(self, model: "Model", rows: Iterable[Row]) -> Iterator[Result | Exception]:
+    def run(self, model: "Model", rows: Iterable[InputRow]) -> Iterator[Result | Exception]:
         settings = self._settings | ({"calibrate": self._prompt({})} if self._settings.get("calibrate") else {})
         prompts: Any = (None if row.problem else self._prompt(_tidy(row)) for row in rows)
         choices = model.choose_many(prompts, self._options, on_error="return", **settings)
@@ -158,7 +158,7 @@ class _Classify(Job):
         text = as_text(answer).strip()
         return text if text in self._options else self._by_key.get(column_key(text), text)
 
-    def _example(self, row: Row, answer: Any) -> tuple[dict[str, str], str]:
+    def _example(self, row: InputRow, answer: Any) -> tuple[dict[str, str], str]:
         if (label := self._label(answer)) not in self._options:
             raise InputError(f"--examples, line {row.line}: {label!r:.60} is not one of the options")
         return _tidy(row), label
@@ -189,7 +189,7 @@ class _Classify(Job):
         return whole.fill({str(at): value for at, (_, value) in enumerate(parts)})
 
 
-def _tidy(row: Row) -> dict[str, str]:
+def _tidy(row: InputRow) -> dict[str, str]:
     return {name: text.replace("\r\n", "\n").replace("\r", "\n").strip() for name, text in row.values.items()}
 
 

@@ -11,7 +11,7 @@ from typer import Argument, BadParameter, Option
 
 from .. import EditError, InputError
 from . import display
-from .files import MAX_FILE, TextFile, read_text
+from .files import STDIN, TextFile, read_text
 from .flags import DecodingFlags, ModelFlags, ThinkFlags, with_groups
 from .testing import complaint
 from .undo import Swaps, recall
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from .. import EditResult, Model
 
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
-_STDIN = Path("-")
 
 
 @with_groups
@@ -49,7 +48,7 @@ def edit(
     undo: Annotated[bool, Option("--undo", help="Take back the last change, in all its files.")] = False,
     snippet: Annotated[Path | None, Option(help="A file with an abbreviated edit to merge in.")] = None,
     filename: Annotated[str | None, Option(help="A name for standard input, which tells its language.")] = None,
-    encoding: Annotated[str | None, Option(help="If not UTF-8, UTF-16, UTF-32 or Windows-1252.")] = None,
+    encoding: Annotated[str | None, Option(help="If not UTF-8: cp1252, utf-16 and so on.")] = None,
     quiet: Annotated[bool, Option("--quiet", "-q", help="Print no progress or statistics.")] = False,
 ) -> None:
     """Make one change to the files, and print the diff. Standard input is printed back, changed."""
@@ -59,19 +58,21 @@ def edit(
         _undo([Path(argument) for argument in arguments], force=force)
         return
     paths, instruction = _split(arguments, instruction, has_snippet=bool(snippet))
-    if _STDIN in paths and (write or len(paths) > 1):
+    if STDIN in paths and (write or len(paths) > 1):
         raise BadParameter("standard input goes to standard output, so it takes neither --write nor other files")
     if test is not None and not (write and test.strip()):
         raise BadParameter("--test takes a command to run on the written files, so it needs --write")
-    if filename and paths != [_STDIN]:
+    if filename and paths != [STDIN]:
         raise BadParameter("--filename names standard input; give - as the file")
     options = decoding.options(**thinking.options()) | {
         "scope": _scope(lines, inside, whole=whole),
         "check": not force,
     }
     options["snippet"] = read_text(snippet) if snippet else None
-    sources = [_read(path, encoding, write=write) for path in paths]
-    if paths == [_STDIN]:
+    sources = [TextFile.read(path, encoding) for path in paths]
+    for path in paths if write else ():
+        check_writable(path)
+    if paths == [STDIN]:
         _filter(loading, sources[0], instruction, filename or "", options, quiet=quiet)
         return
     if test:
@@ -139,21 +140,6 @@ def _scope(lines: str | None, inside: str | None, *, whole: bool) -> str | tuple
     if not found or not 1 <= int(found[1]) <= int(found[2] or found[1]):
         raise BadParameter(f"--lines takes a line or a range such as 40-90, counted from 1, not {lines!r}")
     return int(found[1]), int(found[2] or found[1])
-
-
-def _read(path: Path, encoding: str | None, *, write: bool) -> TextFile:
-    if path == _STDIN:
-        data = sys.stdin.buffer.read(MAX_FILE + 1)
-        if len(data) > MAX_FILE:
-            raise InputError(f"standard input is larger than {MAX_FILE >> 20} MB, which is the most that is read")
-        source = TextFile.decode(Path("standard input"), data, encoding)
-    else:
-        source = TextFile.read(path, encoding)
-    if write:
-        check_writable(path)
-    if source.encoding == "cp1252" and not encoding:
-        display.note(f"{source.path} is not UTF-8; reading it as Windows-1252 (--encoding names another)")
-    return source
 
 
 def _edit(

@@ -13,8 +13,8 @@ from . import display
 from .files import read_prompt, read_text
 from .flags import BeamFlags, DecodingFlags, ModelFlags, ThinkFlags, with_groups
 from .gold import NO_ANSWER
-from .rows import Row, as_text, column_key
-from .sheet import Layout
+from .rows import InputRow, as_text, column_key
+from .sheet import ResultColumns
 from .table import Job, Result, TableFlags, digest, exit_status, read_examples, run_table
 
 if TYPE_CHECKING:
@@ -85,9 +85,11 @@ class _Extract(Job):
         settings = {name: value for name, value in self.options.items() if value and name != "lookup"}
         settings |= {name: options[name] for name in ("think", "seed") if name in options}
         columns = [f"value.{name}" for name in self._properties[:_MAX_PROPERTY_COLUMNS]]
-        self.layout = Layout([*columns, *_ADDED], _ADDED, [digest(loading, source, json.dumps(schema), settings)])
+        self.layout = ResultColumns(
+            [*columns, *_ADDED], _ADDED, [digest(loading, source, json.dumps(schema), settings)]
+        )
 
-    def run(self, model: "Model", rows: Iterable[Row]) -> Iterator[Result | Exception]:
+    def run(self, model: "Model", rows: Iterable[InputRow]) -> Iterator[Result | Exception]:
         texts: Any = (None if row.problem else self._text(row) for row in rows)
         completions = model.extract_many(texts, self._schema, on_error="return", **self.options)
         return (one if isinstance(one, Exception) else _result(one) for one in completions)
@@ -111,7 +113,7 @@ class _Extract(Job):
         failed = bool(result.get("error"))
         return {name: (_label(one), NO_ANSWER if failed else _label(given)) for name, (one, given) in pairs.items()}
 
-    def _text(self, row: Row) -> str:
+    def _text(self, row: InputRow) -> str:
         return "".join(self._template.fill(row.values))
 
 

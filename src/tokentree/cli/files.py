@@ -1,13 +1,23 @@
-"""Text files as people save them."""
+"""Text from files and from standard input. It is UTF-8 unless the user names another encoding."""
 
+import io
+import re
 import sys
+from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 from .. import InputError
-from .encodings import foreign_script, marked_encoding
 
 MAX_FILE = 64 << 20
+MAX_ROW = 1 << 20
+"""Characters."""
+STDIN = Path("-")
+_UNDECODED = re.compile("[\udc80-\udcff]")
+
+Line = tuple[int, str]
 
 
 @dataclass(frozen=True)
@@ -19,24 +29,12 @@ class TextFile:
     """With its BOM and line endings, so that encoding it gives `data` again."""
 
     @classmethod
-    def read(cls, path: Path, encoding: str | None = None) -> "TextFile":
-        return cls.decode(path, read_bytes(path), encoding)
-
-    @classmethod
-    def decode(cls, path: Path, data: bytes, encoding: str | None = None) -> "TextFile":
-        known = marked_encoding(data[:4096]) or encoding
-        for candidate in [known] if known else ["utf-8", "cp1252"]:
-            if candidate == "cp1252" and not known and b"\0" not in data:
-                _check_western(path, data)
-            try:
-                text = data.decode(candidate)
-            except LookupError:
-                raise InputError(f"unknown encoding {candidate!r}") from None
-            except UnicodeError:
-                continue
-            if "\0" not in text and text.encode(candidate) == data:
-                return cls(path, data, candidate, text)
-        raise InputError(f"{path} is not text in {known or 'UTF-8, UTF-16 or Windows-1252'}; save it as UTF-8")
+    def read(cls, path: Path, encoding: str | None) -> "TextFile":
+        data, encoding = read_bytes(path), encoding or "utf-8"
+        text = _decode(data, name_of(path), encoding)
+        if text.encode(encoding) != data:
+            raise InputError(f"{encoding} would not write {path} back as it is; give --encoding a byte order")
+        return cls(path, data, encoding, text)
 
     def encode(self, text: str) -> bytes:
         try:
@@ -47,27 +45,23 @@ class TextFile:
             ) from None
 
 
-def _check_western(path: Path, data: bytes) -> None:
-    if foreign := foreign_script([line for line in data.splitlines() if not line.isascii()]):
-        looks, guess = foreign
-        raise InputError(
-            f"{path} is not UTF-8, {looks}; save it as UTF-8, or for a file to edit pass --encoding {guess}"
-        )
+def name_of(path: Path) -> str:
+    return "standard input" if path == STDIN else str(path)
 
 
 def read_bytes(path: Path) -> bytes:
     try:
-        with path.open("rb") as file:
+        with nullcontext(sys.stdin.buffer) if path == STDIN else path.open("rb") as file:
             data = file.read(MAX_FILE + 1)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     if len(data) > MAX_FILE:
-        raise InputError(f"{path} is larger than {MAX_FILE >> 20} MB, which is the most that is read")
+        raise InputError(f"{name_of(path)} is larger than {MAX_FILE >> 20} MB, which is the most that is read")
     return data
 
 
 def read_text(path: Path) -> str:
-    return TextFile.read(path).text.removeprefix("\ufeff")
+    return _decode(read_bytes(path), name_of(path), None).removeprefix("\ufeff")
 
 
 def read_prompt(argument: str | None) -> str:
@@ -76,10 +70,43 @@ def read_prompt(argument: str | None) -> str:
         return argument or ""
     if argument is None and sys.stdin.isatty():
         raise InputError("give a prompt as an argument, or on standard input")
-    data = sys.stdin.buffer.read(MAX_FILE + 1)
-    if len(data) > MAX_FILE:
-        raise InputError(f"standard input is larger than {MAX_FILE >> 20} MB, which no context holds")
+    return _decode(read_bytes(STDIN), name_of(STDIN), None)
+
+
+def read_lines(file: BinaryIO, name: str, encoding: str | None) -> Iterator[Line]:
+    """Numbered, in constant memory. A line that is longer than `MAX_ROW` is cut just past it."""
+    number, encoding = 0, encoding or "utf-8"
+    _decode(b"", name, encoding)
+    text = io.TextIOWrapper(file, encoding, "surrogateescape", newline="")
     try:
-        return data.decode()
+        for number, line in enumerate(iter(lambda: text.readline(MAX_ROW + 1), ""), 1):
+            if _UNDECODED.search(line) or (number == 1 and "\0" in line):
+                raise _unreadable(name, number, encoding, "CSV")
+            rest = line
+            while len(rest) > MAX_ROW and not rest.endswith(("\n", "\r")):
+                rest = text.readline(MAX_ROW + 1)
+            yield number, line.removeprefix("\ufeff")
+    except UnicodeError:
+        raise _unreadable(name, number + 1, encoding, "CSV") from None
+    finally:
+        if not text.closed:
+            text.detach()  # Otherwise it would close the caller's file.
+
+
+def _decode(data: bytes, name: str, encoding: str | None) -> str:
+    """`encoding` is `None` for a file that `--encoding` does not apply to."""
+    try:
+        "".encode(encoding or "utf-8")
+        text = data.decode(encoding or "utf-8")
+    except LookupError:
+        raise InputError(f"unknown encoding {encoding!r}") from None
     except UnicodeDecodeError as error:
-        raise InputError(f"standard input is not UTF-8 at byte {error.start}; convert it first") from None
+        raise _unreadable(name, data.count(b"\n", 0, error.start) + 1, encoding) from None
+    if "\0" in text:
+        raise _unreadable(name, text.count("\n", 0, text.index("\0")) + 1, encoding)
+    return text
+
+
+def _unreadable(name: str, line: int, encoding: str | None, form: str = "text") -> InputError:
+    other = ", or name its encoding, as in --encoding cp1252 or --encoding utf-16" if encoding else ""
+    return InputError(f"{name} is not {encoding or 'utf-8'} text at line {line:,}; save it as {form} in UTF-8{other}")

@@ -169,7 +169,7 @@ class DecodingFlags:
 
     def options(self, **more: Any) -> dict[str, Any]:
         """The keyword options, checked now so that a mistake does not wait for the model to load."""
-        from ..extend import Options
+        from ..options import Options
 
         options = {name: value for name, value in {**asdict(self), **more}.items() if value is not None}
         Options.parse(options)

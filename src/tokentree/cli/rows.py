@@ -1,23 +1,22 @@
 """Rows from CSV, TSV, JSON Lines or plain lines, as people save them, read in constant memory."""
 
 import csv
-import io
 import json
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from .. import InputError
-from .lines import MAX_ROW, Line, read_lines
+from .files import MAX_ROW, Line, read_lines
 
 _HEAD = 50  # Lines in which to look for the header.
 _FORMATS = {".csv": "table", ".tsv": "table", ".tab": "table", ".jsonl": "json", ".ndjson": "json", ".json": "json"}
 
 
 @dataclass(frozen=True)
-class Row:
+class InputRow:
     line: int
     cells: dict[str, Any]
     values: dict[str, str]
@@ -88,7 +87,7 @@ def _quotes_are_text(lines: list[Line], cells: list[str], width: int) -> bool:
     return whole_rows and (len(lines) > 1 or len(cells) < width)
 
 
-class Rows:
+class InputRows:
     """`fields` are the names that the template uses. Columns match them whatever their letter case.
 
     The field without a name is the only column that is not `gold`, or else the one called `usual`.
@@ -96,7 +95,7 @@ class Rows:
 
     def __init__(
         self,
-        file: io.BufferedReader,
+        file: BinaryIO,
         name: str,
         fields: Sequence[str],
         encoding: str | None,
@@ -124,8 +123,8 @@ class Rows:
             self.format = "table" if header and self._is_table(head, header) else "lines"
         self.columns: list[str]
         """For JSON Lines, the keys of the first rows."""
-        self._ahead: list[Row] = []
-        self._rest: Iterator[Row]
+        self._ahead: list[InputRow] = []
+        self._rest: Iterator[InputRow]
         if self.format == "json":
             if first in ("[", "{") or first.startswith("[{"):
                 raise InputError(f"{name} is one JSON document; convert it to JSON Lines, one object on each line")
@@ -146,16 +145,16 @@ class Rows:
             wanted = " and ".join(f"{{{field}}}" for field in fields)
             raise InputError(f"{name} has no header with a column for {wanted}; its first line is {first!r:.200}")
 
-    def peek(self) -> Row | None:
+    def peek(self) -> InputRow | None:
         """The next row, without taking it."""
         if not self._ahead and (row := next(self._rest, None)):
             self._ahead.append(row)
         return self._ahead[0] if self._ahead else None
 
-    def __iter__(self) -> "Rows":
+    def __iter__(self) -> "InputRows":
         return self
 
-    def __next__(self) -> Row:
+    def __next__(self) -> InputRow:
         return self._ahead.pop() if self._ahead else next(self._rest)
 
     def _find_header(self, head: list[Line]) -> _Header | None:
@@ -205,24 +204,24 @@ class Rows:
             found = [name for name in found if self._usual and column_key(name) == self._usual]
         return found[0] if found else None
 
-    def _row(self, line: int, cells: dict[str, Any], problem: str = "") -> Row:
-        row, values = Row(line, cells, {}), {}
+    def _row(self, line: int, cells: dict[str, Any], problem: str = "") -> InputRow:
+        row, values = InputRow(line, cells, {}), {}
         for field in () if problem else self._fields:
             value = row.get(field or self._unnamed_column(cells) or "")
             if value is None:
                 others = ", ".join(name for name, cell in cells.items() if cell is not None)
-                return Row(line, cells, {}, f"it has no value for {{{field}}}, only for {others:.200}")
+                return InputRow(line, cells, {}, f"it has no value for {{{field}}}, only for {others:.200}")
             values[field] = as_text(value)
         if values and not any(map(str.strip, values.values())):
             problem = "its text is empty"
-        return Row(line, cells, values, problem)
+        return InputRow(line, cells, values, problem)
 
-    def _plain_row(self, line: int, text: str) -> Row:
+    def _plain_row(self, line: int, text: str) -> InputRow:
         if len(text) > MAX_ROW:
-            return Row(line, {}, {}, f"the row is longer than {MAX_ROW:,} characters")
+            return InputRow(line, {}, {}, f"the row is longer than {MAX_ROW:,} characters")
         return self._row(line, {self.columns[0]: text.rstrip("\r\n")})
 
-    def _table_row(self, line: int, cells: list[str], problem: str, delimiter: str) -> Row:
+    def _table_row(self, line: int, cells: list[str], problem: str, delimiter: str) -> InputRow:
         width = len(self.columns)
         while len(cells) > width and not cells[-1].strip():
             cells.pop()
@@ -231,16 +230,18 @@ class Rows:
             cells[width - 1 :] = [delimiter.join(cells[width - 1 :])]
         return self._row(line, dict(zip(self.columns, cells, strict=False)), problem)
 
-    def _json_row(self, line: int, text: str) -> Row:
+    def _json_row(self, line: int, text: str) -> InputRow:
         try:
             cells = json.loads(text)
         except (ValueError, RecursionError) as error:
             reason = f"longer than {MAX_ROW:,} characters" if len(text) > MAX_ROW else f"not valid JSON ({error})"
-            return Row(line, {}, {}, f"the row is {reason}")
+            return InputRow(line, {}, {}, f"the row is {reason}")
         if isinstance(cells, str):
             cells = {next(iter(self._fields), "") or "text": cells}
         return (
-            self._row(line, cells) if isinstance(cells, dict) else Row(line, {}, {}, "the row is not a JSON object")
+            self._row(line, cells)
+            if isinstance(cells, dict)
+            else InputRow(line, {}, {}, "the row is not a JSON object")
         )
 
 

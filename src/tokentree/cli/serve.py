@@ -28,7 +28,7 @@ def serve(
     quiet: Annotated[bool, Option("--quiet", help="Log no line for each request.")] = False,
 ) -> None:
     """Serve the model to OpenAI's and Anthropic's clients and to editors, with a playground."""
-    from ..extend import extra
+    from ..backends.loading import extra
 
     with extra("server"):
         from ..server.app import create_app

@@ -3,17 +3,18 @@
 import csv
 import io
 import json
-import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, Self
 
+import portalocker
+
 from .. import InputError
 from . import display
-from .lines import MAX_ROW
-from .rows import Row, Rows, as_text
+from .files import MAX_ROW
+from .rows import InputRow, InputRows, as_text
 
 _DIGITS = r"(?:\d{1,3}(?:[,.'’ \u00a0\u202f]\d{2,3})+|\d+)(?:[.,]\d*)?|[.,]\d+"
 _NUMBER = re.compile(rf"[-+]?[$€£¥]?(?:{_DIGITS})(?:[eE][-+]?\d+)?(?:[ \u00a0\u202f]?[%$€£¥])?")
@@ -25,7 +26,7 @@ def harmless(cell: str) -> str:
     return f"'{cell}" if risky and not _NUMBER.fullmatch(cell.strip(" ")) else cell
 
 
-class Layout(NamedTuple):
+class ResultColumns(NamedTuple):
     """What a command adds to each row. `error` and `setup` are among them."""
 
     columns: Sequence[str]
@@ -46,7 +47,9 @@ def writes_json(path: Path | None, *, by_default: bool) -> bool:
 class Sheet:
     """Entering it locks the file. Nothing in the file changes before `start`."""
 
-    def __init__(self, path: Path | None, rows: Rows, columns: Sequence[str] | None, layout: Layout) -> None:
+    def __init__(
+        self, path: Path | None, rows: InputRows, columns: Sequence[str] | None, layout: ResultColumns
+    ) -> None:
         """`columns` are the input's, or `None` to write JSON Lines."""
         self._path = path
         self._rows = rows
@@ -69,7 +72,7 @@ class Sheet:
         if self._file:
             self._file.close()
 
-    def resume(self) -> Iterator[tuple[Row, dict[str, Any]]]:
+    def resume(self) -> Iterator[tuple[InputRow, dict[str, Any]]]:
         """Take from the input each row that the file already has, and yield it with its result."""
         if not self._file or not self._file.readable() or not self._read_header(self._file):
             return
@@ -92,7 +95,7 @@ class Sheet:
         if not self._kept:
             self._emit(self._header)
 
-    def write(self, row: Row, result: dict[str, Any]) -> None:
+    def write(self, row: InputRow, result: dict[str, Any]) -> None:
         result = result | {"setup": self._layout.setups[0]}
         if self._json:
             keys = (key for key in self._layout.keys if key in result or key in self._layout.columns)
@@ -110,7 +113,7 @@ class Sheet:
         added = [self._prefix + name for name in self._layout.columns]
         self._header = "" if self._json else self._line([*columns, *added])
 
-    def _cells(self, row: Row) -> dict[str, Any]:
+    def _cells(self, row: InputRow) -> dict[str, Any]:
         """A late row of JSON Lines can bring a key that the results use. It is kept under another name."""
         cells = dict(row.cells)
         for key in (self._prefix + key for key in self._layout.keys):
@@ -164,7 +167,7 @@ class Sheet:
         if lines:
             yield b"".join(lines)
 
-    def _check_torn(self, record: bytes, row: Row | None) -> None:
+    def _check_torn(self, record: bytes, row: InputRow | None) -> None:
         """Only the start of the row that comes next is ours to drop."""
         if row is None:
             raise ValueError("it goes on after the input's last row")
@@ -182,7 +185,7 @@ class Sheet:
         ):
             raise ValueError("it holds something else")
 
-    def _check(self, record: str, row: Row | None) -> dict[str, Any]:
+    def _check(self, record: str, row: InputRow | None) -> dict[str, Any]:
         """The result in a whole record, which must be `row`'s."""
         if self._json:
             if not isinstance(written := json.loads(record), dict):
@@ -214,19 +217,9 @@ class Sheet:
 def _lock(file: BinaryIO) -> bool:
     """Whether no other process holds the file. The lock goes when the file is closed or its process dies."""
     try:
-        if sys.platform == "win32":
-            import msvcrt
-
-            os.lseek(file.fileno(), 1 << 30, os.SEEK_SET)
-            msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
-        else:
-            import fcntl
-
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except (BlockingIOError, PermissionError):
+        portalocker.lock(file, portalocker.LOCK_EX | portalocker.LOCK_NB)
+    except portalocker.AlreadyLocked:
         return False
-    except OSError as error:
-        display.note(
-            f"The output cannot be locked ({os.strerror(error.errno or 0)}), so start no second run on it."
-        )
+    except portalocker.LockException as error:
+        display.note(f"The output cannot be locked ({error}), so start no second run on it.")
     return True

@@ -7,9 +7,8 @@ import sys
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, redirect_stderr
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
-from io import BufferedReader, StringIO
 from itertools import chain, islice, tee
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, BinaryIO, cast
@@ -21,8 +20,8 @@ from .. import ConstraintError, IncompleteError, InputError
 from . import display
 from .flags import ModelFlags
 from .gold import Scoreboard
-from .rows import Row, Rows, column_key
-from .sheet import Layout, Sheet, writes_json
+from .rows import InputRow, InputRows, column_key
+from .sheet import ResultColumns, Sheet, writes_json
 
 if TYPE_CHECKING:
     from .. import Model
@@ -42,7 +41,7 @@ class TableFlags:
     ] = None
     output: Annotated[Path | None, Option(help="A .csv, .tsv or .jsonl file. An unfinished one is resumed.")] = None
     restart: Annotated[bool, Option("--restart", help="Replace the output instead of resuming it.")] = False
-    encoding: Annotated[str | None, Option(help="If not UTF-8, UTF-16, UTF-32 or Windows-1252.")] = None
+    encoding: Annotated[str | None, Option(help="If not UTF-8: cp1252, utf-16 and so on.")] = None
     gold: Annotated[str | None, Option(metavar="COLUMN", help="The right answers. Prints the accuracy.")] = None
     examples: Annotated[Path | None, Option(help="Rows with their answers, to show the model first.")] = None
 
@@ -65,10 +64,10 @@ class Job(ABC):
     fields: Sequence[str]
     """The names that its template uses."""
     usual_column = ""
-    layout: Layout
+    layout: ResultColumns
 
     @abstractmethod
-    def run(self, model: "Model", rows: Iterable[Row]) -> Iterator[Result | Exception]:
+    def run(self, model: "Model", rows: Iterable[InputRow]) -> Iterator[Result | Exception]:
         """One result for each row, in order. That of a row with a problem is not looked at."""
 
     @abstractmethod
@@ -85,20 +84,20 @@ def digest(loading: ModelFlags, *settings: Any) -> str:
     return "v2-" + hashlib.sha256(json.dumps([model, *settings], sort_keys=True).encode()).hexdigest()[:8]
 
 
-def read_examples(table: TableFlags, fields: Sequence[str], usual: str = "") -> list[tuple[Row, Any]]:
+def read_examples(table: TableFlags, fields: Sequence[str], usual: str = "") -> list[tuple[InputRow, Any]]:
     """Each row of `--examples`, and its answer."""
     if not (path := table.examples):
         return []
     with path.open("rb") as file:
-        columns = Rows(file, str(path), [field for field in fields if field], table.encoding).columns
+        columns = InputRows(file, str(path), [field for field in fields if field], table.encoding).columns
     unused = [name for name in columns if column_key(name) not in {*map(column_key, fields), usual}]
     by_key = {column_key(name): name for name in unused}
     names = [by_key[key] for key in (column_key(table.gold or ""), *_ANSWER_COLUMNS) if key in by_key] or unused
     if not names or (names is unused and len(names) > 1):
         raise InputError(f"{path} needs a column of answers: call it label, or as --gold does")
-    with path.open("rb") as file, redirect_stderr(StringIO()):  # Any note on the file has been given.
+    with path.open("rb") as file:
         rows = list(
-            islice(Rows(file, str(path), fields, table.encoding, gold=names[0], usual=usual), MAX_EXAMPLES + 1)
+            islice(InputRows(file, str(path), fields, table.encoding, gold=names[0], usual=usual), MAX_EXAMPLES + 1)
         )
     if len(rows) > MAX_EXAMPLES:
         raise InputError(f"{path} has more than {MAX_EXAMPLES:,} examples, and all would go in every prompt")
@@ -114,7 +113,7 @@ def run_table(job: Job, table: TableFlags, loading: ModelFlags, *, as_json: bool
     board = Scoreboard()
     done = failed = 0
 
-    def count(row: Row, result: Result) -> None:
+    def count(row: InputRow, result: Result) -> None:
         nonlocal done, failed
         done += 1
         if result.get("error"):
@@ -159,7 +158,7 @@ def exit_status(failed: int) -> None:
         raise typer.Exit(1)
 
 
-def _result(row: Row, outcome: Result | Exception) -> Result:
+def _result(row: InputRow, outcome: Result | Exception) -> Result:
     if not row.problem and not isinstance(outcome, Exception):
         return outcome
     if isinstance(outcome, Exception) and not isinstance(outcome, InputError | ConstraintError | IncompleteError):
@@ -169,7 +168,9 @@ def _result(row: Row, outcome: Result | Exception) -> Result:
     return {"error": error}
 
 
-def _open_rows(stack: ExitStack, job: Job, table: TableFlags, *, as_json: bool) -> tuple[Rows, list[str] | None]:
+def _open_rows(
+    stack: ExitStack, job: Job, table: TableFlags, *, as_json: bool
+) -> tuple[InputRows, list[str] | None]:
     """The input's rows, and the columns to copy from them, or `None` if the output is JSON Lines."""
     assert table.source
     piped = str(table.source) == "-"
@@ -180,25 +181,23 @@ def _open_rows(stack: ExitStack, job: Job, table: TableFlags, *, as_json: bool) 
         copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         shutil.copyfileobj(file, copy)
         copy.seek(0)
-        file = cast("BinaryIO", stack.enter_context(open(copy.fileno(), "rb", closefd=False)))  # noqa: SIM115
-    reader = file if isinstance(file, BufferedReader) else BufferedReader(cast("Any", file))
+        file = cast("BinaryIO", copy)
 
-    def read() -> Rows:
-        return Rows(reader, name, job.fields, table.encoding, gold=table.gold or "", usual=job.usual_column)
+    def read() -> InputRows:
+        return InputRows(file, name, job.fields, table.encoding, gold=table.gold or "", usual=job.usual_column)
 
     rows = read()
     columns = rows.columns
     if needs_columns and rows.format == "json":
         columns = _all_keys(rows, name)
-        reader.seek(0)
-        with redirect_stderr(StringIO()):
-            rows = read()
+        file.seek(0)
+        rows = read()
     if table.gold and column_key(table.gold) not in map(column_key, columns):
         raise InputError(f"{name} has no column {table.gold!r} for --gold; there are: {', '.join(columns):.300}")
     return rows, None if writes_json(table.output, by_default=as_json or rows.format == "json") else columns
 
 
-def _all_keys(rows: Rows, name: str) -> list[str]:
+def _all_keys(rows: InputRows, name: str) -> list[str]:
     keys = dict.fromkeys(rows.columns)
     for row in rows:
         keys |= dict.fromkeys(row.cells)

@@ -5,10 +5,9 @@ from copy import copy
 import numpy as np
 
 from ..backends.protocol import Logits
-from ..encoding import utf8
-from ..errors import InputError
-from ..text.patterns import Patterns
-from ..text.vocabulary import Vocabulary
+from ..errors import InputError, utf8
+from ..tokenizer.patterns import Patterns
+from ..tokenizer.vocabulary import Vocabulary
 from .protocol import Constraint
 
 

@@ -9,9 +9,9 @@ from functools import cached_property
 import numpy as np
 
 from ..backends.protocol import Logits
-from ..text.replies import symbols as sym
-from ..text.replies.parser import CallParser
-from ..text.vocabulary import Vocabulary
+from ..chat.replies import symbols as sym
+from ..chat.replies.parser import CallParser
+from ..tokenizer.vocabulary import Vocabulary
 from .protocol import Constraint
 
 Check = Callable[[str], str]

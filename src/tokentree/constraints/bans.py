@@ -7,10 +7,10 @@ import numpy as np
 
 from ..backends.protocol import Logits
 from ..deadline import interruptible
-from ..encoding import utf8
+from ..errors import utf8
 from ..options import Options
-from ..text.patterns import Patterns
-from ..text.vocabulary import Ids, Vocabulary
+from ..tokenizer.patterns import Patterns
+from ..tokenizer.vocabulary import Ids, Vocabulary
 from .protocol import Constraint
 
 

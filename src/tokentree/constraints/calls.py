@@ -7,18 +7,19 @@ from typing import Any
 
 from llguidance import LLMatcher
 
+from ..chat.replies.formats import SLOT, CallStyle, Pairs
+from ..chat.replies.parser import CallParser
+from ..chat.replies.symbols import of_markup
+from ..chat.schemas import alternatives
 from ..deadline import check_deadline
 from ..errors import InputError
-from ..text.replies.formats import SLOT, Calls, Pairs
-from ..text.replies.parser import CallParser
-from ..text.replies.symbols import of_markup
-from ..text.schemas import alternatives
-from ..text.tokenizer import Tokenizer
-from ..tools import Tool
+from ..options.tools import Tool
+from ..tokenizer.tokenizer import Tokenizer
 from .arguments import Check, CheckedCalls, Checks
 from .protocol import Constraint
-from .schema import CompiledSchema, SchemaOutput
-from .values import Rules, Values, is_plain_object, quoted
+from .schema.compiled import CompiledSchema
+from .schema.output import SchemaOutput
+from .values import LarkGrammar, Values, is_plain_object, quoted
 
 _SLOTS = {"{id}": "/[A-Za-z0-9_-]{1,40}/", "{index}": "/[0-9]{1,3}/"}
 
@@ -28,7 +29,7 @@ def tool_schemas(tools: Sequence[Tool]) -> dict[str, Any]:
     return {tool.name: _compiled(tool).loose for tool in tools}
 
 
-def tool_checks(tools: Sequence[Tool], style: Calls) -> dict[str, Check]:
+def tool_checks(tools: Sequence[Tool], style: CallStyle) -> dict[str, Check]:
     """For each tool whose grammar in this style may let wrong arguments through, what finds them."""
     is_json = not style.pairs and style.notation.quote == '"'
     checks: dict[str, Check] = {}
@@ -43,7 +44,7 @@ def tool_checks(tools: Sequence[Tool], style: Calls) -> dict[str, Check]:
 def checked(
     grammar: Constraint,
     tokenizer: Tokenizer,
-    styles: Sequence[Calls],
+    styles: Sequence[CallStyle],
     schemas: Mapping[str, Any],
     checks: Mapping[str, Check],
 ) -> Constraint:
@@ -78,7 +79,7 @@ def _lists_every_key(parameters: dict[str, Any]) -> bool:
 
 
 def calls_grammar(
-    styles: Sequence[Calls],
+    styles: Sequence[CallStyle],
     schemas: Mapping[str, Any],
     encode: Callable[[str], str],
     *,
@@ -87,7 +88,7 @@ def calls_grammar(
     ordered: bool = False,
 ) -> str:
     """In llguidance's own form. With `lead`, it starts where an answer would, and not at the opening marker."""
-    rules = Rules(encode, ordered)
+    rules = LarkGrammar(encode, ordered)
     starts = []
     for style in styles:
         try:
@@ -100,7 +101,7 @@ def calls_grammar(
     return LLMatcher.grammar_from_lark("\n".join([f"start: {' | '.join(starts)}", *rules.lines, ""]))
 
 
-def _call(rules: Rules, style: Calls, name: str, schema: Any) -> str:
+def _call(rules: LarkGrammar, style: CallStyle, name: str, schema: Any) -> str:
     values = Values(rules, schema, style.notation)
     objects = [(kind, node) for kind, node in alternatives(schema, schema) if kind in ("object", None)]
     if style.pairs:

@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import pydantic
 
-from ..encoding import utf8
-from ..errors import ConstraintError, InputError
+from ..errors import ConstraintError, InputError, utf8
 from ..options import Options, labels
 from ..results import Field
-from .fields import Contest, Step, group_fields
+from .fields import Contest, WrittenToken, group_fields
 from .patterns import lark_with_ascii_digits, with_ascii_digits
 from .protocol import Constraint
 
@@ -50,7 +49,9 @@ class OutputFormat(ABC):
     def constraint(self, grammars: "Grammars") -> Constraint:
         return grammars.start(self.name, self.grammar(grammars.vocabulary.specials))
 
-    def fields(self, text: str, steps: Sequence[Step] = (), shares: Mapping[str, float] = {}) -> dict[str, Field]:
+    def fields(
+        self, text: str, steps: Sequence[WrittenToken] = (), shares: Mapping[str, float] = {}
+    ) -> dict[str, Field]:
         """The named parts of a finished output. `shares` has the outcomes of its contests."""
         return {}
 
@@ -111,7 +112,9 @@ class Regex(OutputFormat):
 
         return LLMatcher.grammar_from_regex(self.regex)
 
-    def fields(self, text: str, steps: Sequence[Step] = (), shares: Mapping[str, float] = {}) -> dict[str, Field]:
+    def fields(
+        self, text: str, steps: Sequence[WrittenToken] = (), shares: Mapping[str, float] = {}
+    ) -> dict[str, Field]:
         if not self.has_fields:
             return {}
         from .schema.strings import named_groups
@@ -145,7 +148,9 @@ class Grammar(OutputFormat):
         self._start = grammars.start(self.name, self.grammar(grammars.vocabulary.specials))
         return self._start
 
-    def fields(self, text: str, steps: Sequence[Step] = (), shares: Mapping[str, float] = {}) -> dict[str, Field]:
+    def fields(
+        self, text: str, steps: Sequence[WrittenToken] = (), shares: Mapping[str, float] = {}
+    ) -> dict[str, Field]:
         if not self.has_fields or not self._start:
             return {}
         return group_fields(text, self._start.captures(text, [step.token for step in steps]), steps)
@@ -188,7 +193,8 @@ class Schema(OutputFormat):
     has_fields = True
 
     def __init__(self, schema: Any, sources: Sequence[str] | None = ()) -> None:
-        from .schema import CompiledSchema, SchemaOutput
+        from .schema.compiled import CompiledSchema
+        from .schema.output import SchemaOutput
 
         source, checks, self.read = _schema(schema)
         super().__init__(source)
@@ -209,7 +215,9 @@ class Schema(OutputFormat):
 
         return Checked(super().constraint(grammars), self._output.start, grammars.vocabulary)
 
-    def fields(self, text: str, steps: Sequence[Step] = (), shares: Mapping[str, float] = {}) -> dict[str, Field]:
+    def fields(
+        self, text: str, steps: Sequence[WrittenToken] = (), shares: Mapping[str, float] = {}
+    ) -> dict[str, Field]:
         return self._output.fields(text, steps, shares)
 
     def contests(self, text: str) -> list[Contest]:

@@ -12,8 +12,8 @@ from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 from ..backends.protocol import Logits
 from ..deadline import check_deadline
 from ..errors import ConstraintError, InputError
-from ..text.tokenizer import Tokenizer, UnspellableError
-from ..text.vocabulary import Ids, Vocabulary
+from ..tokenizer.tokenizer import Tokenizer, UnspellableError
+from ..tokenizer.vocabulary import Ids, Vocabulary
 from .protocol import Constraint
 
 # Above llguidance's own, since GBNF is parsed a character at a time and a list of choices can be long.

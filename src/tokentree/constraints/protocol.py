@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from ..backends.protocol import Logits
-from ..text.vocabulary import Vocabulary
+from ..tokenizer.vocabulary import Vocabulary
 
 
 class Constraint(ABC):

@@ -10,7 +10,7 @@ import numpy as np
 import regex
 
 from ..deadline import check_deadline, interruptible
-from ..text.vocabulary import Ids, Vocabulary
+from ..tokenizer.vocabulary import Ids, Vocabulary
 
 _UNSPACED = "".join(
     rf"\p{{scx={script}}}"

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..backends.protocol import Logits
-from ..text.tokenizer import Tokenizer
-from ..text.vocabulary import Vocabulary
+from ..tokenizer.tokenizer import Tokenizer
+from ..tokenizer.vocabulary import Vocabulary
 from .protocol import Constraint
 
 

@@ -12,11 +12,11 @@ from typing import Any
 
 from llguidance import regex_to_lark
 
+from ..chat.replies.formats import Notation
+from ..chat.replies.symbols import SPECIAL, to_bytes
+from ..chat.schemas import Node, alternatives
 from ..deadline import check_deadline
 from ..errors import InputError
-from ..text.replies.formats import Notation
-from ..text.replies.symbols import SPECIAL, to_bytes
-from ..text.schemas import Node, alternatives
 
 MAX_UNORDERED = 64
 """The bits in a rule's parameter. An object with more keys has them in the schema's order."""
@@ -50,7 +50,7 @@ def quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
 
 
-class Rules:
+class LarkGrammar:
     """A Lark grammar in the making. `encode` turns a template's text into symbols.
 
     With `ordered`, keys come in the schema's order.
@@ -93,7 +93,7 @@ class Rules:
 class Values:
     """The rules for the values of one schema. A method returns the empty string where no value can be written."""
 
-    def __init__(self, rules: Rules, root: Any, notation: Notation) -> None:
+    def __init__(self, rules: LarkGrammar, root: Any, notation: Notation) -> None:
         self.rules = rules
         self.root = root
         self._notation = notation

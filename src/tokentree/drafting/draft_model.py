@@ -9,9 +9,9 @@ import numpy as np
 
 from ..backends.protocol import Logits, Path
 from ..errors import InputError
-from ..text.vocabulary import Vocabulary
+from ..tokenizer.vocabulary import Vocabulary
 from .ensemble import HitRates
-from .protocol import Drafter, Guess, Stakes
+from .protocol import Asking, Drafter, DraftPass, Guess, Stakes
 
 Evaluate = Callable[[Path], Logits]
 
@@ -59,7 +59,7 @@ class ModelDrafter(Drafter):
 
     def __init__(self, model: DraftModel, *, sampled: bool) -> None:
         self._model = model
-        self._run = model.connect()
+        self._session = model.connect()
         self._hit_rates = model.hit_rates[sampled]
         self._recent = model.recent_chances[sampled]
         self._copies: dict[Path, Path] = {}
@@ -83,11 +83,15 @@ class ModelDrafter(Drafter):
     def guesses(self, state: _Place) -> Sequence[Guess]:
         return ()
 
-    def slow_guesses(self, state: _Place, stakes: Stakes) -> Sequence[Guess]:
-        if not self._is_worth_asking(state.path, stakes):
+    def ask(self, state: _Place, stakes: Stakes) -> Asking:
+        model, path, start = self._model, state.path, time.perf_counter()
+        if not self._is_worth_asking(path, stakes) or not (rows := (yield DraftPass(self._session, path))):
             return ()
+        model.observe(path.length - self._reached, time.perf_counter() - start)
+        self._reached = path.length
+        missing = max(model.target_width - model.own_width, 0)
+        row = np.pad(rows[0][: model.target_width], (0, missing), constant_values=-np.inf)
         try:
-            row = self._evaluate(state.path)
             token = stakes.pick(row)
         except Exception:  # The output may never get here. If it does, the error is raised then.
             return ()
@@ -127,15 +131,6 @@ class ModelDrafter(Drafter):
             return False
         self._forgone = 0.0
         return True
-
-    def _evaluate(self, path: Path) -> Logits:
-        model = self._model
-        start = time.perf_counter()
-        row = self._run(path)
-        model.observe(path.length - self._reached, time.perf_counter() - start)
-        self._reached = path.length
-        missing = max(model.target_width - model.own_width, 0)
-        return np.pad(row[: model.target_width], (0, missing), constant_values=-np.inf)
 
     def _extend(self, path: Path, token: int) -> Path:
         return Path(path, min(token, self._model.own_width - 1))

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..backends.protocol import Path
 from ..errors import InputError
-from .protocol import Drafter, Guess, Stakes
+from .protocol import Asking, Drafter, Guess, Stakes
 
 _BUCKETS = 10
 
@@ -73,8 +73,11 @@ class Ensemble(Drafter):
                 state.guesses = merged(state.guesses, more) if state.guesses else list(more)
         return state.guesses
 
-    def slow_guesses(self, state: _Joint, stakes: Stakes) -> list[Guess]:
-        return [guess for member, own in self._pairs(state) for guess in member.slow_guesses(own, stakes)]
+    def ask(self, state: _Joint, stakes: Stakes) -> Asking:
+        guesses: list[Guess] = []
+        for member, own in self._pairs(state):
+            guesses += yield from member.ask(own, stakes)
+        return guesses
 
     def learn(self, state: _Joint, token: int) -> None:
         for member, own in self._pairs(state):

@@ -1,7 +1,7 @@
 """What a source of guesses implements."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import Any, NamedTuple
 
 from ..backends.protocol import Logits, Path
@@ -27,6 +27,16 @@ class Stakes(NamedTuple):
     """The token that the request would choose here from some logits, with its own masks and noise."""
 
 
+class DraftPass(NamedTuple):
+    """What steps yield to get a draft model's logits. They are sent one row, or none if it cannot be had now."""
+
+    session: Callable[[Path], Logits]
+    path: Path
+
+
+Asking = Generator[DraftPass, Sequence[Any], Sequence[Guess]]
+
+
 class Drafter(ABC):
     """Guesses the coming tokens. Wrong guesses cost time, and never change the text.
 
@@ -49,6 +59,11 @@ class Drafter(ABC):
     def slow_guesses(self, state: Any, stakes: Stakes) -> Sequence[Guess]:
         """More guesses that take time to make, where the stakes should repay it."""
         return ()
+
+    def ask(self, state: Any, stakes: Stakes) -> Asking:
+        """`slow_guesses` as steps, for a drafter that needs passes of a draft model."""
+        yield from ()
+        return self.slow_guesses(state, stakes)
 
     def learn(self, state: Any, token: int) -> None:  # noqa: B027
         """Hear that the model really wrote `token` after `state`."""

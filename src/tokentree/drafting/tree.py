@@ -2,15 +2,16 @@
 
 import heapq
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from itertools import accumulate, count
 from typing import Any, Generic, TypeVar
 
 from ..results import Source
-from .protocol import Drafter, Guess, likeliest
+from .protocol import Asking, Drafter, DraftPass, Guess, likeliest
 
 Node = TypeVar("Node")
 Extension = Sequence[tuple[Node, int, bytes]]
+_Growing = Generator[DraftPass, Sequence[Any], None]
 
 MARGIN = 1.04  # A draft must promise this much, to cover the errors of the estimates.
 _LEAST_CHANCE = 0.02
@@ -20,7 +21,7 @@ _MAX_NODES = 128
 
 Extend = Callable[[Node, int, Source], Extension[Node]]
 """Gives the nodes, tokens and bytes that a guess adds: none if it is forbidden, several if forced tokens follow."""
-SlowGuesses = Callable[[Node, Any, float, float, float], Sequence[Guess]]
+SlowGuesses = Callable[[Node, Any, float, float, float], Asking]
 """Gives all guesses at a node, slow ones too. It is told the node, its state, its chance, the tokens that
 checking one more guess costs, and the tokens that a pass yields."""
 
@@ -35,14 +36,14 @@ def grow(
     slow_guesses: SlowGuesses[Node] | None = None,
     *,
     chain: bool = False,
-) -> list[Node]:
+) -> Generator[DraftPass, Sequence[Any], list[Node]]:
     """The draft to check after `root`, parents before children. `costs[k]` is the cost of a pass with k guesses.
 
     A guess earns a token if it and all its ancestors are right, so the expected yield of a tree is
     the sum of those chances. `pieces` has each token's bytes. With `chain` the draft does not branch.
     """
     tree = _Tree(drafter, costs, extend, slow_guesses, chain=chain)
-    tree.grow(root, state)
+    yield from tree.grow(root, state)
     if not 0 < tree.best_size < len(tree.trunk):
         return tree.nodes[: tree.best_size]
     # The best draft is a plain chain, so size it by all that lies ahead and not by this pass alone.
@@ -83,16 +84,16 @@ class _Tree(Generic[Node]):
         self._order = count()
         self._frontier: list[tuple[float, int, Node, Any, int, Source]] = []
 
-    def grow(self, root: Node, state: Any) -> None:
+    def grow(self, root: Node, state: Any) -> _Growing:
         self.trunk.append(root)
-        self._offer(root, state, 1.0)
+        yield from self._offer(root, state, 1.0)
         while self._frontier and len(self.nodes) < self.limit:
             minus_reach, _, parent, state, token, source = heapq.heappop(self._frontier)
             if not self._could_pay(-minus_reach):
                 break
             added = self._extend(parent, token, source)
             if added and len(self.nodes) + len(added) <= self.limit:
-                self._add(parent, state, added, -minus_reach)
+                yield from self._add(parent, state, added, -minus_reach)
 
     def _could_pay(self, reach: float) -> bool:
         """No later guess is likelier than this one, so ask whether even a run of its like would pay."""
@@ -103,7 +104,7 @@ class _Tree(Generic[Node]):
                 return True
         return False
 
-    def _add(self, parent: Node, state: Any, added: Extension[Node], reach: float) -> None:
+    def _add(self, parent: Node, state: Any, added: Extension[Node], reach: float) -> _Growing:
         on_trunk = len(added) == 1 and len(self.trunk) == len(self.nodes) + 1 and parent is self.trunk[-1]
         if on_trunk and likeliest(self._drafter, state)[1] == added[0][1]:
             self.trunk.append(added[0][0])
@@ -114,15 +115,15 @@ class _Tree(Generic[Node]):
         if (rate := self._expected / self._costs[len(self.nodes)]) > self._best_rate:
             self._best_rate = rate
             self.best_size = len(self.nodes)
-        self._offer(self.nodes[-1], state, reach)
+        yield from self._offer(self.nodes[-1], state, reach)
 
-    def _offer(self, node: Node, state: Any, reach: float) -> None:
+    def _offer(self, node: Node, state: Any, reach: float) -> _Growing:
         """Put the guesses after `node` on the frontier."""
         size = len(self.nodes)
         if self._slow_guesses and size < self.limit:
             larger = min(size + 3, self.limit)
             slope = max(self._costs[larger] - self._costs[size], 0.0) / (larger - size)
-            guesses = self._slow_guesses(node, state, reach, self._best_rate * slope, self._best_rate)
+            guesses = yield from self._slow_guesses(node, state, reach, self._best_rate * slope, self._best_rate)
         else:
             guesses = self._drafter.guesses(state)
         if self._chain:

@@ -1,6 +1,6 @@
 """The same methods over HTTP: vLLM, llama-server and hosted APIs."""
 
 from .client import Client
-from .runner import RemoteRunner
+from .engine import RemoteEngine
 
-__all__ = ["Client", "RemoteRunner"]
+__all__ = ["Client", "RemoteEngine"]

@@ -20,7 +20,7 @@ import openai
 from ..deadline import check_deadline
 from ..errors import ContextError, Error, InputError, RemoteError
 from .address import Address
-from .driver import RemoteTask
+from .tasks import RemoteTask
 
 Json = dict[str, Any]
 

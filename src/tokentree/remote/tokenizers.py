@@ -7,9 +7,9 @@ from functools import lru_cache
 from typing import Any
 
 from ..errors import LoadError, RemoteError
-from ..text.pretrained import piece, read_tokenizer
-from ..text.tokenizer import Tokenizer
-from ..text.vocabulary import Vocabulary
+from ..tokenizer.pretrained import piece, read_tokenizer
+from ..tokenizer.tokenizer import Tokenizer
+from ..tokenizer.vocabulary import Vocabulary
 from .client import Client
 
 Speller = Callable[[str], list[tuple[int, bytes]]]

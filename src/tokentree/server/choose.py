@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pydantic import Field
 
 from .. import Choice, Prompt
-from ..extend import ChoiceOptions
+from ..options import ChoiceOptions
 from .conversation import chat_of
 from .exchange import Emit, Exchange
 from .fields import ChooseBody, Ids, Objects, Texts

@@ -34,10 +34,9 @@ class Exchange(Response, ABC, Generic[Result]):
     """Whether each event is announced by its type, as on the Responses and Messages routes."""
     farewell = b""
 
-    def __init__(self, service: Service, timeout: object = None) -> None:
-        """`timeout` is the request's own field, which the library checks later."""
+    def __init__(self, service: Service, timeout: float | None = None) -> None:
         super().__init__()
-        self._timeout = timeout if isinstance(timeout, int | float) and 0 < timeout < _FOR_EVER else None
+        self._timeout = timeout and min(timeout, _FOR_EVER)
         self._over = False
         """Whether nobody waits for the answer any more."""
         self.service = service
@@ -110,13 +109,10 @@ class Exchange(Response, ABC, Generic[Result]):
             await self._send_events(send, self._encoded(self.error_events(body)), last=True)
 
     async def _work(self, emit: Emit) -> Any:
-        """The library's `timeout` is for each of its calls. A client's is for all, and for the wait before them."""
         try:
             async with asyncio.timeout(self._timeout), self.service.place(self._scope["large"]):
                 await run_in_threadpool(self.prepare)
                 return await self.run(emit)
-        except CallTimeoutError:
-            raise
         except TimeoutError:
             raise CallTimeoutError(f"the request was not done after {self._timeout} s; raise timeout") from None
 

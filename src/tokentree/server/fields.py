@@ -4,7 +4,7 @@ from typing import Annotated, Any, Optional
 
 from pydantic import BaseModel, ConfigDict, Field, SkipValidation, StrictInt, create_model
 
-from ..extend import ChoiceOptions, Options
+from ..options import ChoiceOptions, Options
 from .wire import Json, Rejection
 
 # Without `fail_fast`, a long list of the wrong kind gives one error for each entry.
@@ -49,12 +49,14 @@ _OFF: dict[str, tuple[object, ...]] = {
 }
 # A request can name no code and no other model.
 _PRIVATE = "logits_processors", "draft_model", "drafters", "constraints", "on_chunk"
+_NOT_PASSED = *_PRIVATE, "timeout"  # The server times the whole request, its wait in the queue included.
 
 
 class Body(BaseModel):
     model_config = ConfigDict(extra="allow")
 
     model: str | None = Field(default=None, description="Any name: the server has one model.")
+    timeout: float | None = Field(default=None, gt=0, description="Seconds.")
 
     def check_unknown(self) -> None:
         """Refuse any unknown field that asks for something."""
@@ -66,7 +68,7 @@ class Body(BaseModel):
     def given(self, kind: type[Options | ChoiceOptions]) -> Json:
         """The library's options that were sent."""
         self.check_unknown()
-        fields = ((name, field) for name, field in kind.model_fields.items() if name not in _PRIVATE)
+        fields = ((name, field) for name, field in kind.model_fields.items() if name not in _NOT_PASSED)
         return present({field.alias or name: getattr(self, name) for name, field in fields})
 
 
@@ -79,7 +81,7 @@ def _with_options(kind: type[Options | ChoiceOptions]) -> Any:
     fields: Json = {
         name: (Annotated[Optional[field.annotation], SkipValidation], Field(default=None, alias=field.alias))  # noqa: UP045
         for name, field in kind.model_fields.items()
-        if name not in _PRIVATE
+        if name not in _NOT_PASSED
     }
     return create_model(f"With{kind.__name__}", __base__=Body, **fields)
 

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 from pydantic import BaseModel, ConfigDict, Field
 
 from .. import Chunk, Completion, Model, Prompt, Request
-from ..extend import Options
+from ..options import Options
 from .exchange import Emit, Exchange
 from .fields import OptionsBody, Prompts, Texts, present
 from .limits import MAX_LOGPROBS, MAX_PROMPTS, output_room, within_limits
@@ -81,7 +81,7 @@ class GenerateBody(OptionsBody):
 
     def end_tokens(self, model: Model) -> set[int]:
         if not model.tokenizer:
-            raise Rejection(400, "ignore_eos needs a local model or an engine; leave it out", "ignore_eos")
+            raise Rejection(400, "ignore_eos needs a local model, vLLM or llama-server; leave it out", "ignore_eos")
         return set(model.tokenizer.vocabulary.ends)
 
     def _switch_samplers(self, keywords: Json) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..extend import MAX_PREDICTION, Options
+from ..options import MAX_PREDICTION, Options
 from .wire import Rejection
 
 MAX_BODY = 16 << 20

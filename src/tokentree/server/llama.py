@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 from pydantic import BaseModel, Field
 
 from .. import Chunk, Completion, Model, Prompt, Stats, TokenLogprob
-from ..extend import at_cursor
+from ..chat.cursor import at_cursor
 from .exchange import Emit
 from .fields import Prompts, Texts, present
 from .generating import GenerateBody, Generating, Samples, prompts_of, raw
@@ -150,7 +150,7 @@ class Infill(Llama):
     def read_prompts(self) -> list[Prompt]:
         model, request = self.service.model, self.request
         if not model.tokenizer or not model.context or request.suffix is not None:
-            raise Rejection(400, "/infill needs a local model or an engine, and input_suffix in place of suffix")
+            raise Rejection(400, "/infill needs a model with a tokenizer, and input_suffix in place of suffix")
         files = [(extra.filename, extra.text) for extra in request.input_extra or ()]
         prompt, self.keywords["suffix"], self.truncated = at_cursor(
             model.tokenizer, request.input_prefix + request.prompt, request.input_suffix, files, model.context

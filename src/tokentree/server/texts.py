@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import Field, StrictInt
 
 from .. import Completion
-from ..extend import Options
+from ..options import Options
 from .completions import ending, usage
 from .exchange import Emit, Exchange
 from .fields import OptionsBody, present

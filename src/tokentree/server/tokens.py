@@ -6,7 +6,8 @@ from typing import Generic, TypeVar
 
 from pydantic import Field
 
-from ..extend import Tokenizer, prompt_tokens
+from ..engine.decoding.plan import prompt_tokens
+from ..tokenizer.tokenizer import Tokenizer
 from .chat import ChatRequest
 from .exchange import Emit, Exchange
 from .fields import Body, Ids, Objects
@@ -45,7 +46,7 @@ class _Lookup(Exchange[Json], Generic[Asked]):
     def prepare(self) -> None:
         self.request.check_unknown()
         if not (tokenizer := self.service.model.tokenizer):
-            raise Rejection(400, "this route needs a local model or an engine; a hosted API has no tokens")
+            raise Rejection(400, "this route needs a local model, vLLM or llama-server; a hosted API has no tokens")
         self._answer_body = self.look_up(tokenizer)
 
     async def run(self, emit: Emit) -> Json:

@@ -17,7 +17,7 @@ from ..drafting.copying.odds import Odds
 from ..drafting.copying.skimming import Chain, Skimmer
 from ..drafting.copying.sources import Sources
 from ..results import Source
-from ..text.tokenizer import Tokenizer
+from ..tokenizer.tokenizer import Tokenizer
 
 logger = logging.getLogger("vllm.tokentree")
 

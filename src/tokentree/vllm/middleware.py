@@ -6,8 +6,7 @@ from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any
 
 from .. import __version__
-from ..encoding import utf8
-from ..errors import InputError
+from ..errors import InputError, utf8
 from ..options import MAX_PREDICTION
 from .launch import REGISTERS, Installed, installed
 

@@ -9,7 +9,7 @@ from vllm.tokenizers import cached_tokenizer_from_config
 from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.outputs import DraftTokenIds
 
-from ..text.pretrained import read_tokenizer
+from ..tokenizer.pretrained import read_tokenizer
 from .drafts import Drafts, Texts, logger
 
 _REPORT_SECONDS = 10.0

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from tests.decoding.test_sections import GRANITE, WEATHER, scripted
+from tests.engine.test_sections import GRANITE, WEATHER, scripted
 from tests.server.playground.user import PANELS, outcome, run, select, texts
 from tests.server.test_conversations import two_calls
 from tests.server.test_texts import SOURCE, rewriter

@@ -7,8 +7,8 @@ import numpy as np
 import transformers
 
 from ...errors import LoadError
-from ...text.pretrained import read_tokenizer
-from ...text.tokenizer import Tokenizer
+from ...tokenizer.pretrained import read_tokenizer
+from ...tokenizer.tokenizer import Tokenizer
 from ..caches.tree import TreeCache
 from ..failures import check_context, load_error
 from ..pretrained import load_tokenizer

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ...errors import LoadError
-from ...text.tokenizer import Tokenizer
+from ...tokenizer.tokenizer import Tokenizer
 from ..caches.checkpoints import Checkpoints
 from ..caches.shelf import Shelf
 from ..caches.tree import TreeCache

@@ -5,9 +5,9 @@ import ctypes
 import llama_cpp as lib
 
 from ...errors import LoadError
-from ...text.infill import Infill
-from ...text.tokenizer import Tokenizer
-from ...text.vocabulary import Vocabulary, controls, placeholders
+from ...tokenizer.infill import Infill
+from ...tokenizer.tokenizer import Tokenizer
+from ...tokenizer.vocabulary import Vocabulary, controls, placeholders
 from .native import Weights
 
 

@@ -10,8 +10,8 @@ import torch
 import transformers
 
 from ...errors import LoadError
-from ...text.pretrained import read_tokenizer
-from ...text.tokenizer import Tokenizer
+from ...tokenizer.pretrained import read_tokenizer
+from ...tokenizer.tokenizer import Tokenizer
 from ..caches.checkpoints import Checkpoints
 from ..caches.tree import TreeCache
 from ..failures import load_error
@@ -20,7 +20,7 @@ from ..protocol import Backend
 from ..registry import LoadSettings
 from . import kernels
 from .network import Network
-from .probe import Probe, has_other_layers
+from .probe import CacheProbe, has_other_layers
 from .tree import TreeRuntime
 
 _DTYPES = "float32", "bfloat16", "float16"
@@ -96,7 +96,7 @@ def wrap(
     _refuse_encoders(model.config)
     network = Network(model, context, threads)
     words = read_tokenizer(tokenizer, network.width, getattr(model, "generation_config", None), model.config)
-    probe = Probe(network)
+    probe = CacheProbe(network)
     if probe.scores_trees():
         if own:
             kernels.speed_up(network, probe)

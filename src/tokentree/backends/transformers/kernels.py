@@ -11,7 +11,7 @@ import transformers
 from transformers.pytorch_utils import Conv1D
 
 from .network import Network
-from .probe import Probe
+from .probe import CacheProbe
 
 _LINEAR = torch.nn.Linear, Conv1D
 _MADV_PAGEOUT = 21
@@ -22,7 +22,7 @@ def native_bfloat16() -> bool:
     return bool(found.get("avx512_bf16") or found.get("amx_bf16"))
 
 
-def speed_up(network: Network, probe: Probe) -> None:
+def speed_up(network: Network, probe: CacheProbe) -> None:
     """For a model that the probe has found to score trees."""
     model = network.model
     if network.config._attn_implementation == "sdpa":

@@ -33,7 +33,7 @@ def has_other_layers(network: Network) -> bool:
     return not set(getattr(network.config, "layer_types", None) or ()) <= _MASKED_LAYERS
 
 
-class Probe:
+class CacheProbe:
     def __init__(self, network: Network) -> None:
         self._network = network
         self._tokens = [network.width // 5 + 3 * at for at in range(_LENGTH)]

@@ -7,9 +7,9 @@ import numpy as np
 
 from ...backends.protocol import Logits
 from ...errors import ConstraintError
-from ...text.vocabulary import Ids, Vocabulary
+from ...tokenizer.vocabulary import Ids, Vocabulary
 from ..protocol import Constraint
-from .partial import Fault
+from .partial import Violation
 from .scanner import Scanner
 
 _with_quotes: WeakKeyDictionary[Vocabulary, Ids] = WeakKeyDictionary()
@@ -69,7 +69,7 @@ class Checked(Constraint):
             scanner = self.scanner.after(piece)
             if grammar.ended:
                 scanner.at_end()
-        except Fault as fault:
+        except Violation as fault:
             # What has been streamed stays, even if it shares the blame.
             return Failed(min(self.scanner.size - fault.start, self.pending) + len(piece), str(fault))
         except RecursionError:
@@ -81,7 +81,7 @@ class Checked(Constraint):
             return False
         try:
             self.scanner.after(data).at_end()
-        except Fault:
+        except Violation:
             return False
         return True
 
@@ -102,7 +102,7 @@ class Checked(Constraint):
 def _after(scanner: Scanner, piece: bytes) -> Scanner | None:
     try:
         return scanner.after(piece, validate=False)
-    except Fault:
+    except Violation:
         return None
 
 

@@ -3,21 +3,19 @@
 import json
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from ...results import Field
-from ..fields import Contest, Step, json_fields
+from ..fields import Contest, WrittenToken
 from ..quote import Spans, spell
-from .partial import Fault, Value
+from .compiled import CompiledSchema
+from .fields import json_fields
+from .partial import Value, Violation
 from .scanner import Scanner
 from .validation import Check, Validator, identity
 
-if TYPE_CHECKING:
-    from . import CompiledSchema
-
 
 class SchemaOutput:
-    def __init__(self, schema: "CompiledSchema", checks: Sequence[Check], sources: Sequence[str] | None) -> None:
+    def __init__(self, schema: CompiledSchema, checks: Sequence[Check], sources: Sequence[str] | None) -> None:
         """With `sources` of `None`, any string passes for a quote."""
         self._schema = schema
         self._spans = Spans(sources or () if schema.has_quotes else ())
@@ -36,22 +34,22 @@ class SchemaOutput:
             problem = self._validator.problem([self._schema.root], json.loads(text))
             if not problem and self._schema.has_quotes and self._has_sources:
                 self._scan(_as_we_write(text))  # It knows that the quotes in a list must differ.
-        except (ValueError, RecursionError, Fault) as error:
+        except (ValueError, RecursionError, Violation) as error:
             return str(error)
         return problem
 
-    def fields(self, text: str, steps: Sequence[Step], shares: Mapping[str, float]) -> dict[str, Field]:
+    def fields(self, text: str, steps: Sequence[WrittenToken], shares: Mapping[str, float]) -> dict[str, Field]:
         """Without steps the text may be a server's, and an invalid one has no fields."""
         try:
             text = text if steps else _as_we_write(text)
             return json_fields(text, self._scan(text), self._spans, steps, shares)
-        except (ValueError, RecursionError, Fault):
+        except (ValueError, RecursionError, Violation):
             return {}
 
     def contests(self, text: str) -> list[Contest]:
         try:
             values = self._scan(text).values()
-        except Fault:  # The reply is not the answer, but a tool call.
+        except Violation:  # The reply is not the answer, but a tool call.
             return []
         data, contests = text.encode(), []
         for value, end in values:

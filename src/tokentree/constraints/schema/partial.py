@@ -8,7 +8,7 @@ from .cases import Case
 from .nodes import Node
 
 
-class Fault(Exception):
+class Violation(Exception):
     """The output cannot become valid. The bytes from `start` on are to blame."""
 
     def __init__(self, start: int, reason: str) -> None:
@@ -61,10 +61,10 @@ class Value:
     def types(self) -> set[str]:
         return {"number", "integer"} if self.kind == "number" else {self.kind}
 
-    def fault(self, reason: str, *, member: bool = False) -> Fault:
+    def fault(self, reason: str, *, member: bool = False) -> Violation:
         """With `member`, the comma and the key before it share the blame."""
         start = self.parent.member_start if member and self.parent else None
-        return Fault(self.token_start if start is None else start, f"at {self.pointer or 'the top'}, {reason}")
+        return Violation(self.token_start if start is None else start, f"at {self.pointer or 'the top'}, {reason}")
 
 
 class Closed(NamedTuple):

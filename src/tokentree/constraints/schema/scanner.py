@@ -7,17 +7,15 @@ from collections.abc import Hashable, Iterator
 from copy import copy
 from dataclasses import replace
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..quote import Prefix, Spans
 from .cases import Case
+from .compiled import CompiledSchema
 from .digits import MAX_FRACTION_DIGITS, digits_left
 from .nodes import NOTHING, escape
 from .partial import Closed, Value
 from .validation import Validator, identity
-
-if TYPE_CHECKING:
-    from . import CompiledSchema
 
 _QUOTE, _BACKSLASH = b'"\\'
 _NUMBER_BYTES = frozenset(b"0123456789+-.eE")
@@ -32,7 +30,7 @@ class Scanner:
     """The state after some bytes, which the grammar has already found to be the start of JSON."""
 
     def __init__(
-        self, schema: "CompiledSchema", validator: Validator, spans: Spans, *, limits_digits: bool = True
+        self, schema: CompiledSchema, validator: Validator, spans: Spans, *, limits_digits: bool = True
     ) -> None:
         self._limits_digits = limits_digits
         self._literals = lru_cache(maxsize=16)(partial(Spans, whole=True))

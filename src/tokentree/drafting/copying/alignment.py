@@ -9,7 +9,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 
 from ...backends.protocol import Path
-from ...text.vocabulary import Vocabulary
+from ...tokenizer.vocabulary import Vocabulary
 from ..protocol import Drafter, Guess, likeliest
 from . import features
 from .corpus import TAIL, Corpus, keys

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from ...deadline import interruptible
 from ...results import Source
-from ...text.vocabulary import Vocabulary
+from ...tokenizer.vocabulary import Vocabulary
 
 TAIL = 48
 """How many bytes of a match are compared when it is first found."""

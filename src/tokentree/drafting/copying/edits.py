@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from itertools import islice
 
-from ...text.vocabulary import Vocabulary
+from ...tokenizer.vocabulary import Vocabulary
 from .corpus import Corpus
 
 WORD = re.compile(rb" ?(\w{1,64})")

@@ -2,7 +2,7 @@
 
 from itertools import accumulate
 
-from ...text.tokenizer import Tokenizer
+from ...tokenizer.tokenizer import Tokenizer
 from .alignment import Aligner
 from .corpus import TAIL, Corpus
 from .cursor import Cursor

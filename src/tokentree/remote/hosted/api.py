@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 from ...errors import InputError, RemoteError
 from ...results import FinishReason
 from ..client import Client, Declined, Json, cut_off
-from ..driver import RemoteTask
 from ..findings import Backoff, Refusals
+from ..tasks import RemoteTask
 
 _LIMITS = {"max_tokens", "max_completion_tokens"}
 _OPTIONAL = (

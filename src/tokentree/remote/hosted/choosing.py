@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from threading import Lock
 from typing import Any
 
+from ...chat.messages import is_unfinished
 from ...errors import InputError, RemoteError
 from ...options import ChoiceOptions, Prompt
 from ...results import Choice
-from ...text.chat import is_unfinished
 from ..client import Json
-from ..driver import RemoteTask
+from ..tasks import RemoteTask
 from ..tokenizers import Speller
 from .api import HostedApi, Refused, finish_of, reasoning_of
 from .forks import Fork

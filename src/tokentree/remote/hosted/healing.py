@@ -1,9 +1,9 @@
 """Healing on a hosted API: one step under a mask, from before the prompt's last bytes."""
 
-from ...decoding.healing import roll_back
-from ...text.tokenizer import Tokenizer
+from ...engine.decoding.healing import roll_back
+from ...tokenizer.tokenizer import Tokenizer
 from ..client import Json
-from ..driver import RemoteTask
+from ..tasks import RemoteTask
 from .api import HostedApi
 
 

@@ -9,10 +9,10 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from ...choice.endings import in_word
-from ...text.chat import is_unfinished
+from ...chat.messages import is_unfinished
+from ...engine.choice.endings import in_word
 from ..client import Json
-from ..driver import RemoteTask
+from ..tasks import RemoteTask
 from .api import HostedApi, Refused, finish_of, reasoning_of
 from .forks import Fork
 from .replies import logprobs_of

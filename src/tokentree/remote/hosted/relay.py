@@ -7,17 +7,16 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 
+from ...chat.history import read_calls
+from ...chat.messages import flatten, is_unfinished
 from ...constraints.formats import output_format
-from ...encoding import utf8
-from ...errors import ConstraintError, IncompleteError, InputError, RemoteError
+from ...errors import ConstraintError, IncompleteError, InputError, RemoteError, utf8
 from ...options import Options, Prompt
+from ...options.tools import read_choice
 from ...results import Chunk, Completion, Emit
-from ...text.chat import flatten, is_unfinished
-from ...text.history import read_calls
-from ...text.tokenizer import Tokenizer
-from ...tools import read_choice
+from ...tokenizer.tokenizer import Tokenizer
 from ..client import Json, cut_off
-from ..driver import RemoteTask
+from ..tasks import RemoteTask
 from .api import HostedApi, Refused
 from .healing import heal
 from .replies import Reply

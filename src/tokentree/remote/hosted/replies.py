@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from ...chat.schemas import is_valid
 from ...errors import ConstraintError
+from ...options.tools import Tool
 from ...results import Chunk, FinishReason, PartialCall, TokenLogprob, ToolCall
-from ...text.schemas import is_valid
-from ...tools import Tool
 from ..client import Json
 from .api import finish_of, message_of, reasoning_of
 

@@ -1,19 +1,19 @@
-"""The methods of `Runner` on a hosted API."""
+"""Requests as tasks on a hosted API."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from ...choice.chooser import ChoiceMaker
+from ...engine.choice.chooser import ChoiceMaker
+from ...engine.scheduling.tasks import Task
 from ...errors import InputError, LoadError
 from ...options import ChoiceOptions, Options, Prompt, labels
 from ...results import Choice, Chunk, Completion, Emit, Score
-from ...scheduling.tasks import Task
-from ...text.tokenizer import Tokenizer
+from ...tokenizer.tokenizer import Tokenizer
 from ..client import well_formed
-from ..driver import RemoteTask
 from ..findings import Finding
+from ..tasks import RemoteTask
 from ..tokenizers import Speller, open_tokenizer, route_speller, speller_of, tiktoken_name
 from .api import HostedApi
 from .choosing import HostedChooser
@@ -26,7 +26,7 @@ def remote_task(work: Callable[[RemoteTask], Any], cache_salt: str) -> RemoteTas
 
 
 class HostedRunner:
-    engine = None
+    spec = None
     predicts = True
     lack = "that needs a local model, vLLM or llama-server"
     """Why the server offers no more than it does, for error messages."""

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ...choice.chooser import ChoiceMaker
+from ...engine.choice.chooser import ChoiceMaker
+from ...engine.scheduling.tasks import Task
 from ...options import ChoiceOptions, Options, Prompt
 from ...results import Choice, Completion, Emit, Field
-from ...scheduling.tasks import Task
-from ...text.tokenizer import Tokenizer
+from ...tokenizer.tokenizer import Tokenizer
 from ..client import Json
-from ..driver import RemoteTask
+from ..tasks import RemoteTask
 from .api import HostedApi
 from .relay import HANDLED, Relay, messages_of
 from .replies import Reply

@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -14,7 +14,7 @@ import llama_cpp
 import numpy as np
 
 from ....errors import LoadError
-from .build import UnavailableError, build
+from .build import AVX512_FLAGS, UnavailableError, build
 
 BINDING = "0.3.38"
 """The release of llama-cpp-python whose private structures `abi.h` describes."""
@@ -72,8 +72,16 @@ def find_kernels() -> Kernels | None:
 
 def suits_machine() -> bool:
     """Asked of the processor in each process, and before any of the library's code can run."""
+    return sys.platform == "linux" and _has("AVX2", "FMA3", "F16C")
+
+
+def best_flags() -> Sequence[str]:
+    return AVX512_FLAGS if _has(*(flag.removeprefix("-m").upper() for flag in AVX512_FLAGS)) else ()
+
+
+def _has(*names: str) -> bool:
     features: dict[str, bool] = getattr(np._core._multiarray_umath, "__cpu_features__", {})  # type: ignore[attr-defined]
-    return sys.platform == "linux" and all(features.get(name) for name in ("AVX2", "FMA3", "F16C"))
+    return all(map(features.get, names))
 
 
 def warn_of_stock_kernels(reason: str) -> None:
@@ -90,6 +98,6 @@ def _plug_in() -> Kernels | str:
     if llama_cpp.__version__ != BINDING:
         return f"they are for llama-cpp-python {BINDING}, and this is {llama_cpp.__version__}"
     try:
-        return Kernels(build())
+        return Kernels(build(best_flags()))
     except UnavailableError as reason:
         return str(reason)

@@ -16,7 +16,7 @@ namespace tokentree {
 namespace {
 
 constexpr int RUN = 32;  // Cells that are converted to float32, and skipped if masked, together.
-constexpr int RUN_VECTORS = RUN / LANES;
+constexpr int CHANNELS = 16;   // A head's size is a multiple of this.
 constexpr int QUAD = 4;        // Queries that the inner loops take together.
 constexpr int MOST_ROWS = 64;  // Queries that share one reading of the cells.
 constexpr int AHEAD = 16;      // Cells, for prefetching.
@@ -25,71 +25,68 @@ constexpr float UNIT = 1 << 30;  // A weight of 1, in the denominator's integers
 
 // e^x for x <= 0, to about 3e-6 of itself. Below -30, which is far under the grid of the sums, it is 0.
 INLINE Floats exponential(Floats x) {
-    const Floats kept = _mm256_cmp_ps(x, splat(-30), _CMP_NLT_UQ);
     const Floats power = x * float(M_LOG2E);
-    const Ints whole = _mm256_cvtps_epi32(power);
-    const Floats rest = _mm256_fnmadd_ps(to_floats(whole), splat(float(M_LN2)), x);  // Within ln(2) / 2 of 0.
+    const Ints whole = SIMD(cvtps_epi32)(power);
+    const Floats rest = SIMD(fnmadd_ps)(to_floats(whole), splat(float(M_LN2)), x);  // Within ln(2) / 2 of 0.
     Floats series = splat(1.0f / 120);
-    UNROLL for (const float factor : {1.0f / 24, 1.0f / 6, 0.5f, 1.0f, 1.0f}) series = _mm256_fmadd_ps(series, rest, splat(factor));
-    const Floats two_to_whole = _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_add_epi32(whole, _mm256_set1_epi32(127)), 23));
-    return _mm256_and_ps(series * two_to_whole, kept);
+    UNROLL for (const float factor : {1.0f / 24, 1.0f / 6, 0.5f, 1.0f, 1.0f}) series = SIMD(fmadd_ps)(series, rest, splat(factor));
+    const Floats two_to_whole = with_bits(SIMD(slli_epi32)(SIMD(add_epi32)(whole, SIMD(set1_epi32)(127)), 23));
+    return x < -30.0f ? Floats{} : series * two_to_whole;
 }
 
 INLINE Floats hyperbolic_tangent(Floats x) {
-    const Floats decay = exponential(absolute(x) * -2.0f);
-    return _mm256_or_ps((1.0f - decay) / (1.0f + decay), _mm256_and_ps(x, splat(-0.0f)));
-}
-
-// Lane i is the sum of the lanes of `parts[i]`. Each is added up in the same order.
-INLINE Floats add_lanes(const Floats parts[LANES]) {
-    const auto pairs = [](Floats a, Floats b) { return _mm256_shuffle_ps(a, b, 0x88) + _mm256_shuffle_ps(a, b, 0xdd); };
-    const Floats low = pairs(pairs(parts[0], parts[1]), pairs(parts[2], parts[3]));
-    const Floats high = pairs(pairs(parts[4], parts[5]), pairs(parts[6], parts[7]));
-    return _mm256_blend_ps(low, high, 0xf0) + _mm256_permute2f128_ps(low, high, 0x21);
+    const Ints sign = bits_of(x) & bits_of(splat(-0.0f));
+    const Floats decay = exponential(with_bits(bits_of(x) ^ sign) * -2.0f);
+    return with_bits(bits_of((1.0f - decay) / (1.0f + decay)) | sign);
 }
 
 // The scores of a quad of queries against a run of keys.
 void score_run(const float *queries, const float *keys, int size, float (*scores)[RUN]) {
-    for (int cell = 0; cell < RUN; cell += 2, keys += 2 * size) {
-        Floats sums[QUAD * 2] = {};
+    constexpr int KEYS = LANES / QUAD;
+    for (int cell = 0; cell < RUN; cell += KEYS, keys += KEYS * size) {
+        Floats sums[LANES];
+        UNROLL for (Floats &sum : sums) sum = Floats{};
         for (int at = 0; at < size; at += LANES) {
-            const Floats two[2] = {_mm256_load_ps(keys + at), _mm256_load_ps(keys + size + at)};
+            Floats own[KEYS];
+            UNROLL for (int key = 0; key < KEYS; key++) own[key] = SIMD(load_ps)(keys + key * size + at);
             UNROLL for (int row = 0; row < QUAD; row++) {
-                Floats query = _mm256_load_ps(queries + at * QUAD + row * LANES);
+                Floats query = SIMD(load_ps)(queries + at * QUAD + row * LANES);
                 settle(query);
-                UNROLL for (int key = 0; key < 2; key++) sums[2 * row + key] = _mm256_fmadd_ps(query, two[key], sums[2 * row + key]);
+                UNROLL for (int key = 0; key < KEYS; key++) sums[KEYS * row + key] = SIMD(fmadd_ps)(query, own[key], sums[KEYS * row + key]);
             }
         }
-        alignas(Floats) float totals[QUAD][2];
-        _mm256_store_ps(totals[0], add_lanes(sums));
+        alignas(Floats) float totals[QUAD][KEYS];
+        SIMD(store_ps)(totals[0], add_lanes(sums));
         UNROLL for (int row = 0; row < QUAD; row++) memcpy(scores[row] + cell, totals[row], sizeof totals[row]);
     }
 }
 
-// Adds a run of weighted values to VECTORS * 8 channels of a quad's sums.
+// Adds a run of weighted values to VECTORS * LANES channels of a quad's sums.
 template <int VECTORS>
 INLINE void weigh_channels(const float (*weights)[RUN], const float *values, int size, float *sums) {
     Floats own[QUAD][VECTORS];
     UNROLL for (int row = 0; row < QUAD; row++) {
-        UNROLL for (int at = 0; at < VECTORS; at++) own[row][at] = _mm256_load_ps(sums + row * size + at * LANES);
+        UNROLL for (int at = 0; at < VECTORS; at++) own[row][at] = SIMD(load_ps)(sums + row * size + at * LANES);
     }
     for (int cell = 0; cell < RUN; cell++, values += size) {
         Floats value[VECTORS];
-        UNROLL for (int at = 0; at < VECTORS; at++) value[at] = _mm256_load_ps(values + at * LANES);
+        UNROLL for (int at = 0; at < VECTORS; at++) value[at] = SIMD(load_ps)(values + at * LANES);
         UNROLL for (int row = 0; row < QUAD; row++) {
             const Floats weight = splat(weights[row][cell]);
-            UNROLL for (int at = 0; at < VECTORS; at++) own[row][at] = _mm256_fmadd_ps(weight, value[at], own[row][at]);
+            UNROLL for (int at = 0; at < VECTORS; at++) own[row][at] = SIMD(fmadd_ps)(weight, value[at], own[row][at]);
         }
     }
     UNROLL for (int row = 0; row < QUAD; row++) {
-        UNROLL for (int at = 0; at < VECTORS; at++) _mm256_store_ps(sums + row * size + at * LANES, own[row][at]);
+        UNROLL for (int at = 0; at < VECTORS; at++) SIMD(store_ps)(sums + row * size + at * LANES, own[row][at]);
     }
 }
 
 void weigh_run(const float (*weights)[RUN], const float *values, int size, float *sums) {
+    constexpr int MOST = VNNI ? 4 : 3, STEP = MOST * LANES;  // What the registers hold.
     int at = 0;
-    for (; size - at > 4 * LANES || size - at == 3 * LANES; at += 3 * LANES) weigh_channels<3>(weights, values + at, size, sums + at);
-    for (; at < size; at += 2 * LANES) weigh_channels<2>(weights, values + at, size, sums + at);
+    for (; size - at > STEP + LANES || size - at == STEP; at += STEP) weigh_channels<MOST>(weights, values + at, size, sums + at);
+    for (; size - at > LANES; at += 2 * LANES) weigh_channels<2>(weights, values + at, size, sums + at);
+    if (at < size) weigh_channels<1>(weights, values + at, size, sums + at);
 }
 
 // One FLASH_ATTN_EXT. A *slice* of its tokens has a list of cells, and the mask has a column for each in the list.
@@ -153,7 +150,7 @@ public:
         for (int row = 0; row < count; row++) {
             float *result = element<float>(op.result, rows[row].head, rows[row].token, slice);
             for (int at = 0; at < op.value_size; at += LANES) {
-                _mm256_storeu_ps(result + at, (_mm256_load_ps(sums + row * op.value_size + at) - ORIGIN) * rows[row].divisor);
+                SIMD(storeu_ps)(result + at, (SIMD(load_ps)(sums + row * op.value_size + at) - ORIGIN) * rows[row].divisor);
             }
         }
     }
@@ -161,7 +158,7 @@ public:
 private:
     const Operation &op;
     Row *rows;
-    float *queries;  // By quad, then by 8 channels, then by row.
+    float *queries;  // By quad, then by a vector of channels, then by row.
     float *sums, *converted;
     float (*scores)[RUN];  // By run, then by row. They become the weights.
     uint16_t *seen;        // For each run, a bit for each quad that sees any of its cells.
@@ -172,20 +169,20 @@ private:
     void begin_row(int row, int number) {
         const int token = number / op.sharing, head = key_head * op.sharing + number % op.sharing;
         const uint16_t *mask = element<uint16_t>(op.mask, token, 0, slice % op.mask->ne[3]);
-        rows[row] = {splat(-INFINITY), _mm256_setzero_ps(), mask, token, head, op.slope(head), 0, 0};
+        rows[row] = {splat(-INFINITY), Floats{}, mask, token, head, op.slope(head), 0, 0};
         const float *query = element<float>(op.queries, token, head, slice);
         float *own = queries + row / QUAD * QUAD * op.key_size + row % QUAD * LANES;
         const float scale = op.cap ? op.scale / op.cap : op.scale;
-        for (int at = 0; at < op.key_size; at += LANES) _mm256_store_ps(own + at * QUAD, _mm256_loadu_ps(query + at) * scale);
+        for (int at = 0; at < op.key_size; at += LANES) SIMD(store_ps)(own + at * QUAD, SIMD(loadu_ps)(query + at) * scale);
         std::fill_n(sums + row * op.value_size, op.value_size, ORIGIN);
     }
 
     uint16_t quads_that_see(int run) const {
-        const Ints hidden = _mm256_set1_epi16(int16_t(0xfc00));  // Minus infinity
+        const __m256i hidden = _mm256_set1_epi16(int16_t(0xfc00));  // Minus infinity
         uint16_t quads = 0;
         for (int row = 0; row < padded; row++) {
             const uint16_t *mask = rows[row].mask + run * RUN;
-            const Ints open = (load_ints(mask) ^ hidden) | (load_ints(mask + RUN / 2) ^ hidden);
+            const __m256i open = (load_32_bytes(mask) ^ hidden) | (load_32_bytes(mask + RUN / 2) ^ hidden);
             quads |= !_mm256_testz_si256(open, open) << row / QUAD;
         }
         return quads;
@@ -206,15 +203,14 @@ private:
 
     static void convert(const uint16_t *halves, int size, float *floats) {
         if (!halves) return void(std::fill_n(floats, size, 0.0f));
-        for (int at = 0; at < size; at += 2 * LANES) {
-            _mm256_store_ps(floats + at, load_halves(halves + at));
-            _mm256_store_ps(floats + at + LANES, load_halves(halves + at + LANES));
+        for (int at = 0; at < size; at += CHANNELS) {
+            UNROLL for (int lane = 0; lane < CHANNELS; lane += LANES) SIMD(store_ps)(floats + at + lane, load_halves(halves + at + lane));
         }
     }
 
     static float magnitude(const uint16_t *halves, int size) {
-        Ints top = _mm256_setzero_si256();
-        for (int at = 0; halves && at < size; at += 2 * LANES) top = _mm256_max_epi16(top, load_ints(halves + at) & _mm256_set1_epi16(0x7fff));
+        __m256i top = {};
+        for (int at = 0; halves && at < size; at += CHANNELS) top = _mm256_max_epi16(top, load_32_bytes(halves + at) & _mm256_set1_epi16(0x7fff));
         const __m128i eight = _mm_max_epi16(_mm256_castsi256_si128(top), _mm256_extracti128_si256(top, 1));
         const int bits = ~_mm_cvtsi128_si32(_mm_minpos_epu16(~eight)) & 0x7fff;
         return _cvtsh_ss(std::min(bits, 0x7c00));  // A NaN counts as infinity.
@@ -237,14 +233,15 @@ private:
     INLINE void apply_mask(Row &row, int run, float *own) const {
         Floats top = row.top, largest_value = row.largest_value;
         UNROLL for (int at = 0; at < RUN; at += LANES) {
-            const Floats mask = load_halves(row.mask + run * RUN + at), hidden = _mm256_cmp_ps(mask, splat(-INFINITY), _CMP_EQ_OQ);
-            Floats score = _mm256_load_ps(own + at);
+            const Floats mask = load_halves(row.mask + run * RUN + at);
+            const auto hidden = mask == -INFINITY;
+            Floats score = SIMD(load_ps)(own + at);
             if (op.cap) score = hyperbolic_tangent(score) * op.cap;
             // A hidden cell may hold anything, so its score is dropped and not added to.
-            score = _mm256_fmadd_ps(mask, splat(row.slope), _mm256_andnot_ps(hidden, score));
-            _mm256_store_ps(own + at, score);
-            top = _mm256_max_ps(top, score);
-            largest_value = _mm256_max_ps(largest_value, _mm256_andnot_ps(hidden, _mm256_load_ps(magnitudes[run] + at)));
+            score = SIMD(fmadd_ps)(mask, splat(row.slope), hidden ? Floats{} : score);
+            SIMD(store_ps)(own + at, score);
+            top = SIMD(max_ps)(top, score);
+            largest_value = SIMD(max_ps)(largest_value, hidden ? Floats{} : SIMD(load_ps)(magnitudes[run] + at));
         }
         row.top = top, row.largest_value = largest_value;
     }
@@ -253,19 +250,21 @@ private:
     void soften(int index) {
         Row &row = rows[index];
         const float top = std::max(largest(row.top), std::numeric_limits<float>::lowest());
-        Ints integers = _mm256_setzero_si256();
+        Ints integers = Ints{};
         for (int run = 0; run < op.runs; run++) {
             if (!(seen[run] >> index / QUAD & 1)) continue;
             float *own = scores[run * padded + index];
             UNROLL for (int at = 0; at < RUN; at += 2 * LANES) {
-                const Floats two[2] = {exponential(_mm256_load_ps(own + at) - top), exponential(_mm256_load_ps(own + at + LANES) - top)};
-                _mm256_store_ps(own + at, two[0]);
-                _mm256_store_ps(own + at + LANES, two[1]);
-                const Ints both = _mm256_add_epi32(_mm256_cvtps_epi32(two[0] * UNIT), _mm256_cvtps_epi32(two[1] * UNIT));
-                integers += _mm256_srli_epi64(both, 32) + (both & 0xffffffffLL);  // In 64-bit lanes
+                const Floats two[2] = {exponential(SIMD(load_ps)(own + at) - top), exponential(SIMD(load_ps)(own + at + LANES) - top)};
+                SIMD(store_ps)(own + at, two[0]);
+                SIMD(store_ps)(own + at + LANES, two[1]);
+                const Ints both = SIMD(add_epi32)(SIMD(cvtps_epi32)(two[0] * UNIT), SIMD(cvtps_epi32)(two[1] * UNIT));
+                integers += SIMD(srli_epi64)(both, 32) + (both & 0xffffffffLL);  // In 64-bit lanes
             }
         }
-        const float total = std::max((integers[0] + integers[1] + integers[2] + integers[3]) / UNIT, 1.0f);
+        int64_t units = 0;
+        UNROLL for (int lane = 0; lane < LANES / 2; lane++) units += integers[lane];
+        const float total = std::max(units / UNIT, 1.0f);
         // A sink is a score with no value.
         const float sink = op.sinks ? std::exp(static_cast<const float *>(op.sinks->data)[row.head] - top) : 0;
         row.factor = LARGEST_SUM / (total * std::max(largest(row.largest_value), 1e-7f));
@@ -284,8 +283,8 @@ private:
             float(*weights)[RUN] = scores + run * padded + first;
             UNROLL for (int row = 0; row < QUAD; row++) {
                 UNROLL for (int at = 0; at < RUN; at += LANES) {
-                    const Ints bits = _mm256_castps_si256(_mm256_load_ps(weights[row] + at) * rows[first + row].factor);
-                    store_ints(weights[row] + at, bits | _mm256_min_epu32(bits, _mm256_set1_epi32(1)));  // 0 stays 0.
+                    const Ints bits = bits_of(SIMD(load_ps)(weights[row] + at) * rows[first + row].factor);
+                    SIMD(store_ps)(weights[row] + at, with_bits(bits | SIMD(min_epu32)(bits, SIMD(set1_epi32)(1))));  // 0 stays 0.
                 }
             }
             weigh_run(weights, converted, op.value_size, sums + first * op.value_size);
@@ -338,7 +337,7 @@ abi::Kernel *attention_for(const ggml_tensor *op) {
     const ggml_tensor *queries = op->src[0], *keys = op->src[1], *values = op->src[2], *mask = op->src[3];
     const auto is_cache = [&](const ggml_tensor *cache) {
         const bool by_slice = cache->ne[3] == 1 || cache->ne[3] == queries->ne[3];
-        return cache->type == GGML_TYPE_F16 && cache->ne[0] % (2 * LANES) == 0 && cache->ne[2] == keys->ne[2] && by_slice;
+        return cache->type == GGML_TYPE_F16 && cache->ne[0] % CHANNELS == 0 && cache->ne[2] == keys->ne[2] && by_slice;
     };
     const bool one_mask = mask && mask->type == GGML_TYPE_F16 && mask->ne[0] % RUN == 0 && mask->ne[2] == 1;
     return queries->type == GGML_TYPE_F32 && is_cache(keys) && is_cache(values) && one_mask ? attention : nullptr;

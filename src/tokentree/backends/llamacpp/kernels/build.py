@@ -16,6 +16,8 @@ from pathlib import Path
 SOURCES = Path(__file__).parent
 # Nothing here follows the building machine, and no multiplication is fused unless the source says so.
 _FLAGS = "-std=c++17 -O2 -ftree-vectorize -mavx2 -mfma -mf16c -ffp-contract=off -fPIC -fvisibility=hidden -pthread"
+AVX512_FLAGS = "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mavx512vnni"
+"""For a processor that has them all. The library's name follows its flags, so a lesser one never loads it."""
 
 
 class UnavailableError(Exception):

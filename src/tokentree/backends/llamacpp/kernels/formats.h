@@ -1,15 +1,15 @@
 // How each type of GGUF weights is laid out for the products, in about as many bytes as it has in the file.
 //
-// A matrix is cut into *panels* of 16 outputs, and a panel into *blocks* of as many inputs as the file's blocks have.
-// A vector holds 4 consecutive inputs for each of 8 outputs. So one broadcast of 4 activations feeds 8 outputs, and no
-// sum ever crosses lanes. A *chunk* is 32 inputs, and a *half* is 8 of a panel's outputs.
+// A matrix is cut into *panels* of 2 * LANES outputs, and a panel into *blocks* of as many inputs as the file's blocks have.
+// A vector holds 4 consecutive inputs for each lane's output. So one broadcast of 4 activations feeds all lanes, and no
+// sum ever crosses lanes. A *chunk* is 32 inputs, and a *half* is one vector of a panel's outputs.
 #pragma once
 
 #include "simd.h"
 
 namespace tokentree {
 
-constexpr int PANEL = 16;
+constexpr int PANEL = 2 * LANES;
 constexpr int CHUNK = 32;
 constexpr int QUADS = CHUNK / 4;
 
@@ -44,14 +44,14 @@ struct Codes {
             return load_ints(planes[2 * quad + half]);
         } else {
             const Ints nibbles = load_ints(planes[quad]);
-            const Ints low = (half ? _mm256_srli_epi16(nibbles, 4) : nibbles) & _mm256_set1_epi8(15);
+            const Ints low = (half ? SIMD(srli_epi16)(nibbles, 4) : nibbles) & SIMD(set1_epi8)(15);
             if constexpr (HIGH_BITS == 0) {
                 return low;
             } else {
                 const int bit = (2 * quad + half) * HIGH_BITS, left = 4 - bit % 8;
                 const Ints plane = load_ints(planes[QUADS + bit / 8]);
-                const Ints high = left >= 0 ? _mm256_slli_epi16(plane, left) : _mm256_srli_epi16(plane, -left);
-                return low | (high & _mm256_set1_epi8(((1 << HIGH_BITS) - 1) << 4));
+                const Ints high = left >= 0 ? SIMD(slli_epi16)(plane, left) : SIMD(srli_epi16)(plane, -left);
+                return low | (high & SIMD(set1_epi8)(((1 << HIGH_BITS) - 1) << 4));
             }
         }
     }
@@ -60,8 +60,8 @@ struct Codes {
 // What a format tells the tiles of its arithmetic.
 //
 // With 8-bit activations the weights are unsigned codes, which stand for `code - CENTRE`, and a *group* of products is
-// summed in two 16-bit lanes. GROUP / 2 * 127 times the largest weight must therefore stay under 2^15. Weights that
-// need all 8 bits would overflow at once, so they and their activations are widened to 16 bits.
+// summed by `dot_bytes`. Without VNNI, GROUP / 2 * 127 times the largest weight must therefore stay under 2^15. Weights
+// that need all 8 bits would overflow at once, so they and their activations are widened to 16 bits.
 template <class Activation_, int INPUTS_, int GROUP_, int CENTRE_, bool INTEGER_SCALES_>
 struct Arithmetic {
     using Activation = Activation_;
@@ -82,21 +82,11 @@ INLINE void read_nibbles(const uint8_t *from, uint8_t codes[CHUNK]) {
     }
 }
 
-INLINE Ints look_up(__m128i table, Ints codes) { return _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(table), codes); }
-
-// Each of a half's 8 scales, in both 16-bit lanes of its output. `byte` is 0 for their low bytes, or 1 for the high.
-INLINE Ints spread_scales(const void *scales, int half, int byte) {
-    const Ints outputs = _mm256_setr_epi32(0, 0x10001, 0x20002, 0x30003, 0x40004, 0x50005, 0x60006, 0x70007);
-    const Ints indices = _mm256_add_epi16(outputs, _mm256_set1_epi16(half * LANES));
-    const Ints cleared = _mm256_set1_epi16(byte ? 0x00ff : -0x100);
-    return look_up(load_16_bytes(scales), (byte ? _mm256_slli_epi16(indices, 8) : indices) | cleared);
-}
-
 // Each format below has `pack`, which takes one output's block from the file, `weights` and `scale`.
 
 // Q4_K and Q5_K: weight = step * scale * code - minimum_step * minimum, with a 6-bit scale and minimum for each chunk.
 template <int BITS>
-struct WithMinimums : Arithmetic<int8_t, 256, BITS == 4 ? 32 : 16, 0, true> {
+struct WithMinimums : Arithmetic<int8_t, 256, BITS == 4 || VNNI ? 32 : 16, 0, true> {
     Codes<BITS> codes[8];
     uint8_t scales[8][PANEL];
     uint8_t minimums[4][PANEL][2];  // Those of two chunks lie side by side, for one multiply-add.
@@ -124,15 +114,15 @@ struct WithMinimums : Arithmetic<int8_t, 256, BITS == 4 ? 32 : 16, 0, true> {
         }
     }
     INLINE Ints weights(int chunk, int quad, int half) const { return codes[chunk].get(quad, half); }
-    INLINE Ints scale(int chunk, int, int half) const { return spread_scales(scales[chunk], half, 0); }
+    INLINE Ints scale(int chunk, int, int half) const { return load_scales(scales[chunk], half); }
     INLINE Floats finish(Ints sum, const int16_t chunk_sums[8], int half) const {
-        Ints offset = _mm256_setzero_si256();
+        Ints offset = Ints{};
         UNROLL for (int pair = 0; pair < 4; pair++) {
-            const Ints two = _mm256_cvtepu8_epi16(load_16_bytes(minimums[pair][half * LANES]));
-            offset = _mm256_add_epi32(offset, _mm256_madd_epi16(two, splat_4_bytes(chunk_sums + 2 * pair)));
+            const Ints two = SIMD(cvtepu8_epi16)(load_word_a_lane(minimums[pair][half * LANES]));
+            offset = dot_words(offset, two, splat_4_bytes(chunk_sums + 2 * pair));
         }
         const Floats scaled = load_halves(steps + half * LANES) * to_floats(sum);
-        return _mm256_fnmadd_ps(load_halves(minimum_steps + half * LANES), to_floats(offset), scaled);
+        return SIMD(fnmadd_ps)(load_halves(minimum_steps + half * LANES), to_floats(offset), scaled);
     }
 };
 using Q4_K = WithMinimums<4>;
@@ -158,9 +148,7 @@ struct Q6_K : Arithmetic<int8_t, 256, 16, 32, true> {
         }
     }
     INLINE Ints weights(int chunk, int quad, int half) const { return codes[chunk].get(quad, half); }
-    INLINE Ints scale(int chunk, int group, int half) const {
-        return _mm256_srai_epi16(spread_scales(scales[2 * chunk + group], half, 1), 8);
-    }
+    INLINE Ints scale(int chunk, int group, int half) const { return load_scales(scales[2 * chunk + group], half); }
     INLINE Floats finish(Ints sum, const int16_t *, int half) const {
         return load_halves(steps + half * LANES) * to_floats(sum);
     }
@@ -214,7 +202,7 @@ struct IQ4_XS : Arithmetic<int16_t, 256, 32, 0, false> {
     }
     INLINE Ints weights(int chunk, int quad, int half) const { return uneven_levels(codes[chunk].get(quad, half)); }
     INLINE Floats scale(int chunk, int, int half) const {
-        const Ints integers = _mm256_cvtepi8_epi32(load_8_bytes(scales[chunk] + half * LANES));
+        const Ints integers = SIMD(cvtepi8_epi32)(load_byte_a_lane(scales[chunk] + half * LANES));
         return load_halves(steps + half * LANES) * to_floats(integers);
     }
 };
@@ -234,8 +222,8 @@ struct MXFP4 : Arithmetic<int8_t, 32, 32, 12, false> {
         return look_up(_mm_setr_epi8(12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0), codes.get(quad, half));
     }
     INLINE Floats scale(int, int, int half) const {
-        const Ints biased = _mm256_cvtepu8_epi32(load_8_bytes(exponents + half * LANES));
-        return _mm256_castsi256_ps(_mm256_slli_epi32(biased, 23)) * splat(0.5f);
+        const Ints biased = SIMD(cvtepu8_epi32)(load_byte_a_lane(exponents + half * LANES));
+        return with_bits(SIMD(slli_epi32)(biased, 23)) * splat(0.5f);
     }
 };
 

@@ -123,7 +123,7 @@ class PackedProduct : public Product {
             blocks += (batch.matrix * panels + panel) * (inputs / Format::INPUTS);
             Floats sums[MOST_TOKENS][2];
             for (int token = 0; token < batch.count; token++) {
-                sums[token][0] = sums[token][1] = _mm256_setzero_ps();
+                sums[token][0] = sums[token][1] = Floats{};
                 __builtin_prefetch(plan.rows[batch.first + token].output + first);
             }
             multiply_panel(blocks, inputs, memory.activations + int64_t(batch.first) * stretches, batch.count, sums);

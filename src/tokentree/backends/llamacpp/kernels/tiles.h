@@ -10,7 +10,7 @@
 
 namespace tokentree {
 
-constexpr int TILE = 6;          // Tokens. Their 12 sums, 2 vectors of weights and 2 temporaries fill the registers.
+constexpr int TILE = 6;          // Tokens. Their 12 sums, 2 vectors of weights and 2 temporaries fill AVX2's registers.
 constexpr int UNPACK_FROM = 13;  // Tokens. Unpacking into memory pays once three tiles share it.
 
 template <class Format>
@@ -29,14 +29,14 @@ struct Packed {
         const Format &block = blocks[CHUNKS_A_BLOCK == CHUNKS ? 0 : chunk];
         if constexpr (!WIDENED<Format>) return block.weights(chunk, term, half);
         const Ints bytes = block.weights(chunk, term / 2, half);  // The even bytes make one term, and the odd the next.
-        return _mm256_srai_epi16(term % 2 ? bytes : _mm256_slli_epi16(bytes, 8), 8);
+        return SIMD(srai_epi16)(term % 2 ? bytes : SIMD(slli_epi16)(bytes, 8), 8);
     }
     INLINE auto scale(unsigned chunk, int group, int half) const {
         return blocks[CHUNKS_A_BLOCK == CHUNKS ? 0 : chunk].scale(chunk, group, half);
     }
 };
 
-// The same stretch, unpacked once for many tiles. It takes 5 to 9 KB, and stays in the first-level cache.
+// The same stretch, unpacked once for many tiles. It takes 5 to 33 KB, and stays in the first-level cache.
 template <class Format>
 struct Unpacked {
     using Scale = decltype(Packed<Format>().scale(0, 0, 0));
@@ -58,13 +58,13 @@ struct Unpacked {
     INLINE Scale scale(int chunk, int group, int half) const { return scales[chunk][group][half]; }
 };
 
-// The integer sums of one group: two of 16 bits for each output, or one of 32 if the format is widened.
+// The integer sums of one group.
 template <int TOKENS, class Format, class Stretch>
 INLINE void sum_group(const Stretch &stretch, const Activations<Format> *tokens, int chunk, int group,
                       Ints sums[TOKENS][2]) {
     constexpr int COUNT = TERMS<Format> / Activations<Format>::GROUPS;
     UNROLL for (int token = 0; token < TOKENS; token++) {
-        const Ints start = Format::CENTRE ? splat_4_bytes(tokens[token].starts[chunk][group]) : _mm256_setzero_si256();
+        const Ints start = Format::CENTRE ? splat_4_bytes(&tokens[token].starts[chunk][group]) : Ints{};
         sums[token][0] = sums[token][1] = start;
     }
     UNROLL for (int term = group * COUNT; term < (group + 1) * COUNT; term++) {
@@ -73,8 +73,7 @@ INLINE void sum_group(const Stretch &stretch, const Activations<Format> *tokens,
             const Ints values = splat_4_bytes(reinterpret_cast<const char *>(tokens[token].values[chunk]) + 4 * term);
             UNROLL for (int half = 0; half < 2; half++) {
                 Ints &sum = sums[token][half];
-                sum = WIDENED<Format> ? _mm256_add_epi32(sum, _mm256_madd_epi16(weights[half], values))
-                                      : _mm256_add_epi16(sum, _mm256_maddubs_epi16(weights[half], values));
+                sum = WIDENED<Format> ? dot_words(sum, weights[half], values) : dot_bytes(sum, weights[half], values);
                 settle(sum);
             }
         }
@@ -87,7 +86,7 @@ __attribute__((noinline)) void tile(const Stretch &stretch, int chunks, const Ac
                                     Floats (*__restrict outputs)[2], const char *ahead) {
     constexpr int CHUNK_BYTES = sizeof(Format) * CHUNK / Format::INPUTS;
     Ints block_sums[TOKENS][2];
-    UNROLL for (int token = 0; token < TOKENS; token++) block_sums[token][0] = block_sums[token][1] = _mm256_setzero_si256();
+    UNROLL for (int token = 0; token < TOKENS; token++) block_sums[token][0] = block_sums[token][1] = Ints{};
     NO_UNROLL for (int chunk = 0; chunk < chunks; chunk++) {
         if (ahead) prefetch(ahead + chunk * CHUNK_BYTES, CHUNK_BYTES);
         UNROLL for (int group = 0; group < Activations<Format>::GROUPS; group++) {
@@ -98,11 +97,11 @@ __attribute__((noinline)) void tile(const Stretch &stretch, int chunks, const Ac
                 UNROLL for (int token = 0; token < TOKENS; token++) {
                     Ints sum = sums[token][half];
                     if constexpr (Format::INTEGER_SCALES) {
-                        block_sums[token][half] = _mm256_add_epi32(block_sums[token][half], _mm256_madd_epi16(sum, scale));
+                        block_sums[token][half] = SIMD(add_epi32)(block_sums[token][half], byte_total_times(sum, scale));
                     } else {
-                        if (!WIDENED<Format>) sum = _mm256_madd_epi16(sum, _mm256_set1_epi16(1));
+                        if (!WIDENED<Format>) sum = byte_total(sum);
                         const Floats step = scale * tokens[token].steps[chunk];
-                        outputs[token][half] = _mm256_fmadd_ps(to_floats(sum), step, outputs[token][half]);
+                        outputs[token][half] = SIMD(fmadd_ps)(to_floats(sum), step, outputs[token][half]);
                     }
                 }
             }
@@ -112,7 +111,7 @@ __attribute__((noinline)) void tile(const Stretch &stretch, int chunks, const Ac
         UNROLL for (int half = 0; half < 2; half++) {
             UNROLL for (int token = 0; token < TOKENS; token++) {
                 const Floats sum = stretch.blocks->finish(block_sums[token][half], tokens[token].chunk_sums, half);
-                outputs[token][half] = _mm256_fmadd_ps(sum, splat(tokens[token].steps[0]), outputs[token][half]);
+                outputs[token][half] = SIMD(fmadd_ps)(sum, splat(tokens[token].steps[0]), outputs[token][half]);
             }
         }
     }

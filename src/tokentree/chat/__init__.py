@@ -1,0 +1,1 @@
+"""Prompts, chat templates and the formats of replies."""

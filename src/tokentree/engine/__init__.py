@@ -1,0 +1,1 @@
+"""A local model at work: requests become tasks, and their trees of tokens share forward passes."""

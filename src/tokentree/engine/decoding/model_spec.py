@@ -1,0 +1,54 @@
+"""What a request's steps know of a model, be it local or on a server."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from ...backends.protocol import Traits, is_invariant
+from ...chat.prompts import too_long
+from ...constraints.formats import OutputFormat
+from ...constraints.protocol import Constraint
+from ...deadline import check_deadline
+from ...tokenizer.tokenizer import Tokenizer
+from .healing import Opening
+
+if TYPE_CHECKING:
+    from ...constraints.grammar import Grammars
+
+
+class ModelSpec:
+    """Its limits, its tokenizer, and the grammars compiled for that."""
+
+    def __init__(self, traits: Traits, tokenizer: Tokenizer) -> None:
+        self.traits = traits
+        self.context = traits.context
+        self.invariant = is_invariant(traits)
+        """If so, a deterministic call can share the cache and its passes with others."""
+        self.tokenizer = tokenizer
+
+    def open(self, tokens: list[int], heal: str, cache_salt: str = "") -> Opening:
+        """Where decoding starts after the prompt `tokens`."""
+        check_deadline()
+        if heal == "auto":
+            heal = "exact" if self.traits.branches else "dynamic-once"
+        opening = Opening.of(self.tokenizer, tokens, heal, cache_salt)
+        longest = max(path.length for path in opening.forks)
+        if longest >= self.context:
+            raise too_long(f"{longest:,}", self.context)
+        return opening
+
+    def constraint(self, form: OutputFormat) -> Constraint:
+        return form.constraint(self._grammars)
+
+    def grammar(self, name: str, source: str) -> Constraint:
+        """`source` is in llguidance's own form, and `name` is the option that it comes from."""
+        return self._grammars.start(name, source)
+
+    def close(self) -> None:
+        self.tokenizer.close()
+        vars(self).pop("_grammars", None)
+
+    @cached_property
+    def _grammars(self) -> "Grammars":
+        from ...constraints.grammar import Grammars
+
+        return Grammars(self.tokenizer)

@@ -1,0 +1,115 @@
+"""Greedy decoding and sampling."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...backends.protocol import Logits
+from ...backends.rows import DeviceRow
+from ...options import Options
+from ..decoding.gumbel import sample, sample_on_device
+from ..decoding.hypothesis import Hypothesis
+from .protocol import Fan, Outcome, check_finite
+
+
+def temper(scores: Logits, options: Options) -> Logits:
+    """Apply temperature, top-k, top-p and min-p, in transformers' order. The best score becomes 0."""
+    with np.errstate(over="ignore"):
+        scores = scores - np.float32(scores.max())
+        scores /= options.effective_temperature
+    floor = math.log(options.min_p) if options.min_p else -np.inf
+    if 0 < options.top_k < len(scores):
+        scores[scores < np.partition(scores, -options.top_k)[-options.top_k]] = -np.inf
+    if options.top_p < 1:
+        ranked = np.sort(scores[scores > -40])[::-1]
+        mass = np.cumsum(np.exp(ranked), dtype=np.float64)
+        floor = max(floor, float(ranked[np.searchsorted(mass, options.top_p * mass[-1])]))
+    if floor > -np.inf:
+        scores[scores < floor] = -np.inf
+    return scores
+
+
+class Sampling:
+    """One sample. Only its first step can have several hypotheses: the paths that healing offers."""
+
+    def __init__(self, options: Options, seed: int, index: int, *, by_byte: bool) -> None:
+        self.alive: list[Hypothesis] = []
+        self.finished: list[Hypothesis] = []
+        self.failed: Hypothesis | None = None
+        self._options = options
+        self._key: tuple[int, ...] = seed % (1 << 64), index
+        self._by_byte = by_byte
+
+    def step(self, fans: Sequence[Fan]) -> None:
+        fan = fans[0]
+        self.alive, self.finished, self.failed = [], [], None
+        if self._by_byte and not fan.hypothesis.count:
+            fan, token = self._choose_among(fans)
+        elif (token := self._shortcut(fan)) is None:
+            token = self._choose(fan.scores, fan)
+        if token is None:
+            return
+        last = fan.take(token)
+        if last.retract:
+            self.failed = last
+        else:
+            (self.finished if last.finish else self.alive).append(last)
+
+    def restart(self, hypothesis: Hypothesis) -> None:
+        """With new noise, since the old would lead the same way again."""
+        self.alive = [hypothesis]
+        self._key = *self._key[:2], sum(self._key[2:]) + 1
+
+    def contenders(self) -> list[Hypothesis]:
+        return self.alive or self.finished
+
+    def outcomes(self) -> list[Outcome]:
+        return [Outcome(self.finished[0], None)]
+
+    def foresee(self, fan: Fan) -> int:
+        """The token that these logits would give. Noise is the same for any model, so two agree where they can."""
+        if (token := self._shortcut(fan)) is None and (token := self._choose(fan.scores, fan)) is None:
+            raise fan.rules.dead_end(fan.hypothesis)
+        return token
+
+    def _shortcut(self, fan: Fan) -> int | None:
+        """The token, if it can be had without reading the whole row."""
+        rules, hypothesis, row = fan.rules, fan.hypothesis, fan.row
+        if row is None:
+            return rules.forced(hypothesis)
+        if not self._options.temperature:
+            return rules.favourite(hypothesis, row)
+        if not isinstance(row, DeviceRow) or self._options.scored:
+            return None
+        if (forbidden := rules.only_forbidden(hypothesis)) is None:
+            return None
+        return sample_on_device(row, forbidden, self._options, self._key_at(hypothesis))
+
+    def _key_at(self, hypothesis: Hypothesis) -> tuple[int, ...]:
+        return *self._key, hypothesis.count, len(hypothesis.owed)
+
+    def _choose(self, scores: Logits, fan: Fan) -> int | None:
+        """`None` if every token is forbidden."""
+        best = int(scores.argmax()) if len(scores) else -1
+        if best < 0 or scores[best] == -np.inf:
+            return None
+        check_finite(scores[best])
+        if not self._options.temperature:
+            return best
+        return sample(scores, best, self._options, self._key_at(fan.hypothesis))
+
+    def _choose_among(self, fans: Sequence[Fan]) -> tuple[Fan, int | None]:
+        """Treat the tokens of all paths as one distribution, weighted by p(path) p(token | path)."""
+        allowed = [np.flatnonzero(fan.scores != -np.inf) for fan in fans]
+        pairs = list(zip(fans, allowed, strict=True))
+        scores = np.concatenate([f.scores[ids] + (f.hypothesis.logprob - f.normaliser) for f, ids in pairs])
+        if (at := self._choose(scores, fans[0])) is None:
+            return fans[0], None
+        if not self._options.temperature:
+            # The next byte with the most probability, then the best token for it.
+            firsts = np.concatenate([f.rules.vocabulary.bytes_at(ids, len(f.hypothesis.owed)) for f, ids in pairs])
+            byte = np.bincount(firsts, np.exp(scores - scores[at])).argmax()
+            at = int(np.where(firsts == byte, scores, -np.inf).argmax())
+        owners = np.repeat(np.arange(len(fans)), [len(ids) for ids in allowed])
+        return fans[owners[at]], int(np.concatenate(allowed)[at])

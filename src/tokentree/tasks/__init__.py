@@ -1,0 +1,1 @@
+"""Jobs that are composed of a model's `generate` and `choose`."""

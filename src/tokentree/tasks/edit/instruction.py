@@ -1,0 +1,68 @@
+"""The caller's words, which only the model reads, and the questions about them that the guards ask."""
+
+from collections.abc import Sequence
+
+from .calls import CLEAR, ModelCalls, turn
+from .document import joined
+from .view import fenced
+
+_SNIPPET_SHOWN, _LINES_SHOWN = 2000, 30
+_YES = 0.2  # Small models lean to no: SmolLM3-3B gives yes 0.3 to 0.9 where it is right, and under 0.1 where not.
+_LANGUAGES = (
+    "English",
+    "Chinese",
+    "Spanish",
+    "German",
+    "French",
+    "Portuguese",
+    "Russian",
+    "Japanese",
+    "Korean",
+    "Italian",
+)
+_PLAINLY_ENGLISH = 0.9  # Identifiers make any sentence look somewhat English.
+
+
+class Instruction:
+    def __init__(self, calls: ModelCalls, text: str, snippet: str) -> None:
+        self._calls, self.text, self._snippet = calls, text, snippet[:_SNIPPET_SHOWN]
+        self.english = ""
+        self.done: list[str] = []
+        """The planned steps that have been taken, as the model is told."""
+        self._answers: dict[str, list[float]] = {}
+
+    def __str__(self) -> str:
+        return self.text + f"\n(In English: {self.english})" * bool(self.english)
+
+    @property
+    def preamble(self) -> str:
+        """What each question about it begins with."""
+        snippet = f"\nMerge in this edit:\n{self._snippet}" * bool(self._snippet)
+        done = "".join(f"Done already: {said}\n" for said in self.done)
+        return f"An instruction for editing a file:\n{self}{snippet}\n\n{done}"
+
+    def translate(self) -> None:
+        """Most code is written in English, so English words find it, and a small model follows them better."""
+        calls = self._calls
+        question = f"{self.text[:200]}\n\nWhich language is that sentence in? Answer with one word."
+        if calls.weigh(turn(question), _LANGUAGES)[0] < _PLAINLY_ENGLISH:
+            request = (
+                f"{self.preamble}Translate it into English, in one line. Keep names and quoted text as they are."
+            )
+            messages = turn(request, None if calls.hosted else "In English:")
+            self.english = calls.note(messages, 2 * calls.count(self.text) + 16).strip()
+
+    def ask(self, question: str, options: Sequence[str]) -> list[float]:
+        """The probability of each answer. The model sees none of its own edits, which it would defend."""
+        key = repr((question := self.preamble + question, options))
+        if key not in self._answers:
+            self._answers[key] = self._calls.ask([], question, options)
+        return self._answers[key]
+
+    def calls_for(self, action: str, lines: Sequence[str] = ()) -> bool:
+        shown = f"The file has these lines:\n{fenced(joined(line[:200] for line in lines[:_LINES_SHOWN]))}\n"
+        return self.ask(f"{shown * bool(lines)}Does the instruction say to {action}?", ("Yes", "No"))[0] >= _YES
+
+    def rules_out(self, question: str, harm: str, harmless: str) -> bool:
+        """Whether the model clearly picks the harmless answer, where only a reader can tell."""
+        return self.ask(question, (harmless, harm))[0] >= CLEAR

@@ -1,0 +1,212 @@
+"""`extract` and `extract_many`, composed of a model's public methods."""
+
+import json
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Protocol
+
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+
+from ...constraints.formats import Schema
+from ...deadline import time_limit
+from ...errors import ConstraintError, ContextError, Error, IncompleteError, InputError, utf8
+from ...options import Options, Request
+from ...results import Completion
+from ...tokenizer.tokenizer import Tokenizer
+from .pieces import cut, join, lists_in, without_minimum
+from .prompt import Prompter
+
+MAX_TOKENS = 2048
+"""The default for one record, or for one piece of a long text."""
+_REASONING_TOKENS = 16_384  # Added to that where `think` sets no limit.
+_TURN_TOKENS = 24  # What a chat template may add to each message.
+_HEADER_TOKENS = 64  # And to the whole chat, such as a default system message.
+_MOMENT = 1e-9  # A timeout that is over at once.
+_OWN_OPTIONS = "regex", "grammar", "choices", "schema", "sources", "suffix", "tools"
+
+Pieces = list[tuple[int, str]]
+
+
+class Generates(Protocol):
+    @property
+    def context(self) -> int | None: ...
+
+    @property
+    def tokenizer(self) -> Tokenizer | None: ...
+
+    def tokenize(self, text: str) -> list[int]: ...
+
+    @property
+    def generate_many(self) -> Callable[..., Iterator[Completion | Exception]]: ...
+
+
+def extract(model: Generates, text: str, schema: Any, **options: Any) -> Completion:
+    (result,) = extract_many(model, [text], schema, on_error="raise", **options)
+    assert isinstance(result, Completion)
+    return result
+
+
+def extract_many(
+    model: Generates,
+    texts: Iterable[str | Request],
+    schema: Any,
+    *,
+    on_error: str = "raise",
+    instruction: str = "",
+    examples: Iterable[tuple[str, Any]] = (),
+    **options: Any,
+) -> Iterator[Completion | Exception]:
+    """A record that is cut short is an error here, since it has no value."""
+    if on_error not in ("raise", "return"):
+        raise InputError(f"on_error must be 'raise' or 'return', not {on_error!r}")
+    if isinstance(texts, str | bytes | Mapping) or not isinstance(texts, Iterable):
+        raise InputError(f"give an iterable of texts, not one {type(texts).__name__}")
+    results = _Extractor(model, schema, instruction, examples, options).run(texts)
+    return results if on_error == "return" else _raising(results)
+
+
+def _raising(results: Iterator[Completion | Exception]) -> Iterator[Completion]:
+    for result in results:
+        if isinstance(result, Exception):
+            raise result
+        yield result
+
+
+def _refuse_own(options: Mapping[str, Any]) -> None:
+    if given := [name for name in _OWN_OPTIONS if options.get(name) not in (None, (), [])]:
+        raise InputError(f"{given[0]} does not go with extract; use generate with a prompt of your own")
+
+
+def _token_limit(keywords: Mapping[str, Any]) -> int:
+    """The caller's `max_tokens`, or else room for a record and the reasoning before it."""
+    options = Options.parse(keywords)
+    if "max_tokens" in options.model_fields_set:
+        return options.max_tokens
+    if options.think is True or options.think == "auto":
+        return MAX_TOKENS + _REASONING_TOKENS
+    return MAX_TOKENS + int(options.think or 0)
+
+
+class _Extractor:
+    def __init__(
+        self,
+        model: Generates,
+        schema: Any,
+        instruction: str,
+        examples: Iterable[tuple[str, Any]],
+        options: dict[str, Any],
+    ) -> None:
+        _refuse_own(options)
+        if schema is None:
+            raise InputError("extract needs a schema: a JSON Schema, or a type that Pydantic knows")
+        utf8(instruction, "the instruction")
+        self._model = model
+        self._schema = schema
+        self._format = Schema(schema, None)
+        self._options = {key: one for key, one in options.items() if one is not None}
+        self._limit = _token_limit(self._options)
+        self._prompter = Prompter(self._format.source, instruction, self._answers(examples), model.tokenizer)
+        self._lists = lists_in(self._format.compiled)
+        self._piece_size = self._room() // 3 if self._lists and model.context else None
+
+    def run(self, texts: Iterable[str | Request]) -> Iterator[Completion | Exception]:
+        plans: deque[tuple[str, Pieces] | Error] = deque()
+
+        def requests() -> Iterator[Request | None]:
+            for one in texts:
+                text, more = (one.prompt, one.options) if isinstance(one, Request) else (one, {})
+                options, began = self._options | more, time.monotonic()
+                try:
+                    _refuse_own(more)
+                    limit = _token_limit(options) if more else self._limit
+                    with time_limit(options.get("timeout")):
+                        pieces = self._pieces(text, options)
+                except Error as error:
+                    plans.append(error)
+                    yield None  # It keeps the text's place in the order, and fails at once.
+                    continue
+                assert isinstance(text, str)
+                plans.append((text, pieces))
+                schema = self._schema if len(pieces) == 1 else self._piece_schema()
+                for _, piece in pieces:
+                    own = {"schema": schema, "sources": [piece], "max_tokens": limit}
+                    if len(pieces) > 1 and options.get("timeout"):  # It is for the whole text.
+                        own["timeout"] = max(began + options["timeout"] - time.monotonic(), _MOMENT)
+                    yield Request(self._prompter.messages(piece), **more | own)
+
+        results = self._model.generate_many(requests(), on_error="return", **self._options)
+        for first in results:
+            plan = plans.popleft()
+            if isinstance(plan, Error):
+                yield plan
+                continue
+            text, pieces = plan
+            parts = [first, *(next(results) for _ in pieces[1:])]
+            try:
+                yield self._record(text, pieces, parts)
+            except Error as error:
+                yield error
+
+    def _answers(self, examples: Iterable[tuple[str, Any]]) -> list[tuple[str, str]]:
+        answers = []
+        for number, example in enumerate(examples or (), 1):
+            if isinstance(example, str) or not isinstance(example, Sequence) or len(example) != 2:
+                raise InputError(f"example {number} must be a pair of a text and its record")
+            utf8(example[0], f"the text of example {number}")
+            try:
+                record = to_jsonable_python(example[1], by_alias=True)
+            except PydanticSerializationError as error:
+                raise InputError(f"the record of example {number} is not JSON: {error}") from None
+            answer = json.dumps(self._format.compiled.in_order(record), ensure_ascii=False)
+            if problem := Schema(self._schema, [example[0]]).problem(answer):
+                raise InputError(f"example {number} breaks the schema: {problem}")
+            answers.append((example[0], answer))
+        return answers
+
+    def _room(self) -> int:
+        """The tokens that the prompt leaves for the text and the answer."""
+        messages = self._prompter.messages("")
+        shared = sum(len(self._model.tokenize(one["content"])) + _TURN_TOKENS for one in messages)
+        return (self._model.context or 0) - shared - _HEADER_TOKENS
+
+    def _pieces(self, text: Any, options: Mapping[str, Any]) -> Pieces:
+        """A list can be longer than its text, so a piece takes only a third of the room."""
+        size = len(utf8(text, "the text"))
+        if self._piece_size is None or self._piece_size < 1 or size <= self._piece_size:
+            return [(0, text)]
+        if size <= 16 * self._piece_size and len(self._model.tokenize(text)) <= self._piece_size:
+            return [(0, text)]
+        tokens = min(self._piece_size, MAX_TOKENS)
+        pieces = cut(text, tokens, lambda piece: len(self._model.tokenize(piece)))
+        if len(pieces) > 1 and ((options.get("n") or 1) > 1 or options.get("trace")):
+            raise ContextError("the text has to be read in pieces, so n and trace cannot be given; shorten it")
+        return pieces or [(0, "")]
+
+    def _piece_schema(self) -> Any:
+        has_minimum = any(case.least("minItems") for case in (self._lists or {}).values())
+        return without_minimum(self._format.source) if has_minimum else self._schema
+
+    def _record(self, text: str, pieces: Pieces, parts: list[Completion | Exception]) -> Completion:
+        completions = []
+        for part in parts:
+            if isinstance(part, ContextError) and not self._lists:
+                raise ContextError(f"{part}. Only a schema that is a list lets a text be read in pieces") from None
+            if isinstance(part, Exception):
+                raise part
+            if part.finish_reason == "length":
+                advice = "raise max_tokens, or the context if that is full"
+                raise IncompleteError(
+                    f"the record was cut short after {len(part.tokens):,} tokens; {advice}", part.text
+                )
+            completions.append(part)
+        if len(pieces) == 1 and not pieces[0][0]:
+            self._format.read(completions[0].text)
+            return completions[0]
+        assert self._lists
+        whole = join(self._lists, [(offset, part) for (offset, _), part in zip(pieces, completions, strict=True)])
+        if problem := self._format.problem(whole.text):
+            raise ConstraintError(f"the text was read in {len(pieces)} pieces, and together they fail: {problem}")
+        whole = replace(whole, _read=self._format.read)
+        return replace(whole, alternatives=[whole])

@@ -1,1 +1,0 @@
-"""Text as bytes: the vocabulary, prompts and the output stream."""

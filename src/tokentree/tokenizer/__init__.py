@@ -1,0 +1,1 @@
+"""The vocabulary as bytes, and text to tokens."""
