@@ -14,7 +14,19 @@ from .errors import (
     LoadError,
     RemoteError,
 )
-from .results import Choice, Chunk, Completion, Field, PartialCall, Score, Stats, TokenLogprob, ToolCall, TraceStep
+from .results import (
+    Answer,
+    Choice,
+    Chunk,
+    Completion,
+    Field,
+    PartialCall,
+    Score,
+    Stats,
+    TokenLogprob,
+    ToolCall,
+    TraceStep,
+)
 
 if TYPE_CHECKING:
     from .aio import AsyncModel
@@ -23,12 +35,14 @@ if TYPE_CHECKING:
     from .model import Model, connect, from_transformers, load
     from .options import Prompt, Request
     from .streams import AsyncStream, Stream
+    from .tasks.decide import Question
     from .tasks.edit import Change, EditResult
-    from .tasks.extract.quote import Quote
+    from .tasks.extract.quote import Entity, Quote
 
 __version__ = "0.2.0"
 
 __all__ = [
+    "Answer",
     "AsyncModel",
     "AsyncStream",
     "CallTimeoutError",
@@ -40,6 +54,7 @@ __all__ = [
     "ContextError",
     "EditError",
     "EditResult",
+    "Entity",
     "Error",
     "Field",
     "IncompleteError",
@@ -48,6 +63,7 @@ __all__ = [
     "Model",
     "PartialCall",
     "Prompt",
+    "Question",
     "Quote",
     "RemoteError",
     "Request",
@@ -69,6 +85,8 @@ _LAZY = {
     "AsyncModel": ".aio",
     "AsyncStream": ".streams",
     "Prompt": ".options",
+    "Question": ".tasks.decide",
+    "Entity": ".tasks.extract.quote",
     "Quote": ".tasks.extract.quote",
     "Template": ".chat.template",
     "Change": ".tasks.edit",

@@ -8,11 +8,12 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 
 from .deadline import Deadline
-from .keywords import ChooseKeywords, DecodingKeywords, ExtractKeywords, GenerateKeywords
+from .keywords import ChooseKeywords, DecideKeywords, DecodingKeywords, ExtractKeywords, GenerateKeywords
 from .options import Prompt, Request
-from .results import Choice, Completion, Score
+from .results import Answer, Choice, Completion, Score
 from .streams import AsyncStream
 from .sync import SyncModel
+from .tasks.decide import Question
 
 if TYPE_CHECKING:
     from .tasks.edit import EditResult
@@ -95,6 +96,34 @@ class AsyncModel:
     ) -> AsyncIterator[Choice | Exception]: ...
     def choose_many(self, prompts: Iterable[Prompt | Request], options: Any, **settings: Any) -> AsyncIterator[Any]:
         return self._iterate(partial(self._model.choose_many, prompts, options, **settings))
+
+    async def decide(
+        self, state: Any, questions: Mapping[Any, Question], **settings: Unpack[DecideKeywords]
+    ) -> dict[Any, Answer]:
+        return await self._call(self._model.decide, state, questions, **settings)
+
+    @overload
+    def decide_many(
+        self,
+        states: Iterable[Any],
+        questions: Mapping[Any, Question],
+        *,
+        on_error: Literal["raise"] = "raise",
+        **settings: Unpack[DecideKeywords],
+    ) -> AsyncIterator[dict[Any, Answer]]: ...
+    @overload
+    def decide_many(
+        self,
+        states: Iterable[Any],
+        questions: Mapping[Any, Question],
+        *,
+        on_error: Literal["return"],
+        **settings: Unpack[DecideKeywords],
+    ) -> AsyncIterator[dict[Any, Answer] | Exception]: ...
+    def decide_many(
+        self, states: Iterable[Any], questions: Mapping[Any, Question], **settings: Any
+    ) -> AsyncIterator[Any]:
+        return self._iterate(partial(self._model.decide_many, states, questions, **settings))
 
     async def edit(
         self,

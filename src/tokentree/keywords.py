@@ -9,20 +9,23 @@ from .options import LogitsProcessor, Prompt
 from .results import Chunk
 
 
-class SharedKeywords(TypedDict, total=False):
+class DecideKeywords(TypedDict, total=False):
     template_args: Mapping[str, Any] | None
     think: Literal["auto"] | bool | int | None
     deterministic: bool | None
-    heal: str | None
     means: str | None
     timeout: float | None
     cache_salt: str | None
 
 
+class SharedKeywords(DecideKeywords, total=False):
+    heal: str | None
+
+
 class ChooseKeywords(SharedKeywords, total=False):
     normalize: bool | None
     calibrate: bool | Prompt | None
-    prune: bool | None
+    prune: bool | float | None
     ignore_case: bool | None
 
 
@@ -62,6 +65,7 @@ class DecodingKeywords(SharedKeywords, total=False):
 class ExtractKeywords(DecodingKeywords, total=False):
     instruction: str
     examples: Iterable[tuple[str, Any]]
+    piece_tokens: int | None
 
 
 class GenerateKeywords(DecodingKeywords, total=False):

@@ -1,8 +1,8 @@
 """What calls return."""
 
 import json
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, astuple, dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, Literal, cast
 
 from .errors import IncompleteError
@@ -39,6 +39,10 @@ class Stats:
     decode_seconds: float = 0.0
     reasoning_tokens: int = 0
     """Those of `completion_tokens` that are reasoning, or the markers that end it."""
+
+
+def total(costs: Iterable[Stats]) -> Stats:
+    return Stats(*map(sum, zip(*map(astuple, costs), strict=True)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -193,6 +197,23 @@ class Choice:
     estimated: bool = False
     """Whether the probabilities are only estimates, with no bound on their error."""
     reasoning: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """The answer to one `Question`, with a probability for every option or level."""
+
+    value: Any
+    """The likeliest. For yes or no, a bool."""
+    probabilities: dict[Any, float]
+    """Best first. Levels are in their own order."""
+    confidence: float
+    """The probability of `value`."""
+    score: float | None
+    """With levels, the expected one, counted from 0."""
+    stats: Stats
+    estimated: bool = False
+    """Whether a hosted API gave only some of the probabilities, or none."""
 
 
 @dataclass(frozen=True, slots=True)

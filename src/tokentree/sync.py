@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 
 from .deadline import time_limit
@@ -9,16 +10,18 @@ from .engine.base import BaseEngine
 from .engine.batching import run_many
 from .engine.scheduling.tasks import Task
 from .errors import utf8
-from .keywords import ChooseKeywords, DecodingKeywords, ExtractKeywords, GenerateKeywords
-from .options import ChoiceOptions, Options, Prompt, Request
-from .results import Choice, Chunk, Completion, Emit, Score
+from .keywords import ChooseKeywords, DecideKeywords, DecodingKeywords, ExtractKeywords, GenerateKeywords
+from .options import ChoiceOptions, Options, Prompt, Request, labels
+from .results import Answer, Choice, Chunk, Completion, Emit, Score
 from .streams import Stream
+from .tasks.decide import Question, decide_many
 from .tokenizer.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
     from .tasks.edit import EditResult
 
 T = TypeVar("T")
+_CHOOSERS = 32  # Sets of options whose tries `choose_many` keeps.
 
 
 class SyncModel:
@@ -130,9 +133,52 @@ class SyncModel:
     def choose_many(
         self, prompts: Iterable[Prompt | Request], options: Any, *, on_error: str = "raise", **settings: Any
     ) -> Iterator[Choice | Exception]:
-        """Choose for each prompt in shared passes, and yield the results in order."""
+        """Choose for each prompt in shared passes, and yield the results in order.
+
+        A `Request` may bring `options` of its own.
+        """
         ChoiceOptions.parse(settings)
-        return run_many(self._engine, prompts, settings, self._chooser(options), on_error)
+        usual, others = self._chooser(options), lru_cache(_CHOOSERS)(self._chooser)
+
+        def task(prompt: Prompt, keywords: Mapping[str, Any]) -> Task[Choice]:
+            rest = dict(keywords)
+            own = rest.pop("options", None)
+            return (usual if own is None else others(tuple(labels(own, "options").values())))(prompt, rest)
+
+        return run_many(self._engine, prompts, settings, task, on_error)
+
+    def decide(
+        self, state: Any, questions: Mapping[Any, Question], **settings: Unpack[DecideKeywords]
+    ) -> dict[Any, Answer]:
+        """Answer each question about a text, a JSON value or chat messages. No answer depends on another."""
+        with time_limit(settings.pop("timeout", None)):
+            (answers,) = self.decide_many([state], questions, **settings)
+        return answers
+
+    @overload
+    def decide_many(
+        self,
+        states: Iterable[Any],
+        questions: Mapping[Any, Question],
+        *,
+        on_error: Literal["raise"] = "raise",
+        **settings: Unpack[DecideKeywords],
+    ) -> Iterator[dict[Any, Answer]]: ...
+    @overload
+    def decide_many(
+        self,
+        states: Iterable[Any],
+        questions: Mapping[Any, Question],
+        *,
+        on_error: Literal["return"],
+        **settings: Unpack[DecideKeywords],
+    ) -> Iterator[dict[Any, Answer] | Exception]: ...
+    def decide_many(
+        self, states: Iterable[Any], questions: Mapping[Any, Question], *, on_error: str = "raise", **settings: Any
+    ) -> Iterator[dict[Any, Answer] | Exception]:
+        """Decide for each state in shared passes, and yield the answers in order."""
+        self._engine.check_open()
+        return decide_many(self, states, questions, on_error, **settings)
 
     def edit(
         self,

@@ -8,7 +8,7 @@ import pytest
 
 import tokentree
 from tests.toy import BYTES, START, Toy, tokenizer
-from tokentree.cli.choose import chart
+from tokentree.cli.display import chart
 from tokentree.cli.sheet import harmless
 
 OPTIONS = "-o", "a", "-o", "=b"
@@ -42,7 +42,10 @@ def test_one_prompt(run, toy):
         json.loads(run(toy, "choose", *OPTIONS, "--json", stdin=b"Say:").out)["probabilities"]
         == result.probabilities
     )
-    assert chart(result).splitlines()[0].split()[:2] == [result.value, f"{max(result.probabilities.values()):.1%}"]
+    assert chart(result.probabilities).splitlines()[0].split()[:2] == [
+        result.value,
+        f"{max(result.probabilities.values()):.1%}",
+    ]
 
 
 def test_rows_get_the_library_s_answers_and_no_formulas(classify, toy):

@@ -57,7 +57,7 @@ def test_write_keeps_encoding_endings_mode_and_links(run, file, encoding, mark):
 )
 def test_write_refuses_to_lose_text(run, file, reply, flags, cause):
     file.write_bytes(b"\xe9\nx")
-    done = run(answering(reply), "edit", file, "change", "--write", *flags)
+    done = run(answering(reply), "edit", file, "change", "--write", "--encoding", "cp1252", *flags)
     assert (done.code, file.read_bytes()) == (1, b"\xe9\nx")
     assert cause in done.err
 
@@ -73,7 +73,7 @@ def test_write_refuses_if_the_file_changed_meanwhile(run, file):
 
 def test_a_binary_file_is_refused(run, file):
     file.write_bytes(b"\x7fELF\x02\x01\x01\x00\x00\x00\x00\x00\x00\x81")
-    assert "is not text" in run(None, "edit", file, "change").err
+    assert "is not utf-8 text" in run(None, "edit", file, "change").err
 
 
 def test_snippet(run, file):
@@ -147,7 +147,7 @@ def test_undo_restores_the_bytes_and_loses_no_later_work(run, file, monkeypatch,
     monkeypatch.setattr("tokentree.cli.undo.folder", lambda: state)
     assert "nothing to undo" in run(None, "edit", file, "--undo").err
     file.write_bytes(b"\xe9\r\nx")
-    run(answering("é\ny\n````"), "edit", file, "change", "--write")
+    run(answering("é\ny\n````"), "edit", file, "change", "--write", "--encoding", "cp1252")
     for expected in b"\xe9\r\nx", b"\xe9\r\ny":
         assert (run(None, "edit", file, "--undo").code, file.read_bytes()) == (0, expected)
     file.write_text("later work")

@@ -9,6 +9,7 @@ import typer
 
 from .. import Error, __version__
 from .choose import choose
+from .decide import decide
 from .edit import edit
 from .extract import extract
 from .generate import generate
@@ -23,7 +24,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in generate, edit, choose, extract, serve:
+for command in generate, edit, decide, choose, extract, serve:
     app.command()(command)
 app.command(context_settings=PASS_THROUGH)(vllm)
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -14,15 +14,16 @@ from .. import Choice, InputError
 from . import display
 from .files import read_prompt, read_text
 from .flags import ChatFlags, ModelFlags, ThinkFlags, with_groups
-from .gold import NO_ANSWER
+from .gold import NO_ANSWER, Comparison
 from .rows import InputRow, as_text, column_key
 from .sheet import ResultColumns
-from .table import Job, Result, TableFlags, digest, exit_status, read_examples, run_table
+from .table import Job, Result, TableFlags, check_some_known, digest, exit_status, read_examples, run_table, tidy
 
 if TYPE_CHECKING:
     from .. import Model
 
 _LOW_MASS = 0.05
+_MOST_SHOWN = 1000  # Examples, since all go in every prompt.
 _ADDED = "choice", "probability", "mass", "error", "setup"
 _FIRST_SETTINGS = {"normalize", "calibrate", "prune", "deterministic", "means"}  # Those of version 0.1.0.
 
@@ -46,7 +47,7 @@ def choose(
     as_json: Annotated[bool, Option("--json", help="Print the whole result as JSON.")] = False,
     quiet: Annotated[bool, Option("--quiet", "-q", help="Print no statistics.")] = False,
 ) -> None:
-    """Pick the likeliest option, for one prompt or for each row of a file."""
+    """Pick the likeliest continuation of a prompt of your own. `decide` writes the prompt for you."""
     from ..options import ChoiceOptions, labels
 
     listed = read_text(options_file).splitlines() if options_file else []
@@ -78,25 +79,15 @@ def choose(
     if as_json:
         display.write(json.dumps(asdict(result), ensure_ascii=False) + "\n")
     else:
-        display.write(chart(result) if sys.stdout.isatty() and result.probabilities else f"{result.value}\n")
+        display.write(
+            display.chart(result.probabilities)
+            if sys.stdout.isatty() and result.probabilities
+            else f"{result.value}\n"
+        )
     if not quiet and result.mass is not None:
         doubt = "; the prompt may not lead to them" if result.mass + result.unscored < _LOW_MASS else ""
         left = f", and at most {result.unscored:.1%} is unscored" if result.unscored > 5e-4 else ""
         display.note(f"The options took {result.mass:.1%} of the model's probability{left}{doubt}.")
-
-
-def chart(result: Choice, most: int = 20) -> str:
-    from rich.cells import cell_len, set_cell_size
-
-    shown = list(result.probabilities.items())[:most]
-    width = min(max(cell_len(option) for option, _ in shown), 36)
-    lines = []
-    for option, share in shown:
-        full, part = divmod(round(share * 32 * 8), 8)
-        lines.append(f"{set_cell_size(option, width)} {share:6.1%} {'█' * full}{' ▏▎▍▌▋▊▉'[part]}".rstrip())
-    if hidden := len(result.probabilities) - len(shown):
-        lines.append(f"and {hidden:,} more")
-    return "\n".join(lines) + "\n"
 
 
 class _Classify(Job):
@@ -123,7 +114,7 @@ class _Classify(Job):
         self._by_key = {column_key(option): option for option in reversed(options)}
         self._settings = settings
         self._talk = talk
-        self._examples = [self._example(*one) for one in read_examples(table, self.fields)]
+        self._examples = [self._example(*one) for one in read_examples(table, self.fields, most=_MOST_SHOWN)]
         self._mass, self._counted = 0.0, 0
         setups = [digest(loading, source, options, talk.prompt(""), settings, self._examples)]
         if not self._examples and settings.keys() <= _FIRST_SETTINGS:
@@ -137,8 +128,14 @@ class _Classify(Job):
         choices = model.choose_many(prompts, self._options, on_error="return", **settings)
         return (one if isinstance(one, Exception) else _result(one) for one in choices)
 
-    def compare(self, result: Result, gold: Any) -> dict[str, tuple[str, str]]:
-        return {"": (self._label(gold), NO_ANSWER if result.get("error") else result["choice"])}
+    def compare(self, result: Result, gold: Any) -> dict[str, Comparison]:
+        if result.get("error"):
+            return {"": Comparison(self._label(gold), NO_ANSWER)}
+        share = result["probability"]
+        return {"": Comparison(self._label(gold), result["choice"], None if share in (None, "") else float(share))}
+
+    def check_gold(self, answers: Sequence[Any]) -> None:
+        check_some_known(answers, lambda answer: self._label(answer) in self._options, self._options)
 
     def observe(self, result: Result) -> None:
         if result["mass"] not in (None, ""):
@@ -190,7 +187,7 @@ class _Classify(Job):
 
 
 def _tidy(row: InputRow) -> dict[str, str]:
-    return {name: text.replace("\r\n", "\n").replace("\r", "\n").strip() for name, text in row.values.items()}
+    return {name: tidy(text) for name, text in row.values.items()}
 
 
 def _result(choice: Choice) -> Result:

@@ -73,3 +73,17 @@ def summary(stats: Stats) -> str:
         parts.append(f"{stats.forced_tokens} forced")
     parts.append("1 pass" if stats.forward_passes == 1 else f"{stats.forward_passes} passes")
     return ", ".join(parts)
+
+
+def chart(probabilities: dict[str, float], most: int = 20) -> str:
+    from rich.cells import cell_len, set_cell_size
+
+    shown = list(probabilities.items())[:most]
+    width = min(max(cell_len(option) for option, _ in shown), 36)
+    lines = []
+    for option, share in shown:
+        full, part = divmod(round(share * 32 * 8), 8)
+        lines.append(f"{set_cell_size(option, width)} {share:6.1%} {'█' * full}{' ▏▎▍▌▋▊▉'[part]}".rstrip())
+    if hidden := len(probabilities) - len(shown):
+        lines.append(f"and {hidden:,} more")
+    return "\n".join(lines) + "\n"

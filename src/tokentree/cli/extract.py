@@ -1,6 +1,7 @@
 """`tokentree extract`."""
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from pathlib import Path
@@ -12,7 +13,7 @@ from .. import Completion, InputError
 from . import display
 from .files import read_prompt, read_text
 from .flags import BeamFlags, DecodingFlags, ModelFlags, ThinkFlags, with_groups
-from .gold import NO_ANSWER
+from .gold import NO_ANSWER, Comparison
 from .rows import InputRow, as_text, column_key
 from .sheet import ResultColumns
 from .table import Job, Result, TableFlags, digest, exit_status, read_examples, run_table
@@ -34,6 +35,7 @@ def extract(
     schema: Annotated[str, Option(help="A JSON Schema: a file, or the JSON itself.")],
     text: Annotated[str | None, Argument(help="With --input, a template such as '{subject}: {body}'.")] = None,
     instruction: Annotated[str, Option(help="What to extract, beyond the schema's descriptions.")] = "",
+    piece_tokens: Annotated[int | None, Option(help="The size of a long text's pieces.  [default: 128]")] = None,
     as_json: Annotated[bool, Option("--json", help="Print each field's span and confidence too.")] = False,
     quiet: Annotated[bool, Option("--quiet", "-q", help="Print no statistics.")] = False,
 ) -> None:
@@ -47,6 +49,7 @@ def extract(
         raise InputError("a schema is a JSON object")
     table.check(path)
     options = decoding.options(**asdict(beams), **thinking.options()) | {"instruction": instruction}
+    options |= {"piece_tokens": piece_tokens} if piece_tokens is not None else {}
     job = _Extract((text or "{}") if table.source else "{}", described, options, table, loading)
     if table.source:
         exit_status(run_table(job, table, loading, as_json=as_json, quiet=quiet))
@@ -94,7 +97,7 @@ class _Extract(Job):
         completions = model.extract_many(texts, self._schema, on_error="return", **self.options)
         return (one if isinstance(one, Exception) else _result(one) for one in completions)
 
-    def compare(self, result: Result, gold: Any) -> dict[str, tuple[str, str]]:
+    def compare(self, result: Result, gold: Any) -> dict[str, Comparison]:
         """The gold column holds the whole record as JSON, or the one property that it is named after."""
         named = [name for name in self._properties if column_key(name) == column_key(self._gold)]
         named = named or (self._properties if len(self._properties) == 1 else [])
@@ -111,10 +114,17 @@ class _Extract(Job):
         else:
             pairs = {"": (expected, value)}
         failed = bool(result.get("error"))
-        return {name: (_label(one), NO_ANSWER if failed else _label(given)) for name, (one, given) in pairs.items()}
+        return {name: _compared(one, given, failed=failed) for name, (one, given) in pairs.items()}
 
     def _text(self, row: InputRow) -> str:
         return "".join(self._template.fill(row.values))
+
+
+def _compared(gold: Any, given: Any, *, failed: bool) -> Comparison:
+    items = None
+    if isinstance(listed := _loosely(gold), list):
+        items = Counter(map(_label, listed)), Counter(map(_label, given if isinstance(given, list) else ()))
+    return Comparison(_label(gold), NO_ANSWER if failed else _label(given), items=items)
 
 
 def _result(completion: Completion) -> Result:

@@ -109,4 +109,6 @@ def _decode(data: bytes, name: str, encoding: str | None) -> str:
 
 def _unreadable(name: str, line: int, encoding: str | None, form: str = "text") -> InputError:
     other = ", or name its encoding, as in --encoding cp1252 or --encoding utf-16" if encoding else ""
-    return InputError(f"{name} is not {encoding or 'utf-8'} text at line {line:,}; save it as {form} in UTF-8{other}")
+    return InputError(
+        f"{name} is not {encoding or 'utf-8'} text at line {line:,}; save it as {form} in UTF-8{other}"
+    )

@@ -11,6 +11,7 @@ from typing import Any, BinaryIO, NamedTuple
 from .. import InputError
 from .files import MAX_ROW, Line, read_lines
 
+_NO_HEADER = "If it has no header, name its columns, as in --columns label,text"
 _HEAD = 50  # Lines in which to look for the header.
 _FORMATS = {".csv": "table", ".tsv": "table", ".tab": "table", ".jsonl": "json", ".ndjson": "json", ".json": "json"}
 
@@ -91,6 +92,7 @@ class InputRows:
     """`fields` are the names that the template uses. Columns match them whatever their letter case.
 
     The field without a name is the only column that is not `gold`, or else the one called `usual`.
+    `columns` are for a table that has no header.
     """
 
     def __init__(
@@ -102,6 +104,7 @@ class InputRows:
         *,
         gold: str = "",
         usual: str = "",
+        columns: Sequence[str] = (),
     ) -> None:
         self._name = name
         self._fields = fields
@@ -115,15 +118,17 @@ class InputRows:
             raise InputError(f"{name} has no rows")
         self.format = _FORMATS.get(name[name.rfind(".") :].lower(), "")
         first = next(text.strip() for _, text in head if text.strip(" \t\r\n,;"))
-        header = self._find_header(head)
+        header = self._given_header(head, columns) if columns else self._find_header(head)
         self._is_guessed = not self.format
-        if not self.format and first.startswith("{") and first.endswith("}"):
+        if columns and self.format != "json":
+            self.format = "table"
+        elif not self.format and first.startswith("{") and first.endswith("}"):
             self.format = "json"
         elif not self.format:
             self.format = "table" if header and self._is_table(head, header) else "lines"
         self.columns: list[str]
         """For JSON Lines, the keys of the first rows."""
-        self._ahead: list[InputRow] = []
+        self._ahead: deque[InputRow] = deque()
         self._rest: Iterator[InputRow]
         if self.format == "json":
             if first in ("[", "{") or first.startswith("[{"):
@@ -143,19 +148,20 @@ class InputRows:
             self._rest = (self._table_row(*one, header.delimiter) for one in records if one[0] > header.line)
         else:
             wanted = " and ".join(f"{{{field}}}" for field in fields)
-            raise InputError(f"{name} has no header with a column for {wanted}; its first line is {first!r:.200}")
+            raise InputError(
+                f"{name} has no header with a column for {wanted}; its first line is {first!r:.200}. {_NO_HEADER}"
+            )
 
-    def peek(self) -> InputRow | None:
-        """The next row, without taking it."""
-        if not self._ahead and (row := next(self._rest, None)):
-            self._ahead.append(row)
-        return self._ahead[0] if self._ahead else None
+    def peek(self, count: int) -> list[InputRow]:
+        """The next rows, without taking them."""
+        self._ahead += islice(self._rest, max(count - len(self._ahead), 0))
+        return list(islice(self._ahead, count))
 
     def __iter__(self) -> "InputRows":
         return self
 
     def __next__(self) -> InputRow:
-        return self._ahead.pop() if self._ahead else next(self._rest)
+        return self._ahead.popleft() if self._ahead else next(self._rest)
 
     def _find_header(self, head: list[Line]) -> _Header | None:
         """The first record that has every field, under the delimiter that splits it most.
@@ -163,13 +169,30 @@ class InputRows:
         A field without a name is in any record, so a title is told from the header by the other known names.
         """
         named, found = {*map(column_key, self._fields)} - {""}, []
-        for delimiter in "\t,;|" if self._name.lower().endswith((".tsv", ".tab")) else ",;\t|":
+        for delimiter in self._delimiters():
             records = [_Header(delimiter, line, _stripped(cells)) for line, cells, _ in _records(head, delimiter)]
             fitting = [one for one in records if one.cells and named <= {*map(column_key, one.cells)}]
             if not named:
                 fitting = [one for one in fitting if len(one.cells) > 1 and self._has_known_name(one)] or fitting
             found += fitting[:1]
         return max(found, key=lambda header: (self._has_known_name(header), len(header.cells)), default=None)
+
+    def _given_header(self, head: list[Line], columns: Sequence[str]) -> _Header:
+        """Under the delimiter that gives the most records just these columns."""
+        if missing := [
+            field for field in self._fields if field and column_key(field) not in map(column_key, columns)
+        ]:
+            raise InputError(f"--columns has no name for {{{missing[0]}}}")
+        fitting = {
+            one: sum(len(cells) == len(columns) for _, cells, _ in _records(head, one, len(columns)))
+            for one in self._delimiters()
+        }
+        if self.format == "json" or not any(fitting.values()):
+            raise InputError(f"{self._name} is not a table with the {len(columns)} columns that --columns names")
+        return _Header(max(fitting, key=fitting.__getitem__), 0, list(columns))
+
+    def _delimiters(self) -> str:
+        return "\t,;|" if self._name.lower().endswith((".tsv", ".tab")) else ",;\t|"
 
     def _has_known_name(self, header: _Header) -> bool:
         known = {*map(column_key, (*self._fields, self._usual, self._gold))} - {""}
@@ -192,7 +215,7 @@ class InputRows:
                 raise InputError(f"{self._name} has two columns named {name!r}; rename one")
             columns.append(f"{name or 'column'} {at}" if repeated or not name else name)
         if "" in self._fields and self._unnamed_column(columns) is None:
-            plain = ". If it has no header, write {line} for each whole line" if self._is_guessed else ""
+            plain = f". {_NO_HEADER}" + ", or write {line} for each whole line" * self._is_guessed
             raise InputError(
                 f"say which column the prompt uses, as in {{{columns[0]}}}; there are: {', '.join(columns)}{plain}"
             )

@@ -58,6 +58,8 @@ class Sheet:
         self._delimiter = "\t" if path and path.suffix.lower() in (".tsv", ".tab") else ","
         self._use(rows.columns if columns is None else columns)
         self._kept = 0
+        self.guarded = 0
+        """How many of the cells written have gained an apostrophe."""
         self._file: BinaryIO | None = None
 
     def __enter__(self) -> Self:
@@ -77,7 +79,7 @@ class Sheet:
         if not self._file or not self._file.readable() or not self._read_header(self._file):
             return
         for number, record in enumerate(self._records(self._file), 1):
-            row = self._rows.peek()
+            row = next(iter(self._rows.peek(1)), None)
             try:
                 if not record.endswith(b"\n") or (not self._json and record.count(b'"') % 2):
                     self._check_torn(record, row)
@@ -102,7 +104,9 @@ class Sheet:
             added = {self._prefix + key: result.get(key) for key in keys}
             self._emit(json.dumps(self._cells(row) | added, ensure_ascii=False) + "\n")
         else:
-            self._emit(self._line([*map(row.cells.get, self._columns), *map(result.get, self._layout.columns)]))
+            cells = [*map(row.cells.get, self._columns), *map(result.get, self._layout.columns)]
+            self.guarded += sum(harmless(text) != text for text in map(as_text, cells))
+            self._emit(self._line(cells))
 
     def _use(self, columns: Sequence[str]) -> None:
         self._columns = columns

@@ -6,7 +6,7 @@ import shutil
 import sys
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from itertools import chain, islice, tee
@@ -19,15 +19,15 @@ from typer import Option
 from .. import ConstraintError, IncompleteError, InputError
 from . import display
 from .flags import ModelFlags
-from .gold import Scoreboard
-from .rows import InputRow, InputRows, column_key
+from .gold import Comparison, Scoreboard
+from .rows import InputRow, InputRows, as_text, column_key
 from .sheet import ResultColumns, Sheet, writes_json
 
 if TYPE_CHECKING:
     from .. import Model
 
 MAX_COLUMNS = 16_384
-MAX_EXAMPLES = 1_000
+_GOLD_CHECKED = 50  # Rows whose gold answers are looked at before the model loads.
 _ANSWER_COLUMNS = "label", "choice", "value", "answer", "gold"
 
 Result = dict[str, Any]
@@ -42,8 +42,15 @@ class TableFlags:
     output: Annotated[Path | None, Option(help="A .csv, .tsv or .jsonl file. An unfinished one is resumed.")] = None
     restart: Annotated[bool, Option("--restart", help="Replace the output instead of resuming it.")] = False
     encoding: Annotated[str | None, Option(help="If not UTF-8: cp1252, utf-16 and so on.")] = None
+    columns: Annotated[str | None, Option(metavar="NAME,NAME", help="For a table with no header.")] = None
     gold: Annotated[str | None, Option(metavar="COLUMN", help="The right answers. Prints the accuracy.")] = None
-    examples: Annotated[Path | None, Option(help="Rows with their answers, to show the model first.")] = None
+    examples: Annotated[Path | None, Option(help="Rows with their answers, to show the model.")] = None
+
+    def rows(
+        self, file: BinaryIO, name: str, fields: Sequence[str], *, gold: str = "", usual: str = ""
+    ) -> InputRows:
+        columns = [name.strip() for name in self.columns.split(",")] if self.columns else []
+        return InputRows(file, name, fields, self.encoding, gold=gold, usual=usual, columns=columns)
 
     def check(self, *inputs: Path | None) -> None:
         """`inputs` are the other files that the command reads."""
@@ -71,8 +78,11 @@ class Job(ABC):
         """One result for each row, in order. That of a row with a problem is not looked at."""
 
     @abstractmethod
-    def compare(self, result: Result, gold: Any) -> dict[str, tuple[str, str]]:
-        """For each thing that `gold` has an answer for: that answer and the result's, as text."""
+    def compare(self, result: Result, gold: Any) -> dict[str, Comparison]:
+        """For each thing that `gold` has an answer for: that answer and the result's."""
+
+    def check_gold(self, answers: Sequence[Any]) -> None:  # noqa: B027
+        """Raise if these first gold answers show that no result could be right."""
 
     def observe(self, result: Result) -> None:  # noqa: B027
         """Called with each good result, also those of an earlier run."""
@@ -84,27 +94,30 @@ def digest(loading: ModelFlags, *settings: Any) -> str:
     return "v2-" + hashlib.sha256(json.dumps([model, *settings], sort_keys=True).encode()).hexdigest()[:8]
 
 
-def read_examples(table: TableFlags, fields: Sequence[str], usual: str = "") -> list[tuple[InputRow, Any]]:
-    """Each row of `--examples`, and its answer."""
+def read_examples(
+    table: TableFlags, fields: Sequence[str], usual: str = "", *, most: int = 100_000, column: str = ""
+) -> list[tuple[InputRow, Any]]:
+    """Each row of `--examples`, and its answer. If that has to be in `column`, rows without one are left out."""
     if not (path := table.examples):
         return []
     with path.open("rb") as file:
-        columns = InputRows(file, str(path), [field for field in fields if field], table.encoding).columns
+        columns = table.rows(file, str(path), [field for field in fields if field]).columns
     unused = [name for name in columns if column_key(name) not in {*map(column_key, fields), usual}]
     by_key = {column_key(name): name for name in unused}
-    names = [by_key[key] for key in (column_key(table.gold or ""), *_ANSWER_COLUMNS) if key in by_key] or unused
-    if not names or (names is unused and len(names) > 1):
+    wanted = [column_key(column)] if column else [column_key(table.gold or ""), *_ANSWER_COLUMNS]
+    names = [by_key[key] for key in wanted if key in by_key]
+    if not names and column:
+        return []
+    if not names and len(names := unused) != 1:
         raise InputError(f"{path} needs a column of answers: call it label, or as --gold does")
     with path.open("rb") as file:
-        rows = list(
-            islice(InputRows(file, str(path), fields, table.encoding, gold=names[0], usual=usual), MAX_EXAMPLES + 1)
-        )
-    if len(rows) > MAX_EXAMPLES:
-        raise InputError(f"{path} has more than {MAX_EXAMPLES:,} examples, and all would go in every prompt")
+        rows = list(islice(table.rows(file, str(path), fields, gold=names[0], usual=usual), most + 1))
+    if len(rows) > most:
+        raise InputError(f"{path} has more than {most:,} examples; give a sample")
     for row in rows:
-        if row.problem or row.get(names[0]) in (None, ""):
+        if row.problem or (row.get(names[0]) in (None, "") and not column):
             raise InputError(f"{path}, line {row.line}: {row.problem or 'it has no answer'}")
-    return [(row, row.get(names[0])) for row in rows]
+    return [(row, row.get(names[0])) for row in rows if row.get(names[0]) not in (None, "")]
 
 
 def run_table(job: Job, table: TableFlags, loading: ModelFlags, *, as_json: bool, quiet: bool) -> int:
@@ -128,6 +141,9 @@ def run_table(job: Job, table: TableFlags, loading: ModelFlags, *, as_json: bool
 
     with ExitStack() as stack:
         rows, columns = _open_rows(stack, job, table, as_json=as_json)
+        if table.gold:
+            answers = (row.get(table.gold) for row in rows.peek(_GOLD_CHECKED) if not row.problem)
+            job.check_gold([answer for answer in answers if answer not in (None, "")])
         sheet = stack.enter_context(Sheet(table.output, rows, columns, job.layout))
         for row, result in () if table.restart else sheet.resume():
             count(row, result)
@@ -144,6 +160,11 @@ def run_table(job: Job, table: TableFlags, loading: ModelFlags, *, as_json: bool
             sheet.write(row, result)
             count(row, result)
             bar.update(task, completed=row.line, description=f"{done:,} rows")
+    if sheet.guarded:
+        display.note(
+            f"{sheet.guarded:,} cells got an apostrophe in front, so that no spreadsheet runs them as formulas. "
+            "JSON Lines (--json, or an --output named .jsonl) keeps every cell exact."
+        )
     if failed:
         display.note(f"{done - failed:,} rows {job.verb}, {failed:,} failed")
     elif not quiet:
@@ -151,6 +172,19 @@ def run_table(job: Job, table: TableFlags, loading: ModelFlags, *, as_json: bool
     if table.gold:
         display.note(board.report())
     return failed
+
+
+def check_some_known(answers: Sequence[Any], is_known: Callable[[Any], bool], options: Sequence[str]) -> None:
+    if answers and not any(map(is_known, answers)):
+        found = ", ".join(dict.fromkeys(map(as_text, answers)))
+        raise InputError(
+            f"the --gold column holds {found:.200}, but the answers can be {', '.join(options):.200}; "
+            "give its labels as the options"
+        )
+
+
+def tidy(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n").strip()
 
 
 def exit_status(failed: int) -> None:
@@ -184,7 +218,7 @@ def _open_rows(
         file = cast("BinaryIO", copy)
 
     def read() -> InputRows:
-        return InputRows(file, name, job.fields, table.encoding, gold=table.gold or "", usual=job.usual_column)
+        return table.rows(file, name, job.fields, gold=table.gold or "", usual=job.usual_column)
 
     rows = read()
     columns = rows.columns

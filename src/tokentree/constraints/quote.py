@@ -8,16 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 import regex
+from cachetools import LRUCache
 
 from ..deadline import check_deadline, interruptible
 from ..tokenizer.vocabulary import Ids, Vocabulary
 
-_UNSPACED = "".join(
-    rf"\p{{scx={script}}}"
-    for script in ("Han", "Hiragana", "Katakana", "Thai", "Lao", "Tibetan", "Myanmar", "Khmer")
-)
-# A quote never splits one of these: a word, or elsewhere a character with its marks.
-_WORD = rf"(?:(?=[\w\p{{N}}])(?:(?=\p{{Latin}})|(?![{_UNSPACED}]))\X)+"
+# A quote never splits one of these: a word of a script that has capitals, or else a character with its marks.
+# The other scripts have no spaces between words, or join particles to them.
+_WORD = r"(?:(?=[\p{Cased}\p{N}_])\X)+"
 _ASCII = r"(?:[A-Za-z0-9_]++|[ -/:-@\n])(?=[\x00-\x7f])"  # The usual cases, found far sooner.
 _UNIT = regex.compile(rf"{_ASCII}|{_WORD}|\X")
 _GAP = 0xFF  # It stands after each text. No UTF-8 has it, so no span crosses it.
@@ -53,6 +51,7 @@ class Spans:
 
     def __init__(self, texts: Sequence[str], *, whole: bool = False) -> None:
         self._whole = whole
+        self._outside: LRUCache[tuple[range, ...], Prefix] = LRUCache(8)
         data = bytearray()
         self._starts: list[int] = []
         self._offsets: list[int] = []
@@ -83,11 +82,23 @@ class Spans:
     def find(self, text: str) -> list[Span]:
         """Every span that reads `text`, in order."""
         prefix = self.start.after(spell(text))
-        spans = []
-        for start in prefix.whole if prefix else ():
-            offset = self._offsets[bisect_left(self._starts, start)]
-            spans.append(Span(bisect_right(self._limits, start), offset, offset + len(text)))
-        return spans
+        return [self.at(start, text) for start in (prefix.whole if prefix else ())]
+
+    def at(self, start: int, text: str) -> Span:
+        """The span that reads `text` from this start in `data`."""
+        offset = self._offsets[bisect_left(self._starts, start)]
+        return Span(bisect_right(self._limits, start), offset, offset + len(text))
+
+    def outside(self, taken: tuple[range, ...]) -> "Prefix":
+        """As `start`, for the spans that overlap none of these ranges of `data`."""
+        if (known := self._outside.get(taken)) is None:
+            data = bytearray(self.data)
+            for one in taken:
+                data[one.start : one.stop] = [_GAP] * len(one)
+            known = Prefix(bytes(data), self.ends, [start for start in self._starts if data[start] != _GAP], 0)
+            known.whole = []
+            self._outside[taken] = known
+        return known
 
 
 class Prefix:
@@ -95,7 +106,7 @@ class Prefix:
 
     def __init__(self, data: bytes, ends: set[int], starts: list[int], size: int) -> None:
         self._data = data
-        self._ends = ends
+        self.ends = ends
         self.starts = starts
         self.size = size
         self._children: dict[int, Prefix] | None = None
@@ -104,7 +115,7 @@ class Prefix:
     @cached_property
     def whole(self) -> list[int]:
         """The starts from which these bytes are a complete span."""
-        return [start for start in self.starts if start + self.size in self._ends]
+        return [start for start in self.starts if start + self.size in self.ends]
 
     def children(self) -> dict[int, "Prefix"]:
         """By the next byte."""
@@ -114,7 +125,7 @@ class Prefix:
         for start in self.starts:
             groups.setdefault(self._data[start + self.size], []).append(start)
         groups.pop(_GAP, None)
-        children = {byte: Prefix(self._data, self._ends, starts, self.size + 1) for byte, starts in groups.items()}
+        children = {byte: Prefix(self._data, self.ends, starts, self.size + 1) for byte, starts in groups.items()}
         if self.size < _CACHED_DEPTH:  # To keep them all would take a repetitive text's size for each byte quoted.
             self._children = children
         return children

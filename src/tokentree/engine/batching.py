@@ -4,8 +4,8 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from ..errors import Error, InputError
-from ..options import Prompt, Request
+from ..errors import Error
+from ..options import Prompt, Request, check_many
 from .base import BaseEngine
 from .scheduling.steps import T
 from .scheduling.tasks import Task
@@ -20,10 +20,7 @@ def run_many(
     make: Callable[[Prompt, Mapping[str, Any]], Task[T]],
     on_error: str,
 ) -> Iterator[T | Exception]:
-    if on_error not in ("raise", "return"):
-        raise InputError(f"on_error must be 'raise' or 'return', not {on_error!r}")
-    if isinstance(requests, str | bytes | Mapping) or not isinstance(requests, Iterable):
-        raise InputError(f"give an iterable of prompts, not one {type(requests).__name__}")
+    check_many(requests, "prompts", on_error)
 
     def start(request: Prompt | Request) -> Task[T]:
         try:

@@ -29,6 +29,7 @@ LogitsProcessor = Callable[[list[int], list[int], NDArray[np.float32]], NDArray[
 MAX_SAMPLES = 1024
 MAX_BEAMS = 256
 MAX_OPTIONS = 100_000
+MAX_EXAMPLES = 100_000
 MAX_PREDICTION = 4 << 20
 """Bytes."""
 
@@ -131,7 +132,7 @@ class _Keywords(BaseModel):
 class ChoiceOptions(_Keywords):
     normalize: bool = False
     calibrate: Any = False
-    prune: bool = False
+    prune: bool | Annotated[float, Field(gt=0, le=1)] = False
     ignore_case: bool = False
 
     @model_validator(mode="after")
@@ -287,3 +288,11 @@ class Request:
 
     def __repr__(self) -> str:
         return f"Request({self.prompt!r}, **{self.options!r})"
+
+
+def check_many(items: object, name: str, on_error: str) -> None:
+    """The first and last arguments of a `_many` method."""
+    if on_error not in ("raise", "return"):
+        raise InputError(f"on_error must be 'raise' or 'return', not {on_error!r}")
+    if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
+        raise InputError(f"give an iterable of {name}, not one {type(items).__name__}")

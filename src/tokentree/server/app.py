@@ -18,6 +18,7 @@ from . import playground
 from .chat import Chat, ChatRequest
 from .choose import Choose, ChooseRequest
 from .completions import CompletionRequest, Completions
+from .decisions import Decisions, DecisionsRequest, SystemOne, SystemOneRequest
 from .guards import Access, BodyLimits, checked_keys
 from .llama import Infill, InfillRequest, Llama, LlamaRequest
 from .messages import Messages, MessagesRequest
@@ -103,6 +104,14 @@ def _call_routes(service: Service) -> APIRouter:
     async def extract(request: ExtractRequest) -> Response:
         return Extract(service, request)
 
+    @router.post("/v1/decisions", summary="Answer typed questions, as OpenAI's Decisions API does")
+    async def decisions(request: DecisionsRequest) -> Response:
+        return Decisions(service, request)
+
+    @router.post("/v1/systemone", summary="Answer typed questions, as TypeSafe's API does")
+    async def system_one(request: SystemOneRequest) -> Response:
+        return SystemOne(service, request)
+
     @router.post("/v1/choose", summary="Pick among options, with probabilities")
     async def choose(request: ChooseRequest) -> Response:
         return Choose(service, request)
@@ -147,7 +156,8 @@ def _model_routes(service: Service) -> APIRouter:
 
     @router.get("/v1/models", summary="The served model")
     def models() -> Json:
-        return {"object": "list", "data": [card()], "has_more": False}
+        for_typesafe = {"name": service.name, "description": "", "release_date": card()["created_at"][:10]}
+        return {"object": "list", "data": [card()], "has_more": False, "models": [for_typesafe]}
 
     @router.get("/v1/models/{id:path}", summary="The served model, by its name")
     def one_model(id: str) -> Json:

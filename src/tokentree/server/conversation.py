@@ -1,5 +1,6 @@
 """What the chat, Responses and Messages routes share: thinking, and messages as the library takes them."""
 
+import json
 from typing import Literal
 
 from pydantic import Field
@@ -80,6 +81,8 @@ def text_of(content: object, field: str) -> str:
         return content or ""
     texts = []
     for part in parts_of(content, field):
+        if part.get("type") in ("input_json", "refusal"):
+            part = {"type": "text", "text": part.get("refusal") or json.dumps(part.get("data"), ensure_ascii=False)}
         if part.get("type") not in ("text", "input_text", "output_text", "reasoning_text", "summary_text"):
             raise not_text(part.get("type"), field)
         if not isinstance(part.get("text"), str):

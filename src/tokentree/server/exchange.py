@@ -5,7 +5,6 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import asdict
 from itertools import takewhile
 from typing import Any, Generic, TypeVar
 
@@ -14,6 +13,7 @@ from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
 from .. import AsyncStream, CallTimeoutError, Chunk, Stats
+from ..results import total
 from .limits import SILENCE_SECONDS
 from .service import Service
 from .wire import Json, Rejection, describe, encode, encode_in_pieces, failure
@@ -74,7 +74,7 @@ class Exchange(Response, ABC, Generic[Result]):
 
     def count(self, costs: Sequence[Stats]) -> None:
         """Note what the request cost, for its answer, the metrics and the log."""
-        self.stats = Stats(**{name: sum(getattr(one, name) for one in costs) for name in asdict(self.stats)})
+        self.stats = total(costs)
         self._scope["stats"] = self.stats
         self.service.metrics.add(self.stats)
 

@@ -15,7 +15,7 @@ Prompts = str | Ids | Texts | Annotated[list[Ids], Field(fail_fast=True)]
 
 _HARMLESS = {
     *("user", "metadata", "store", "service_tier", "safety_identifier", "request_id", "verbosity"),
-    *("prompt_cache_key", "prompt_cache_retention", "cache_control", "client_metadata"),
+    *("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", "cache_control", "client_metadata"),
     *("keep_alive", "cache_prompt", "id_slot", "n_keep", "n_discard", "n_cache_reuse"),
     *("t_max_prompt_ms", "timings_per_token", "return_progress", "sse_ping_interval", "verbose"),
     # These tune samplers that are refused when they are on.

@@ -5,6 +5,7 @@ import hashlib
 import hmac
 import ipaddress
 import os
+import sys
 from collections.abc import Sequence
 from urllib.parse import urlsplit
 
@@ -15,6 +16,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from .. import InputError
 from .limits import MAX_BODIES, MAX_BODY, MAX_CONTAINERS, MAX_VALUES, SILENCE_SECONDS, SMALL_BODY, count_values
 from .wire import Rejection, failure
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 _OPEN_PATHS = "/", "/health", "/metrics", "/docs", "/openapi.json"
 _OPEN_FOLDERS = "/docs/", "/playground/"
@@ -119,6 +125,9 @@ class BodyLimits:
             self._hold(request, len(body))
             if message.get("more_body"):
                 continue
+            if encoding := headers.get("content-encoding", "").lower().replace("identity", ""):
+                body = _decompressed(body, encoding)
+                self._hold(request, len(body))
             if len(body) > SMALL_BODY:
                 values, containers = await run_in_threadpool(count_values, body)
                 share = max(values / MAX_VALUES, containers / MAX_CONTAINERS)
@@ -136,6 +145,18 @@ class BodyLimits:
             if sum(self._held.values()) > MAX_BODIES:
                 del self._held[request]
                 raise Rejection(429, f"{MAX_BODIES >> 20} MB of requests are being served; try again shortly")
+
+
+def _decompressed(body: bytearray, encoding: str) -> bytearray:
+    """TypeSafe's client compresses by default."""
+    if encoding != "zstd":
+        raise Rejection(415, f"the Content-Encoding {encoding!r:.40} is not supported; use zstd, or none")
+    try:
+        plain = zstd.ZstdDecompressor().decompress(body, MAX_BODY + 1)
+    except zstd.ZstdError as error:
+        raise Rejection(400, f"the body is not valid zstd: {error}") from None
+    _check_size(len(plain))
+    return bytearray(plain)
 
 
 def _check_size(size: int) -> None:

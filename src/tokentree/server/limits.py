@@ -28,6 +28,7 @@ MAX_LOGPROBS = 2_000_000
 MAX_LIST = 1000
 """Entries in `stop`, `banned` or `banned_tokens`, and the length of each."""
 MAX_OPTIONS = 20_000
+MAX_EXAMPLES = 1000
 MAX_TEXT = 1 << 20
 """The text to edit, to extract from or to tokenise."""
 

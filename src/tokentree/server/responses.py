@@ -10,10 +10,11 @@ from pydantic import BaseModel, Field
 from .. import Chunk, Completion, Model
 from .blocks import Block, InBlocks, blocks_of
 from .completions import ResponseFormat
-from .conversation import ConversationBody, Effort, text_of
+from .conversation import ConversationBody, Effort
 from .fields import Objects, Texts, present
 from .generating import Samples, joined
 from .logprobs import entries
+from .response_items import chat_from, response_usage
 from .service import Service
 from .wire import Json, Rejection
 
@@ -65,47 +66,7 @@ class ResponsesRequest(ConversationBody):
         items = [{"role": "user", "content": self.input}] if isinstance(self.input, str) else self.input
         if self.instructions:
             items = [{"role": "system", "content": self.instructions}, *items]
-        if not items:
-            raise Rejection(400, "input is empty; give a string or some items", "input")
-        chat: list[Json] = []
-        for message in map(_message, items):
-            if not (chat and _merge(chat[-1], message)):
-                chat.append(message)
-        return [{"content": ""} | message for message in chat]
-
-
-def _message(item: Json) -> Json:
-    """One item as a chat message, or as a part of the assistant's."""
-    match item.get("type") or "message":
-        case "message":
-            role = "system" if item.get("role") == "developer" else item.get("role")
-            return {"role": role, "content": text_of(item.get("content"), "input")}
-        case "reasoning":
-            text = text_of(item.get("content") or item.get("summary"), "input")
-            return {"role": "assistant", "reasoning_content": text}
-        case "function_call":
-            function = {"name": item.get("name"), "arguments": item.get("arguments")}
-            call = {"id": item.get("call_id"), "type": "function", "function": function}
-            return {"role": "assistant", "tool_calls": [call]}
-        case "function_call_output":
-            output = text_of(item.get("output"), "input")
-            return {"role": "tool", "tool_call_id": item.get("call_id"), "content": output}
-    raise Rejection(400, f"{item['type']!r:.40} items are not supported; send text and function calls", "input")
-
-
-def _merge(last: Json, message: Json) -> bool:
-    """Joins the items of one reply, and system messages, as many templates take only one. Says if it did."""
-    if last["role"] != message["role"] or last["role"] not in ("system", "assistant"):
-        return False
-    if last["role"] == "system":
-        last["content"] += f"\n\n{message['content']}"
-    elif "tool_calls" in message:
-        last.setdefault("tool_calls", []).extend(message["tool_calls"])
-    elif "content" in message and "content" not in last:
-        last["content"] = message["content"]
-    else:
-        return False
-    return True
+        return chat_from(items, "input")
 
 
 class Responses(InBlocks):
@@ -182,18 +143,11 @@ class Responses(InBlocks):
         }
 
     def _finished(self, sample: Completion, blocks: list[Block]) -> Json:
-        cut, stats = sample.finish_reason == "length", self.stats
-        usage = {
-            "input_tokens": stats.prompt_tokens,
-            "input_tokens_details": {"cached_tokens": stats.cached_tokens, "cache_write_tokens": 0},
-            "output_tokens": stats.completion_tokens,
-            "output_tokens_details": {"reasoning_tokens": stats.reasoning_tokens},
-            "total_tokens": stats.prompt_tokens + stats.completion_tokens,
-        }
+        cut = sample.finish_reason == "length"
         return self._response("incomplete" if cut else "completed") | {
             "output": [_item(block) for block in blocks],
             "incomplete_details": {"reason": "max_output_tokens"} if cut else None,
-            "usage": usage,
+            "usage": response_usage(self.stats),
         }
 
 

@@ -11,7 +11,7 @@ from ..options import Options
 from .completions import ending, usage
 from .exchange import Emit, Exchange
 from .fields import OptionsBody, present
-from .limits import check_text, within_limits
+from .limits import MAX_EXAMPLES, check_text, within_limits
 from .service import Service
 from .wire import Json, Rejection
 
@@ -32,7 +32,8 @@ class EditRequest(TextRequest):
 
 class ExtractRequest(TextRequest):
     json_schema: Json = Field(alias="schema")
-    examples: Annotated[list[tuple[str, Any]], Field(fail_fast=True, max_length=100)] | None = None
+    examples: Annotated[list[tuple[str, Any]], Field(fail_fast=True, max_length=MAX_EXAMPLES)] | None = None
+    piece_tokens: StrictInt | None = None
 
 
 class _OnText(Exchange[Completion]):
@@ -89,6 +90,7 @@ class Extract(_OnText):
     async def call(self, keywords: Json) -> Completion:
         request = self.request
         own: Json = {"instruction": request.instruction, "examples": request.examples or ()}
+        own |= present({"piece_tokens": request.piece_tokens})
         result: Completion = await self.service.model.aio.extract(request.text, **own, **keywords)
         return result
 

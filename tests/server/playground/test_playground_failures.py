@@ -16,7 +16,7 @@ from tests.toy import BYTES, Toy, random_logits, tokenizer
 
 MISTAKES = [
     ("heal", "text", " \n", "Type some text to complete."),
-    ("choose", "text", "", "Type a prompt for the options to continue."),
+    ("choose", "text", "", "Type a text to ask about."),
     *[
         ("choose", "options", options, "Give at least two different options, one on each line.")
         for options in ("", "one", "same\n same ")
@@ -165,7 +165,7 @@ def test_a_server_that_dies_and_comes_back(visit):
 )
 def test_half_an_answer_or_a_proxys_page_means_not_answering(visit, status, body):
     page = visit(toy())
-    with page.route("**/v1/{choose,completions}", lambda route: route.fulfill(status=status, body=body)):
+    with page.route("**/v1/{decisions,completions}", lambda route: route.fulfill(status=status, body=body)):
         for panel in "heal", "choose":
             assert run(page, panel).startswith("The server is not answering.")
 

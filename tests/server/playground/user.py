@@ -7,7 +7,7 @@ PANELS = "heal", "choose", "beams", "chat", "edit", "extract"
 
 def start(page, panel, **fields):
     for name, value in fields.items():
-        field = page.locator(f"#{panel} [name={name}]")
+        field = page.locator(f"#{panel} [name={name}]").first
         if isinstance(value, bool):
             field.set_checked(value)
         elif name in ("think", "toolChoice"):

@@ -89,6 +89,28 @@ def test_callers_are_written_again_when_a_function_needs_another_argument():
     assert Scripted(rewrite).edit(CART, "Give price a rate.").text == rewrite(CART)
 
 
+@pytest.mark.parametrize(
+    ("written", "moves"),
+    [
+        ("TAX_RATE = 0.3", True),
+        ("TAX_RATE = TAX_RATE / 2", False),
+        ("TAX_RATE += 1", False),
+        ("if Shop:\n    TAX_RATE = 0", False),
+    ],
+)
+def test_a_constant_that_the_answer_sets_anew_is_changed_where_it_stands(written, moves):
+    text = (
+        Scripted(lambda text: f"{written}\n\n\n{text}", "round_cents")
+        .edit(SHOP, "In round_cents, use another rate.")
+        .text
+    )
+    assert text == (
+        SHOP.replace("TAX_RATE = 0.2", written)
+        if moves
+        else SHOP.replace("def round_cents", f"{written}\n\n\ndef round_cents")
+    )
+
+
 def test_overloads_are_not_taken_for_a_changed_signature():
     overloads = "@overload\ndef area(a, b): ...\n@overload\ndef area(a): ...\ndef area(a, b=1):\n    return a * b\n"
     model = Scripted(swapping("cost", "net"))

@@ -9,7 +9,7 @@ import pytest
 
 import tokentree
 from tests.toy import BYTES, END, START, Toy, reciter, tokenizer
-from tokentree import Quote
+from tokentree import Entity, Quote
 
 
 class Part(pydantic.BaseModel):
@@ -38,20 +38,20 @@ def prompt_of(model):
     return model.spell(model.runtime.seen[0]).decode()
 
 
-def copier(collect=list):
+def copier(collect=list, pattern=rb"\b[A-Z]+\b", context=800):
     """Lists the upper-case words of its text, then ends."""
     words = tokenizer([bytes([byte]) for byte in range(1, 256)])
 
     def logits(tokens):
         *_, user, answer = [0, 0, *(at for at, token in enumerate(tokens) if token == START)]
         text, written = words.vocabulary.spell(tokens[user:answer]), words.vocabulary.spell(tokens[answer + 3 :])
-        found = list(collect(word.decode() for word in re.findall(rb"\b[A-Z]+\b", text)))
+        found = list(collect(word.decode() for word in re.findall(pattern, text)))
         wanted = json.dumps({"words": found} if written.startswith(b"{") else found).encode()
         row = np.zeros(len(words.vocabulary), np.float32)
         row[words.vocabulary.find(wanted[len(written) :][:1]) or END] = 30
         return row
 
-    return Toy(logits, words, context=800)
+    return Toy(logits, words, context=context)
 
 
 def test_a_record_with_its_spans():
@@ -117,6 +117,56 @@ def test_a_long_text_is_read_in_pieces(schema, pointer):
     assert result.stats.prompt_tokens > len(LONG) > 800
 
 
+@pytest.mark.parametrize("kind", [Quote, str])
+@pytest.mark.parametrize("size", [70, 128, 200])
+def test_records_of_two_lines_come_once_each_wherever_the_cuts_fall(kind, size):
+    class Person(pydantic.BaseModel):
+        name: kind
+        phone: kind
+
+    people = [{"name": f"P{at}", "phone": str(at * 37 % 11)} for at in range(25)]
+    text = "".join(f"who {one['name']}\ntel {one['phone']}\n" for one in people)
+    model = copier(
+        lambda found: [dict(zip(people[0], one.split()[::2], strict=True)) for one in found],
+        rb"P\d+\ntel \d+",
+        2000,
+    )
+    assert [one.model_dump() for one in model.extract(text, list[Person], piece_tokens=size).value] == people
+
+
+def test_a_repeated_quote_is_placed_by_the_rest_of_its_record():
+    class Dose(pydantic.BaseModel):
+        dose: Quote
+        drug: Quote
+
+    text = "Stop iron 5 mg. Take aspirin 5 mg and zinc 5 mg."
+    result = answering([{"dose": "5 mg", "drug": drug} for drug in ("aspirin", "zinc")]).extract(text, list[Dose])
+    assert [result.fields[f"/{at}/dose"].span for at in (0, 1)] == [(29, 33), (43, 47)]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_entities_never_overlap_in_any_of_their_lists(seed):
+    class Named(pydantic.BaseModel):
+        people: Annotated[list[Entity], pydantic.Field(min_length=1, max_length=3)]
+        places: Annotated[list[Entity], pydantic.Field(max_length=3)]
+
+    text = "ab a ab c abc a ab"
+    result = Toy(words=tokenizer(BYTES), seed=seed).generate("Q", schema=Named, sources=[text], max_tokens=300)
+    found = [field for field in result.fields.values() if field.span]
+    assert [text[slice(*one.span)] for one in found] == result.value.people + result.value.places
+    taken = [at for one in found for at in range(*one.span)]
+    assert len(taken) == len(set(taken))
+
+
+def test_of_many_examples_a_text_is_shown_its_nearest_and_never_itself():
+    model = answering(["A-17"])
+    examples = [(f"filler {at}", []) for at in range(30)] + [("Order B-2 is late.", ["B-2"]), ("Order A-17.", [])]
+    model.extract("Order A-17.", list[Quote], examples=examples)
+    prompt = prompt_of(model)
+    assert (prompt.count("filler"), prompt.count("A-17")) == (5, 1)
+    assert "B-2" in prompt.split("filler")[-1]
+
+
 def test_a_timeout_covers_the_cutting():
     model = copier()
     with pytest.raises(tokentree.CallTimeoutError):
@@ -139,6 +189,8 @@ def test_pieces_of_a_set_are_merged_and_a_limit_on_the_whole_holds():
         ((["a"], Ticket), {"regex": "a"}, "does not go with extract"),
         ((["a"], Ticket), {"temprature": 1}, "temperature"),
         ((["a"], Ticket), {"examples": ["a"]}, "pair"),
+        ((["a"], Ticket), {"piece_tokens": 100}, "needs a schema that is a list"),
+        ((["a"], list[str]), {"piece_tokens": 0}, "at least 16"),
     ],
 )
 def test_mistakes_show_before_any_text_is_read(arguments, options, message):

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from .nodes import CHECKS, NOTHING, Node
-from .strings import FORMATS
+from .strings import FORMATS, QUOTE_FORMATS
 from .validation import Validator, identity, schemas_for
 
 TYPES = frozenset({"null", "boolean", "integer", "number", "string", "array", "object"})
@@ -117,7 +117,7 @@ class Case:
 
     @cached_property
     def is_quote(self) -> bool:
-        return "quote" in self.each("format") and "string" in self.types
+        return not QUOTE_FORMATS.isdisjoint(self.each("format")) and "string" in self.types
 
     @cached_property
     def checked(self) -> frozenset[str]:

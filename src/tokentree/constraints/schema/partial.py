@@ -58,6 +58,10 @@ class Value:
         return self.kind == "string" and any(case.is_quote for case in self.cases)
 
     @property
+    def is_entity(self) -> bool:
+        return self.is_quote and all("entity" in case.each("format") for case in self.cases if case.is_quote)
+
+    @property
     def types(self) -> set[str]:
         return {"number", "integer"} if self.kind == "number" else {self.kind}
 

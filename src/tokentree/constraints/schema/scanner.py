@@ -48,9 +48,11 @@ class Scanner:
         self.prefixes: tuple[Prefix, ...] = ()
         """In a string that has to be a quote or one of a list, how it can go on."""
         self.closed: Closed | None = None
+        self.entities: dict[int, range] = {}
+        """By where each starts in the output, the bytes of the sources that it has taken."""
 
     def after(self, piece: bytes, *, validate: bool = True) -> "Scanner":
-        """Raises `Fault`. Without `validate` it tests only what is quick: quotes, lists of strings and digits."""
+        """Raises `Violation`. Without `validate` it tests just quotes, lists of strings and digits."""
         new = copy(self)
         new._text, new._token_start, new._validates = (piece, self._text), self.size, validate
         new.size += len(piece)
@@ -60,7 +62,7 @@ class Scanner:
         return new
 
     def at_end(self) -> "Scanner":
-        """The state once the output has ended, which closes a number that stands alone. Raises `Fault`."""
+        """The state once the output has ended, which closes a number that stands alone. Raises `Violation`."""
         return self.after(b" ") if self.in_number else self
 
     def is_harmless(self, piece: bytes) -> bool:
@@ -162,7 +164,9 @@ class Scanner:
             return ()
         listed = (one for case in value.cases if not case.is_quote for one in (case.values or {}).values())
         texts = tuple(text for text in listed if isinstance(text, str) and (text, 0) not in taken)
-        starts = [self._spans.start] if quotes else []
+        starts = [
+            self._spans.outside(tuple(self.entities.values())) if value.is_entity else self._spans.start
+        ] * quotes
         starts += [self._literals(texts).start] if texts else []
         if not any(prefix.starts for prefix in starts):
             raise value.fault("there is nothing to quote" if quotes else "every value is taken")
@@ -174,6 +178,8 @@ class Scanner:
         if self.prefixes and closes:
             if not any(prefix.whole for prefix in self.prefixes):
                 raise value.fault("the quote does not end with a whole word")
+            if value.is_entity:
+                self._take_place(value)
             self.prefixes = ()
         elif self.prefixes:
             self.prefixes = tuple(child for prefix in self.prefixes if (child := prefix.children().get(byte)))
@@ -183,6 +189,13 @@ class Scanner:
             self._close_key(value, at + 1)
         elif closes:
             self._close(value, at + 1)
+
+    def _take_place(self, entity: Value) -> None:
+        """Of the free places, the next in reading order."""
+        quote, last = self.prefixes[0], next(reversed(self.entities.values()), range(0))
+        if quote.whole and quote.ends is self._spans.ends:
+            start = min(quote.whole, key=lambda start: (start < last.stop, start))
+            self.entities = self.entities | {entity.start: range(start, start + quote.size)}
 
     def _read_digit(self, value: Value, byte: int) -> None:
         self._scalar += bytes([byte])

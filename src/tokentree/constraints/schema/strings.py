@@ -176,6 +176,7 @@ _REFERENCE = rf"(?:[A-Za-z][A-Za-z0-9+.-]*:(?://[A-Za-z0-9.-]+:[0-9]+/)?)?(?:{_L
 _REFERENCE += rf"(?:\?(?:{_LETTER}|[:/?])*)?(?:#(?:{_LETTER}|[:/?])*)?"
 _POINTER = "(?:/(?:[^/~]|~[01])*)*"
 
+QUOTE_FORMATS = frozenset({"quote", "entity"})
 FORMATS = {
     "date": _native("date", DATE, datetime.date.fromisoformat),
     "time": _native("time", CLOCK + _ZONE),
@@ -196,7 +197,7 @@ FORMATS = {
     "json-pointer": _by_pattern(_POINTER),
     "relative-json-pointer": _by_pattern(f"(?:0|[1-9][0-9]*)(?:#|{_POINTER})"),
     "regex": Format({}, _regex),
-    "quote": Format({}),
+    **dict.fromkeys(QUOTE_FORMATS, Format({})),
     # Pydantic writes these.
     **{f"uuid{version}": _by_pattern(_uuid(version, "[89abAB]")) for version in "1345678"},
     "base64": _by_pattern("(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?"),

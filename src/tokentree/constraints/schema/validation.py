@@ -8,7 +8,7 @@ from typing import Any
 from jsonschema import Draft202012Validator, ValidationError, validators
 
 from .nodes import CHECKS, NOTHING, Node
-from .strings import FORMATS, matches
+from .strings import FORMATS, QUOTE_FORMATS, matches
 
 Check = Callable[[str], str]
 """Takes a value as JSON, and returns what is wrong with it, if anything."""
@@ -76,7 +76,7 @@ class Validator:
 
     def format_errors(self, name: str, value: Any) -> Errors:
         if isinstance(value, str) and name in FORMATS:
-            passes = self._is_quote if name == "quote" and self._is_quote else FORMATS[name].accepts
+            passes = self._is_quote if name in QUOTE_FORMATS and self._is_quote else FORMATS[name].accepts
             if not passes(value):
                 yield ValidationError(f"{value!r:.80} is not a valid {name}")
 

@@ -2,6 +2,8 @@
 
 import heapq
 import math
+import re
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -54,8 +56,8 @@ def _depth_first(trie: Trie, root: Visit, limit: float = math.inf) -> Iterator[V
         stack += [below for below in reversed(_below(trie, visit)) if below[0].spelled <= limit]
 
 
-def _best_first(tally: Tally, root: Visit, rows: int) -> Steps[None]:
-    """Score the likeliest nodes until no option's upper bound reaches the leader's lower bound."""
+def _best_first(tally: Tally, root: Visit, rows: int, share: float) -> Steps[None]:
+    """Score the likeliest nodes until no option's upper bound reaches `share` of the leader's lower bound."""
     trie = tally.trie
     size, order = len(trie.window), count()
     visits = list(_depth_first(trie, root, size))
@@ -65,7 +67,7 @@ def _best_first(tally: Tally, root: Visit, rows: int) -> Steps[None]:
         for node, path in (below for visit in visits for below in _below(trie, visit)):
             if node.spelled > size:
                 heapq.heappush(frontier, (-tally.reach[node], next(order), (node, path)))
-        undecided, visits = tally.undecided(), []
+        undecided, visits = tally.undecided(share), []
         while frontier and len(visits) < _ROUND:
             if visits and -frontier[0][0] < tally.reach[visits[0][0]] - 3:  # It may yet be pruned.
                 break
@@ -103,6 +105,11 @@ class Chooser:
         blank = None
         if settings.calibrate is not False:
             blank = self._open(_emptied(prompt) if settings.calibrate is True else settings.calibrate, settings)
+            if self._lists_options(blank):
+                warnings.warn(
+                    "calibrate is left out, since it does harm where the prompt lists the options", stacklevel=2
+                )
+                blank = None
         growth = min(sum(opened.trie.lengths), self._rows)
         batch_size = max(1, growth // 8)
         tokens = thinking.plan.tokens if thinking else opened.tokens
@@ -126,11 +133,18 @@ class Chooser:
         task.steps = run(opened)
         return task
 
+    def _lists_options(self, blank: _Opened) -> bool:
+        """If so, the blank's odds follow the options' order there, which a real input overrides."""
+        text = (self._spec.tokenizer.vocabulary.spell(blank.tokens) + blank.trie.window).decode(errors="replace")
+        return all(
+            re.search(rf"(?<!\w){re.escape(option)}(?!\w)", text, re.ASCII | re.I) for option in self._members
+        )
+
     def _tally(self, opened: _Opened, settings: ChoiceOptions) -> Steps[Tally]:
         found = Tally(self._spec.tokenizer, opened.trie)
         root = opened.trie.root, Path.empty(settings.cache_salt).extend(opened.tokens)
         if settings.prune:
-            yield from _best_first(found, root, self._rows)
+            yield from _best_first(found, root, self._rows, float(settings.prune))
         else:
             yield from _score(found, _depth_first(opened.trie, root), self._rows)
         return found

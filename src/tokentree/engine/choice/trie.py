@@ -186,9 +186,12 @@ class Tally:
         np.logaddexp.at(totals, self.trie.owners, values)
         return totals
 
-    def undecided(self) -> NDArray[np.bool_]:
-        """The spellings whose options could still reach the leader, which is one of them."""
+    def undecided(self, share: float) -> NDArray[np.bool_]:
+        """The spellings that could still make their option lead, or gain `share` of the leader's probability."""
         least = self.by_option(self.credit)
         most = np.logaddexp(least, self.by_option(self.pending))
         contends: NDArray[np.bool_] = most >= least.max()
-        return contends[self.trie.owners]
+        if share < 1:  # The leader's other spellings are then worth no more than any option's.
+            contends[least.argmax()] = np.count_nonzero(contends) > 1
+        matters: NDArray[np.bool_] = self.pending >= least.max() + np.log(share)
+        return contends[self.trie.owners] | matters

@@ -1,17 +1,15 @@
 """The model calls of one edit: their shared options, their cost and their progress."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import fields
-from typing import Any, Protocol, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from ...options import Default
-from ...results import Completion, Stats
-from ...tokenizer.tokenizer import Tokenizer
+from ...results import Completion, Stats, total
+from ..language_model import LanguageModel, Messages, count_tokens, turn
 
 T = TypeVar("T")
-Messages = list[dict[str, str]]
 OnProgress = Callable[[str, float], None]
 """Takes what is being done, and how much of that step is done, from 0 to 1."""
 
@@ -22,26 +20,8 @@ _READING_SECONDS = 2.0
 _SHARED = "think", "template_args", "cache_salt", "deterministic"
 
 
-class LanguageModel(Protocol):
-    """What editing needs of `Model`."""
-
-    @property
-    def context(self) -> int | None: ...
-    @property
-    def tokenizer(self) -> Tokenizer | None: ...
-    @property
-    def predicts(self) -> bool: ...
-    def stream(self, *arguments: Any, **options: Any) -> Any: ...
-    def choose_many(self, *arguments: Any, **options: Any) -> Iterator[Any]: ...
-
-
 _speeds: WeakKeyDictionary[LanguageModel, float] = WeakKeyDictionary()
 """The most tokens a second that each model has been seen to read."""
-
-
-def turn(request: str, answer: str | None = None) -> Messages:
-    reply = [] if answer is None else [{"role": "assistant", "content": answer}]
-    return [{"role": "user", "content": request}, *reply]
 
 
 class ModelCalls:
@@ -57,9 +37,7 @@ class ModelCalls:
         """The first rewrite, which holds all `n` samples."""
 
     def count(self, text: str) -> int:
-        """How many tokens `text` takes. For a hosted model, an estimate."""
-        tokenizer, data = self.model.tokenizer, text.encode()
-        return len(tokenizer.continuation(data, lossy=True)) if tokenizer else len(data) // 3 + 1
+        return count_tokens(self.model, text)
 
     def budget(self, text: str, *, least: bool = False) -> int:
         """How many characters like those of `text` count as short: what the model reads in a moment."""
@@ -113,8 +91,7 @@ class ModelCalls:
         return result
 
     def _add(self, stats: Stats) -> None:
-        for one in fields(Stats):
-            setattr(self.stats, one.name, getattr(self.stats, one.name) + getattr(stats, one.name))
+        self.stats = total([self.stats, stats])
         if stats.prefill_seconds:
             speed = (stats.prompt_tokens - stats.cached_tokens) / stats.prefill_seconds
             _speeds[self.model] = max(speed, _speeds.get(self.model, 0))

@@ -6,7 +6,8 @@ from difflib import get_close_matches
 from functools import partial
 from itertools import chain, groupby
 
-from .calls import Messages, ModelCalls, turn
+from ..language_model import Messages, turn
+from .calls import ModelCalls
 from .imports import imports_of
 from .pieces import Piece, end_of
 

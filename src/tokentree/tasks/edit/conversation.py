@@ -6,8 +6,9 @@ from typing import Any
 from ...errors import ContextError, IncompleteError
 from ...options import Default
 from ...results import Completion
+from ..language_model import Messages, turn
 from .answers import begun_answer, free_answer, tagged_answer
-from .calls import Messages, ModelCalls, turn
+from .calls import ModelCalls
 from .document import joined
 from .instruction import Instruction
 from .languages import MARKDOWN, PLAIN
@@ -100,7 +101,7 @@ class Conversation:
             return f"{instruction}\n\nReply with only the new {what}.", opening, fence
         numbers = [int(word) for word in words(instruction) if word.isdecimal() and len(word) < 9]
         cited = [f"Line {n} is: {document.lines[n - 1]}\n" for n in numbers if place.overlaps(n - 1, n)]
-        task = f"Reply with this {noun} as it is after the change, and with nothing else."
+        task = f"Make that change, and reply with the changed {noun} alone."
         if place.is_whole:
             title, cited, task = document.name, [], "Reply with the whole updated file, and change nothing else."
         task += _BLOCKS * (self._calls.hosted and len(place.text) > _WORTH_BLOCKS)

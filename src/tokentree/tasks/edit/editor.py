@@ -6,8 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from ...errors import EditError, InputError
+from ..language_model import LanguageModel, turn
 from .arguments import check_arguments
-from .calls import LanguageModel, ModelCalls, OnProgress, turn
+from .calls import ModelCalls, OnProgress
 from .choosing import PlacePicker, new_places
 from .conversation import Conversation
 from .document import Document, joined

@@ -4,12 +4,13 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from .document import Replacement
+from .document import Document, Replacement, joined
 from .guards import identity
 from .instruction import Instruction
 from .languages import PYTHON
 from .parts import Part, indentation, is_import
 from .pieces import Piece
+from .view import whole_word
 
 
 @dataclass
@@ -79,9 +80,8 @@ def _without_strays(
         twin, *others = olds.get(identity(new, part), [part])
         if twin is part or others or place.overlaps(twin.start, twin.end) or end > len(lines):
             continue
-        # Assigning to a variable again is no second definition of it, so only a copy of that is a stray.
         is_copy = lines[start:end] == document.lines[twin.start : twin.end]
-        if is_copy or (part.is_definition and is_free and is_free(twin)):
+        if is_copy or (_replaces(new, part, twin) and is_free and is_free(twin)):
             fitted.replacements += [] if is_copy else [Replacement(twin.start, twin.end, lines[start:end])]
             while start and not lines[start - 1].strip():
                 start -= 1
@@ -95,6 +95,15 @@ def _without_strays(
         fitted.replacements.append(Replacement(outer.end, outer.end, ["", "", *tail]))
         del kept[top:]
     return _trimmed([line for line in kept if line is not None])
+
+
+def _replaces(new: Document, part: Part, twin: Part) -> bool:
+    """A variable may well be set twice. A constant is not, unless under a condition or from its earlier value."""
+    if part.is_definition or not part.name.isupper():
+        return part.is_definition
+    namesakes = [one for one in new.syntax.definitions if one.names == twin.names]
+    reads_itself = len(re.findall(whole_word(part.name), joined(new.lines[part.head : part.end]))) > 1
+    return len(namesakes) > len({one.block for one in namesakes}) and not reads_itself
 
 
 def _trimmed(lines: list[str]) -> list[str]:

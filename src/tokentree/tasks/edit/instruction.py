@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from .calls import CLEAR, ModelCalls, turn
+from ..language_model import turn
+from .calls import CLEAR, ModelCalls
 from .document import joined
 from .view import fenced
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import TypeVar
 
-from .calls import CLEAR, ModelCalls, turn
+from ..language_model import turn
+from .calls import CLEAR, ModelCalls
 from .document import Document, Replacement
 from .guards import damage
 from .instruction import Instruction

@@ -2,15 +2,19 @@
 
 import json
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
-from ...chat.messages import instructed
 from ...constraints.schema.nodes import CHECKS
-from ...tokenizer.tokenizer import Tokenizer
-
-Messages = list[dict[str, str]]
+from ...constraints.schema.strings import QUOTE_FORMATS
+from ..language_model import LanguageModel, Messages, count_tokens, few_shot
+from ..nearest import Nearest, same_text
 
 _TASK = "Extract information from the user's text."
+_ALL_SHOWN = 12  # Of more examples, each text is shown only its nearest.
+_NEAREST, _NEAREST_TOKENS = 6, 3072
+_TURN_TOKENS = 24  # What a chat template may add to each message.
+_HEADER_TOKENS = 64  # And to the whole chat, such as a default system message.
 _VERBATIM = "Copied exactly from the text."
 _DATA = "enum", "const", "default", "examples"
 _BY_NAME = "properties", "patternProperties", "$defs", "definitions"
@@ -18,25 +22,43 @@ _BY_NAME = "properties", "patternProperties", "$defs", "definitions"
 
 class Prompter:
     def __init__(
-        self,
-        schema: str,
-        instruction: str = "",
-        examples: Sequence[tuple[str, str]] = (),
-        tokenizer: Tokenizer | None = None,
+        self, model: LanguageModel, schema: str, instruction: str, examples: Sequence[tuple[str, str]]
     ) -> None:
-        """The schema and each example's answer are JSON. Without a tokenizer, a system role is assumed."""
-        shown = json.dumps(_for_model(json.loads(schema)), ensure_ascii=False)
-        task = f"{instruction.strip() or _TASK} Answer in JSON that follows this schema:\n{shown}"
-        opening = instructed(tokenizer, task, "") if tokenizer else [{"role": "system", "content": task}, {}]
-        self._shared = opening[:-1]
-        self._lead = opening[-1].get("content", "")
-        """What the first user message starts with: the task, if the template has no system role."""
-        for text, answer in examples:
-            self._shared = [*self.messages(text), {"role": "assistant", "content": answer}]
-            self._lead = ""
+        """The schema and each example's answer are JSON."""
+        self._model, self._examples = model, examples
+        self._task = (
+            f"{instruction.strip() or _TASK} Answer in JSON that follows this schema:\n{shown_schema(schema)}"
+        )
+        self._nearest = Nearest([text for text, _ in examples]) if len(examples) > _ALL_SHOWN else None
 
     def messages(self, text: str) -> Messages:
-        return [*self._shared, {"role": "user", "content": self._lead + text}]
+        shown = (
+            [one for one in self._examples if same_text(one[0]) != same_text(text)]
+            if not self._nearest
+            else self._nearest_to(text)
+        )
+        return few_shot(self._model, self._task, shown, text)
+
+    def room(self) -> int:
+        """The tokens that the prompt leaves for the text and the answer."""
+        examples = self._nearest_room() if self._nearest else sum(map(self._size, self._examples))
+        return (self._model.context or 0) - self._size((self._task, "")) - examples - _HEADER_TOKENS
+
+    def _nearest_to(self, text: str) -> list[tuple[str, str]]:
+        assert self._nearest
+        nearest = [self._examples[at] for at in self._nearest.find(text, _NEAREST)[0]]
+        fitting = sum(size <= self._nearest_room() for size in accumulate(map(self._size, nearest)))
+        return nearest[:fitting][::-1]
+
+    def _nearest_room(self) -> int:
+        return min(_NEAREST_TOKENS, (self._model.context or 1 << 30) // 2)
+
+    def _size(self, example: tuple[str, str]) -> int:
+        return sum(count_tokens(self._model, text) + _TURN_TOKENS for text in example)
+
+
+def shown_schema(source: str) -> str:
+    return json.dumps(_for_model(json.loads(source)), ensure_ascii=False)
 
 
 def _for_model(schema: Any, name: str = "") -> Any:
@@ -51,7 +73,7 @@ def _for_model(schema: Any, name: str = "") -> Any:
             shown[key] = {inner: _for_model(one, inner) for inner, one in value.items()}
         elif key != CHECKS and not (key == "title" and _letters(str(value)) == _letters(name)):
             shown[key] = value if key in _DATA else _for_model(value)
-    if shown.get("format") == "quote":
+    if shown.get("format") in tuple(QUOTE_FORMATS):
         del shown["format"]
         shown.setdefault("description", _VERBATIM)
     return shown

@@ -3,67 +3,55 @@
 import json
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Protocol
+from functools import partial
+from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from ...constraints.formats import Schema
 from ...deadline import time_limit
 from ...errors import ConstraintError, ContextError, Error, IncompleteError, InputError, utf8
-from ...options import Options, Request
+from ...options import MAX_EXAMPLES, Options, Request, check_many
 from ...results import Completion
-from ...tokenizer.tokenizer import Tokenizer
-from .pieces import cut, join, lists_in, without_minimum
+from ..language_model import LanguageModel, count_tokens
+from .joining import join
+from .pieces import cut, lists_in, without_minimum
 from .prompt import Prompter
 
 MAX_TOKENS = 2048
 """The default for one record, or for one piece of a long text."""
 _REASONING_TOKENS = 16_384  # Added to that where `think` sets no limit.
-_TURN_TOKENS = 24  # What a chat template may add to each message.
-_HEADER_TOKENS = 64  # And to the whole chat, such as a default system message.
+PIECE_TOKENS = 128
+"""The default for a piece of a long text. In larger ones a small model misses more."""
+_LEAST_PIECE = 16
 _MOMENT = 1e-9  # A timeout that is over at once.
 _OWN_OPTIONS = "regex", "grammar", "choices", "schema", "sources", "suffix", "tools"
 
 Pieces = list[tuple[int, str]]
 
 
-class Generates(Protocol):
-    @property
-    def context(self) -> int | None: ...
-
-    @property
-    def tokenizer(self) -> Tokenizer | None: ...
-
-    def tokenize(self, text: str) -> list[int]: ...
-
-    @property
-    def generate_many(self) -> Callable[..., Iterator[Completion | Exception]]: ...
-
-
-def extract(model: Generates, text: str, schema: Any, **options: Any) -> Completion:
+def extract(model: LanguageModel, text: str, schema: Any, **options: Any) -> Completion:
     (result,) = extract_many(model, [text], schema, on_error="raise", **options)
     assert isinstance(result, Completion)
     return result
 
 
 def extract_many(
-    model: Generates,
+    model: LanguageModel,
     texts: Iterable[str | Request],
     schema: Any,
     *,
     on_error: str = "raise",
     instruction: str = "",
     examples: Iterable[tuple[str, Any]] = (),
+    piece_tokens: int | None = None,
     **options: Any,
 ) -> Iterator[Completion | Exception]:
     """A record that is cut short is an error here, since it has no value."""
-    if on_error not in ("raise", "return"):
-        raise InputError(f"on_error must be 'raise' or 'return', not {on_error!r}")
-    if isinstance(texts, str | bytes | Mapping) or not isinstance(texts, Iterable):
-        raise InputError(f"give an iterable of texts, not one {type(texts).__name__}")
-    results = _Extractor(model, schema, instruction, examples, options).run(texts)
+    check_many(texts, "texts", on_error)
+    results = _Extractor(model, schema, instruction, examples, piece_tokens, options).run(texts)
     return results if on_error == "return" else _raising(results)
 
 
@@ -92,10 +80,11 @@ def _token_limit(keywords: Mapping[str, Any]) -> int:
 class _Extractor:
     def __init__(
         self,
-        model: Generates,
+        model: LanguageModel,
         schema: Any,
         instruction: str,
         examples: Iterable[tuple[str, Any]],
+        piece_tokens: int | None,
         options: dict[str, Any],
     ) -> None:
         _refuse_own(options)
@@ -107,9 +96,9 @@ class _Extractor:
         self._format = Schema(schema, None)
         self._options = {key: one for key, one in options.items() if one is not None}
         self._limit = _token_limit(self._options)
-        self._prompter = Prompter(self._format.source, instruction, self._answers(examples), model.tokenizer)
+        self._prompter = Prompter(model, self._format.source, instruction, self._answers(examples))
         self._lists = lists_in(self._format.compiled)
-        self._piece_size = self._room() // 3 if self._lists and model.context else None
+        self._piece_tokens = self._piece_size(piece_tokens)
 
     def run(self, texts: Iterable[str | Request]) -> Iterator[Completion | Exception]:
         plans: deque[tuple[str, Pieces] | Error] = deque()
@@ -154,6 +143,8 @@ class _Extractor:
         for number, example in enumerate(examples or (), 1):
             if isinstance(example, str) or not isinstance(example, Sequence) or len(example) != 2:
                 raise InputError(f"example {number} must be a pair of a text and its record")
+            if number > MAX_EXAMPLES:
+                raise InputError(f"there are more than {MAX_EXAMPLES:,} examples; give a sample")
             utf8(example[0], f"the text of example {number}")
             try:
                 record = to_jsonable_python(example[1], by_alias=True)
@@ -165,24 +156,22 @@ class _Extractor:
             answers.append((example[0], answer))
         return answers
 
-    def _room(self) -> int:
-        """The tokens that the prompt leaves for the text and the answer."""
-        messages = self._prompter.messages("")
-        shared = sum(len(self._model.tokenize(one["content"])) + _TURN_TOKENS for one in messages)
-        return (self._model.context or 0) - shared - _HEADER_TOKENS
-
     def _pieces(self, text: Any, options: Mapping[str, Any]) -> Pieces:
-        """A list can be longer than its text, so a piece takes only a third of the room."""
         size = len(utf8(text, "the text"))
-        if self._piece_size is None or self._piece_size < 1 or size <= self._piece_size:
+        is_whole = (options.get("n") or 1) > 1 or options.get("trace")  # Pieces have no alternatives and no trace.
+        if not self._piece_tokens or size <= self._piece_tokens or is_whole:
             return [(0, text)]
-        if size <= 16 * self._piece_size and len(self._model.tokenize(text)) <= self._piece_size:
-            return [(0, text)]
-        tokens = min(self._piece_size, MAX_TOKENS)
-        pieces = cut(text, tokens, lambda piece: len(self._model.tokenize(piece)))
-        if len(pieces) > 1 and ((options.get("n") or 1) > 1 or options.get("trace")):
-            raise ContextError("the text has to be read in pieces, so n and trace cannot be given; shorten it")
-        return pieces or [(0, "")]
+        return cut(text, self._piece_tokens, partial(count_tokens, self._model)) or [(0, "")]
+
+    def _piece_size(self, asked: object) -> int:
+        """0 if texts are not cut. A list can be longer than its text, so a piece takes only a third of the room."""
+        if asked is not None and (not isinstance(asked, int) or asked < _LEAST_PIECE):
+            raise InputError(f"piece_tokens must be a whole number of at least {_LEAST_PIECE}, not {asked!r:.40}")
+        if asked and not self._lists:
+            raise InputError("piece_tokens needs a schema that is a list, or an object of nothing but lists")
+        if not self._lists or not self._model.context:
+            return asked or 0
+        return max(min(asked or PIECE_TOKENS, self._prompter.room() // 3), 0)
 
     def _piece_schema(self) -> Any:
         has_minimum = any(case.least("minItems") for case in (self._lists or {}).values())
@@ -205,7 +194,7 @@ class _Extractor:
             self._format.read(completions[0].text)
             return completions[0]
         assert self._lists
-        whole = join(self._lists, [(offset, part) for (offset, _), part in zip(pieces, completions, strict=True)])
+        whole = join(self._lists, pieces, completions)
         if problem := self._format.problem(whole.text):
             raise ConstraintError(f"the text was read in {len(pieces)} pieces, and together they fail: {problem}")
         whole = replace(whole, _read=self._format.read)

@@ -1,0 +1,207 @@
+"""`decide` and `decide_many`, composed of `choose_many`."""
+
+import random
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import accumulate
+from threading import Lock
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from cachetools import LRUCache
+
+from ...errors import Error, InputError
+from ...options import ChoiceOptions, Request, check_many
+from ...results import Answer, Choice
+from ..language_model import LanguageModel, count_tokens
+from ..nearest import same_text
+from .calibration import Calibration, Floats, calibrated
+from .prompt import asking, prompt
+from .question import Question, text_of
+
+MAX_QUESTIONS = 400
+_SETTINGS = "think", "template_args", "deterministic", "means", "timeout", "cache_salt"
+_NEGLIGIBLE = 1e-3  # Of the leader's probability. An option below that is not scored to its end.
+_UNSEEN = 1e-4  # Added to every label's probability, so that other evidence can still speak for it.
+_SHOWN, _SHOWN_TOKENS = 12, 1536  # The most examples in a prompt.
+_VOTERS = 128
+_FEW_LABELS = 12  # Of more, the examples' vote picks this many for the model to weigh.
+_LISTED = 50  # The labels that are listed, if all would take over half of the context.
+_LEAST_FITTED, _MOST_FITTED = 30, 150  # Examples that are answered in order to calibrate.
+# The weights of the model and the vote, where that is of examples, or of the labels' likeness to the state.
+_WITH_EXAMPLES, _WITH_LABELS = (0.5, 5.0), (0.5, 15.0)
+
+_calibrations: WeakKeyDictionary[LanguageModel, LRUCache[object, Calibration]] = WeakKeyDictionary()
+_lock = Lock()
+
+
+@dataclass
+class _Asked:
+    """A question's request about one state, and what is needed to read its result."""
+
+    request: Request
+    votes: Floats
+    leads: bool
+
+
+def decide_many(
+    model: LanguageModel, states: Iterable[Any], questions: Mapping[Any, Question], on_error: str, **settings: Any
+) -> Iterator[dict[Any, Answer] | Exception]:
+    check_many(states, "states", on_error)
+    if not isinstance(questions, Mapping) or not all(isinstance(one, Question) for one in questions.values()):
+        raise InputError('questions are a dict of names and questions, as in {"spam": Question("Is it spam?")}')
+    if not 0 < len(questions) <= MAX_QUESTIONS:
+        raise InputError(f"ask from 1 to {MAX_QUESTIONS} questions at a time, not {len(questions):,}")
+    if unknown := settings.keys() - set(_SETTINGS):
+        raise InputError(f"decide has no option {min(unknown)!r}; its options are {', '.join(_SETTINGS)}")
+    ChoiceOptions.parse(settings)
+    deciders = {name: _Decider(model, question, settings) for name, question in questions.items()}
+    waiting: deque[_Asked | Error] = deque()
+
+    def requests() -> Iterator[Request | None]:
+        for state in states:
+            for decider in deciders.values():
+                try:
+                    waiting.append(asked := decider.ask(text_of(state)))
+                    yield asked.request
+                except InputError as error:
+                    waiting.append(error)
+                    yield None  # It keeps the place in the order, and fails at once.
+
+    def results() -> Iterator[dict[Any, Answer] | Exception]:
+        choices = model.choose_many(requests(), ["yes", "no"], on_error="return", **settings)
+        for own in zip(*[choices] * len(deciders), strict=True):
+            pairs: list[tuple[Any, Any]] = [(waiting.popleft(), choice) for choice in own]
+            error = next((one for pair in pairs for one in pair if isinstance(one, Exception)), None)
+            if error and on_error == "raise":
+                raise error
+            yield error or {
+                name: one.answer(*pair) for (name, one), pair in zip(deciders.items(), pairs, strict=True)
+            }
+
+    return results()
+
+
+class _Decider:
+    """One question on one model. What it does for a state follows from those three alone."""
+
+    def __init__(self, model: LanguageModel, question: Question, settings: dict[str, Any]) -> None:
+        self._model, self._question, self._settings = model, question, settings
+        self._count = len(question.labels)
+        self._asked = asking(question, range(self._count))
+        self._fits = not model.context or 2 * count_tokens(model, self._asked) <= model.context
+        self._has_vote = self._fitting(question.examples) < len(question.examples)
+        """Whether there are too many examples to show them all."""
+        self._spelling: dict[str, Any] = {"prune": _NEGLIGIBLE}
+        if model.tokenizer and len({label.casefold() for label in question.labels}) == self._count:
+            self._spelling["ignore_case"] = settings.get("means") not in ("bias", "schema") or None
+
+    def ask(self, state: str, *, leads: bool = False) -> _Asked:
+        """Of the question and the state the longer comes first, since that is the one worth sharing."""
+        question, asked, weighed = self._question, self._asked, list(range(self._count))
+        shown, votes = self._evidence(state)
+        ranked = np.argsort(-votes, kind="stable").tolist()
+        if not self._fits:
+            asked = asking(question, sorted(ranked[:_LISTED]))
+        if self._has_vote:
+            weighed = sorted({*ranked[:_FEW_LABELS], *(label for _, label in shown)})
+        leads = leads or bool(question.examples) or (self._fits and len(asked) > len(state))
+        examples = [(text, question.labels[label]) for text, label in shown]
+        options = [question.labels[label] for label in weighed]
+        return _Asked(
+            Request(prompt(self._model, asked, examples, state, leads), options=options, **self._spelling),
+            votes,
+            leads,
+        )
+
+    def answer(self, asked: _Asked, choice: Choice) -> Answer:
+        question = self._question
+        shares = np.exp(self._calibration(asked.leads).log_probabilities(self._read(asked, choice)))
+        members, best = list(question.members.values()), int(shares.argmax())
+        order = range(self._count) if question.kind == "score" else np.argsort(-shares, kind="stable").tolist()
+        score = float(shares @ np.arange(self._count)) if question.kind == "score" else None
+        probabilities = {members[at]: float(shares[at]) for at in order}
+        estimated = choice.estimated or not choice.probabilities
+        return Answer(members[best], probabilities, float(shares[best]), score, choice.stats, estimated)
+
+    def _evidence(self, state: str) -> tuple[list[tuple[str, int]], Floats]:
+        """The examples to show, and each label's vote."""
+        question = self._question
+        if self._has_vote:
+            found, similarities = question.nearest_examples.find(state, _VOTERS)
+            voters = [question.examples[at] for at in found]
+            weights = question.nearest_examples.weights(found, similarities)
+            votes = np.bincount(np.array([label for _, label in voters], np.intp), weights, self._count)
+            return voters[: self._fitting(voters)][::-1], votes.astype(float)
+        shown = [one for one in question.examples if same_text(one[0]) != same_text(state)]
+        if self._count > _FEW_LABELS and question.kind == "choice":
+            return shown, question.nearest_labels.similarities(state).astype(float)
+        return shown, np.zeros(self._count)
+
+    def _fitting(self, examples: list[tuple[str, int]]) -> int:
+        """How many of the first examples there is room to show."""
+        room = min(_SHOWN_TOKENS, (self._model.context or 1 << 30) // 3)
+        sizes = (
+            count_tokens(self._model, text[: 16 * room] + self._question.labels[label]) + 8
+            for text, label in examples[:_SHOWN]
+        )
+        return sum(size <= room for size in accumulate(sizes))
+
+    def _read(self, asked: _Asked, choice: Choice) -> Floats:
+        shares = choice.probabilities or {choice.value: 1.0}
+        own = np.array([shares.get(label, 0.0) for label in self._question.labels])
+        return np.stack([np.log(own + _UNSEEN), asked.votes], axis=-1)
+
+    def _calibration(self, leads: bool) -> Calibration:
+        question, unbiased = self._question, np.zeros(self._count)
+        if self._has_vote:
+            usual = Calibration(np.array(_WITH_EXAMPLES), unbiased)
+            needs_passes = len(question.examples) >= _LEAST_FITTED
+        elif self._count > _FEW_LABELS and question.kind == "choice":
+            return Calibration(np.array(_WITH_LABELS), unbiased)
+        else:
+            usual = Calibration(np.array([1.0, 0.0]), unbiased)
+            needs_passes = (
+                leads and question.kind == "choice" and not question.examples and bool(self._model.tokenizer)
+            )
+        if not needs_passes:
+            return usual
+        key = question.digest, repr([self._settings.get(name) for name in _SETTINGS if name != "timeout"])
+        with _lock:
+            known = _calibrations.setdefault(self._model, LRUCache(4 * MAX_QUESTIONS))
+            calibration = known.get(key)
+        if not calibration:
+            calibration = self._fitted(usual) if self._has_vote else self._debiased(usual)
+            with _lock:
+                known[key] = calibration
+        return calibration
+
+    def _fitted(self, usual: Calibration) -> Calibration:
+        examples = self._question.examples
+        sample = random.Random(0).sample(examples, min(len(examples), _MOST_FITTED))
+        found = [
+            (one, label)
+            for one, (_, label) in zip(self._answered(text for text, _ in sample), sample, strict=True)
+            if one is not None
+        ]
+        if len(found) < _LEAST_FITTED:
+            return usual
+        return calibrated(usual, np.array([one for one, _ in found]), np.array([label for _, label in found]))
+
+    def _debiased(self, usual: Calibration) -> Calibration:
+        """A small model favours some labels whatever the state. With each label as the state, they should tie."""
+        found = [one[:, 0] for one in self._answered(self._question.labels) if one is not None]
+        return usual._replace(biases=-np.mean(found, axis=0)) if found else usual
+
+    def _answered(self, states: Iterable[str]) -> Iterator[Floats | None]:
+        """The evidence for each state, or `None` for one that the model cannot take."""
+        asked = [self.ask(state, leads=True) for state in states]
+        choices = self._model.choose_many(
+            [one.request for one in asked], ["yes", "no"], on_error="return", **self._settings
+        )
+        for one, choice in zip(asked, choices, strict=True):
+            if isinstance(choice, Exception) and not isinstance(choice, InputError):
+                raise choice
+            yield None if isinstance(choice, Exception) else self._read(one, choice)

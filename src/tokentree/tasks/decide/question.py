@@ -1,0 +1,136 @@
+"""A question, its options and its examples, checked."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from itertools import islice
+from typing import Any, Literal
+
+from pydantic_core import to_jsonable_python
+
+from ...deadline import interruptible
+from ...errors import InputError, utf8
+from ...options import MAX_EXAMPLES, labels
+from ..nearest import Nearest
+
+_TRUTHS = {"true": "yes", "1": "yes", "false": "no", "0": "no"}
+
+
+class Question:
+    """Yes or no, or with `options` a choice among them, or with `levels` a score from the first to the last.
+
+    Each of those is a list, an `Enum`, a `Literal`, or a dict from the member to its description. To describe yes
+    and no, give the options `True` and `False`. `examples` are pairs of a state and its right answer.
+    """
+
+    def __init__(
+        self, text: str, options: Any = None, *, levels: Any = None, examples: Iterable[tuple[Any, Any]] = ()
+    ) -> None:
+        if not utf8(text, "a question").strip():
+            raise InputError("a question is empty; say what is asked")
+        if options is not None and levels is not None:
+            raise InputError("a question has options or levels, not both")
+        given = next(one for one in (options, levels, (True, False)) if one is not None)
+        if isinstance(given, list | tuple | Mapping) and len(given) == 2 and set(map(type, given)) == {bool}:
+            members, kind = {"yes": True, "no": False}, "yes or no"
+        else:
+            members, kind = labels(given, "levels" if options is None else "options"), "choice"
+        if levels is not None and isinstance(levels, list | tuple) and len(members) < len(levels):
+            raise InputError("two of the levels are the same; make them differ")
+        self.text = text.strip()
+        self.kind: Literal["yes or no", "choice", "score"] = "score" if levels is not None else kind  # type: ignore[assignment]
+        # Options are sorted, so that the order in which they came cannot reach the model.
+        self.members: dict[str, Any] = dict(sorted(members.items())) if self.kind == "choice" else members
+        """By their labels."""
+        self.labels = list(self.members)
+        described = given if isinstance(given, Mapping) else {}
+        self.descriptions = [described.get(member) or "" for member in self.members.values()]
+        for description in self.descriptions:
+            utf8(description, "a description")
+        self.examples = self._read(examples)
+        """Each as its state's text, and the index of its label."""
+
+    def __repr__(self) -> str:
+        return (
+            f"<Question {self.text!r:.60}: {self.kind}, {len(self.labels)} labels, {len(self.examples)} examples>"
+        )
+
+    def index(self, answer: Any) -> int | None:
+        """The label that an answer means, in any letter case. A level can also be given by its number."""
+        text = str(next((label for label, member in self.members.items() if member is answer), answer)).strip()
+        found = self._indices.get(text, self._indices.get(text.casefold()))
+        if found is None and self.kind == "score" and text.isdecimal() and len(text) < 9:
+            return int(text) if int(text) < len(self.labels) else None
+        return found
+
+    @cached_property
+    def digest(self) -> str:
+        """The same for questions that ask the same."""
+        parts = self.text, self.kind, self.labels, self.descriptions, self.examples
+        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+    @cached_property
+    def nearest_examples(self) -> Nearest:
+        return Nearest([text for text, _ in self.examples])
+
+    @cached_property
+    def nearest_labels(self) -> Nearest:
+        pairs = zip(self.labels, self.descriptions, strict=True)
+        return Nearest([f"{label.replace('_', ' ')} {description}" for label, description in pairs])
+
+    @cached_property
+    def _indices(self) -> dict[str, int]:
+        exact = {label: at for at, label in enumerate(self.labels)}
+        truths = {word: exact[label] for word, label in _TRUTHS.items()} if self.kind == "yes or no" else {}
+        return truths | {label.strip().casefold(): at for label, at in exact.items()} | exact
+
+    def _read(self, examples: Iterable[tuple[Any, Any]]) -> list[tuple[str, int]]:
+        if not isinstance(examples, Iterable):
+            raise InputError(f"examples are pairs of a state and its answer, not {examples!r:.60}")
+        read = []
+        for number, example in enumerate(interruptible(islice(examples, MAX_EXAMPLES + 1)), 1):
+            if isinstance(example, str) or not isinstance(example, Sequence) or len(example) != 2:
+                raise InputError(f"example {number} must be a pair of a state and its answer")
+            if (index := self.index(example[1])) is None:
+                known = ", ".join(self.labels)
+                raise InputError(f"the answer of example {number}, {example[1]!r:.60}, is none of: {known:.300}")
+            read.append((text_of(example[0]), index))
+        if len(read) > MAX_EXAMPLES:
+            raise InputError(f"a question may have up to {MAX_EXAMPLES:,} examples; give a sample")
+        return read
+
+
+def text_of(state: Any) -> str:
+    """A text as it is, chat messages as a transcript, and any other value as JSON."""
+    if state is None:
+        raise InputError("a state is a text, a JSON value or chat messages, not None")
+    if isinstance(state, str):
+        text = state
+    elif isinstance(state, list | tuple) and state and all(map(_is_message, state)):
+        text = "\n\n".join(map(_said, state))
+    else:
+        text = _as_json(state)
+    utf8(text, "the state")
+    return text
+
+
+def _is_message(value: Any) -> bool:
+    return isinstance(value, Mapping) and "role" in value and not value.keys().isdisjoint(("content", "tool_calls"))
+
+
+def _said(message: Mapping[str, Any]) -> str:
+    parts = [
+        message.get("content"),
+        *(f"{key}: {_as_json(one)}" for key, one in message.items() if one and key not in ("role", "content")),
+    ]
+    return f"{message['role']}: " + "\n".join(
+        one if isinstance(one, str) else _as_json(one) for one in parts if one
+    )
+
+
+def _as_json(value: Any) -> str:
+    try:
+        return json.dumps(value, ensure_ascii=False, default=to_jsonable_python)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError(f"a state is a text, a JSON value or chat messages: {error}") from None
