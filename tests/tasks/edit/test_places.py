@@ -95,7 +95,7 @@ def test_callers_are_written_again_when_a_function_needs_another_argument():
         ("TAX_RATE = 0.3", True),
         ("TAX_RATE = TAX_RATE / 2", False),
         ("TAX_RATE += 1", False),
-        ("if Shop:\n    TAX_RATE = 0", False),
+        ("if os:\n    TAX_RATE = 0", False),
     ],
 )
 def test_a_constant_that_the_answer_sets_anew_is_changed_where_it_stands(written, moves):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from .document import Document, Replacement, joined
+from .document import Replacement, joined
 from .guards import identity
 from .instruction import Instruction
 from .languages import PYTHON
@@ -81,7 +81,8 @@ def _without_strays(
         if twin is part or others or place.overlaps(twin.start, twin.end) or end > len(lines):
             continue
         is_copy = lines[start:end] == document.lines[twin.start : twin.end]
-        if is_copy or (_replaces(new, part, twin) and is_free and is_free(twin)):
+        replaces = _replaces(part, lines[:start], lines[start:end], document.lines[twin.start])
+        if is_copy or (replaces and is_free and is_free(twin)):
             fitted.replacements += [] if is_copy else [Replacement(twin.start, twin.end, lines[start:end])]
             while start and not lines[start - 1].strip():
                 start -= 1
@@ -97,13 +98,15 @@ def _without_strays(
     return _trimmed([line for line in kept if line is not None])
 
 
-def _replaces(new: Document, part: Part, twin: Part) -> bool:
+def _replaces(part: Part, before: list[str], own: list[str], twin_line: str) -> bool:
     """A variable may well be set twice. A constant is not, unless under a condition or from its earlier value."""
     if part.is_definition or not part.name.isupper():
         return part.is_definition
-    namesakes = [one for one in new.syntax.definitions if one.names == twin.names]
-    reads_itself = len(re.findall(whole_word(part.name), joined(new.lines[part.head : part.end]))) > 1
-    return len(namesakes) > len({one.block for one in namesakes}) and not reads_itself
+    is_conditional = indentation(own[0]) != indentation(twin_line) or any(line[:3] == "#if" for line in before)
+    reads_itself = len(re.findall(whole_word(part.name), joined(own))) > 1 or re.match(
+        r"\s*\w+\s*[^\w\s:]+=", own[0]
+    )
+    return not (is_conditional or reads_itself)
 
 
 def _trimmed(lines: list[str]) -> list[str]:
