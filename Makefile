@@ -3,8 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-BENCHMARKS := same_file kernels hybrids llama_server edit_oracle edit_speed int8_runtimes int8_accuracy draft_model replay overhead \
-	healing infill choice extraction beams hosted scale_out serving serving_turns serving_limits vllm_plug_in
+BENCHMARKS := $(addprefix speed.,same_file kernels hybrids draft_model libraries overhead int8_accuracy) \
+	$(addprefix decoding.,healing infill beams choice replay tools) edits.speed \
+	$(addprefix serving.,requests turns limits hosted scale_out vllm_plug_in) labelling.questions
 
 .PHONY: demo test test-vllm lint bench
 
@@ -23,12 +24,8 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 
 bench: $(VENV)/.dev
-	$(INSTALL) --editable '.[bench]'
-	$(BIN)/python -m benchmarks.generation transformers
-	$(BIN)/python -m benchmarks.generation llamacpp
-	set -e; for what in own de zh moves; do $(BIN)/python -m benchmarks.edit_accuracy $$what; done
-	set -e; for what in validity speed; do $(BIN)/python -m benchmarks.tools $$what; done
-	set -e; for what in quality speed source memory; do $(BIN)/python -m benchmarks.records $$what; done
+	set -e; for what in own de zh moves; do $(BIN)/python -m benchmarks.edits.accuracy $$what; done
+	set -e; for what in quality source memory; do $(BIN)/python -m benchmarks.labelling.records $$what; done
 	set -e; for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name; done
 
 $(BIN)/python:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from typer.testing import CliRunner
+from typer.main import get_command
 
 from tokentree.cli import app
 
@@ -16,10 +16,19 @@ Results go to standard output, and progress and statistics to standard error. St
 
 
 def render() -> str:
-    sections = [_OPENING]
-    for name in "generate", "edit", "choose", "extract", "serve", "vllm":
-        text = CliRunner().invoke(app, [name, "--help"], prog_name="tokentree", terminal_width=120).output
-        sections.append(f"## {name}\n\n```text\n{text}```\n")
+    """A flag that several commands share is listed once."""
+    usages, owners = [], dict[tuple[str, str], list[str]]()
+    for name, command in get_command(app).commands.items():
+        context = command.context_class(command, info_name=f"tokentree {name}")
+        usage = " ".join(command.collect_usage_pieces(context)).removeprefix("[OPTIONS]")
+        usages.append(f"| `tokentree {name}{usage}` | {' '.join(command.help.split())} |")
+        for record in filter(None, (parameter.get_help_record(context) for parameter in command.params)):
+            owners.setdefault(record, []).append(name)
+    sections = [_OPENING, "\n".join(["| Command | Does |", "|---|---|", *usages, ""])]
+    for names in sorted(dict.fromkeys(map(tuple, owners.values())), key=len):
+        records = (record for record, own in owners.items() if tuple(own) == names)
+        rows = [f"| `{flag}` | {' '.join(meaning.split())} |" for flag, meaning in records]
+        sections.append("\n".join([f"## {', '.join(names)}\n", "| Flag | Meaning |", "|---|---|", *rows, ""]))
     return "\n".join(sections)
 
 

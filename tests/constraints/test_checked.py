@@ -20,8 +20,8 @@ import pydantic
 import pytest
 
 import tokentree
-from benchmarks.schemas import is_valid
-from benchmarks.schemas import toy as biased_toy
+from benchmarks.decoding.schemas import is_valid
+from benchmarks.decoding.schemas import toy as biased_toy
 from tests.toy import BYTES, Toy, reciter, tokenizer
 from tokentree.constraints.formats import Schema
 from tokentree.extend import Constraint

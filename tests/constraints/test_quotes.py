@@ -8,7 +8,7 @@ import pydantic
 import pytest
 
 import tokentree
-from benchmarks.schemas import JOINED
+from benchmarks.decoding.schemas import JOINED
 from tests.constraints.test_checked import SEARCHES
 from tests.engine.test_sections import ASK, QWEN, words_for
 from tests.toy import BYTES, Toy, reciter, tokenizer

@@ -20,7 +20,7 @@ def test_the_defaults_on_a_small_model(visit, on_llamacpp):
     assert page.inner_text("#heal-auto").startswith(("import numpy ", "import numpy\n"))
     assert page.inner_text("#heal-off") != page.inner_text("#heal-auto")
     assert run(page, "choose").startswith("Chose")
-    assert page.locator("#choose .bar").count() == 4
+    assert page.locator("#choose .bar").count() == 9
     assert run(page, "beams").startswith("Best")
     assert page.locator("#beams .tree .badge").count() == 3
     assert page.locator("#beams .pruned").count()

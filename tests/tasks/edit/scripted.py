@@ -3,7 +3,7 @@
 import re
 from contextlib import nullcontext
 
-from benchmarks.edit_accuracy import Replay
+from benchmarks.edits.accuracy import Replay
 from tests.toy import END
 from tokentree import Choice, Completion, Model, Stats
 from tokentree.tasks.edit import edit_files

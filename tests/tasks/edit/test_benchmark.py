@@ -2,9 +2,9 @@ import random
 
 import pytest
 
-from benchmarks.edit_oracle import edited, released_changes
-from benchmarks.edit_public import Move
-from benchmarks.edit_tasks import Task
+from benchmarks.edits.oracle import edited, released_changes
+from benchmarks.edits.public import Move
+from benchmarks.edits.tasks import Task
 
 TEXT = "def f(x):\n    # Halves.\n    if x:\n        x = x / 2\n    return x\n"
 

@@ -13,7 +13,7 @@ _RATE = 0.03
 
 @cache
 def _priors() -> dict[Feature, float]:
-    """Starting weights, written by `python -m benchmarks.fit_priors`."""
+    """Starting weights, written by `python -m benchmarks.decoding.fit_priors`."""
     table = json.loads(resources.files(__package__).joinpath("priors.json").read_text())
     return {tuple(int(w) if w.isdigit() else w for w in name.split()): value for name, value in table.items()}
 

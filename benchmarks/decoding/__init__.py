@@ -1,0 +1,1 @@
+"""Healing, choice, beams, drafting and constraints."""

@@ -1,0 +1,1 @@
+"""Whether edits are right, and how long they take."""

@@ -1,0 +1,1 @@
+"""Decisions and extraction on labelled texts."""

@@ -1,0 +1,1 @@
+"""Our server under load, and models on other servers."""

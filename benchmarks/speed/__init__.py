@@ -1,0 +1,1 @@
+"""Whole requests and single passes, against other programs."""
