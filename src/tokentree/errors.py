@@ -16,6 +16,9 @@ class InputError(Error, ValueError):
 class ContextError(InputError):
     """The request does not fit in the model's context."""
 
+    counts: tuple[int, int] | None = None
+    """If known, its tokens and those of the context."""
+
 
 class ConstraintError(Error):
     """The bans and constraints leave no token to choose."""

@@ -73,6 +73,7 @@ class GenerateKeywords(DecodingKeywords, total=False):
 
     stop: str | Iterable[str] | None
     suffix: str | None
+    show_schema: bool | None
     regex: str | None
     grammar: str | None
     choices: Any
@@ -82,4 +83,5 @@ class GenerateKeywords(DecodingKeywords, total=False):
     skip_special_tokens: bool | None
     add_generation_prompt: bool | None
     sources: str | Iterable[str] | None
+    on_prefill: Callable[[int, int], None] | None
     on_chunk: Callable[[Chunk], bool | None] | None

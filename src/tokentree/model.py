@@ -34,15 +34,27 @@ def load(
     draft_model: str | os.PathLike[str] | Model | None = None,
     cache_mb: int | None = None,
     backend: str | None = None,
+    cache_dir: str | os.PathLike[str] | None = None,
+    cache_dir_mb: int = 8192,
 ) -> Model:
     """Load a hub id or folder on transformers, or a GGUF file or `org/repo:QUANT` on llama.cpp.
 
     `draft_model` is a small model with the same vocabulary. `cache_mb` is the memory for earlier prompts.
-    `backend` names a registered back end, in place of the one that `model` suggests.
+    `backend` names a registered back end, in place of the one that `model` suggests. With `cache_dir`, a GGUF
+    model keeps long prompts there for its next start.
     """
     common: dict[str, Any] = {"threads": threads, "device": device, "trust_remote_code": trust_remote_code}
     common["cache_mb"] = cache_mb
-    opened = open_model(model, backend=backend, context=context, dtype=dtype, revision=revision, **common)
+    opened = open_model(
+        model,
+        backend=backend,
+        context=context,
+        dtype=dtype,
+        revision=revision,
+        cache_dir=cache_dir,
+        cache_dir_mb=cache_dir_mb,
+        **common,
+    )
     engine = Engine(*opened, name=Path(model).name if os.path.exists(model) else os.fspath(model))
     if draft_model is not None:
         draft = draft_model if isinstance(draft_model, Model) else load(draft_model, **common)

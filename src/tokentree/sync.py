@@ -297,7 +297,9 @@ class SyncModel:
         self._engine.check_open()
         options = Options.parse(keywords)
         with time_limit(options.timeout):
-            return self._engine.generation(prompt, options, _both(emit, options.on_chunk))
+            task = self._engine.generation(prompt, options, _both(emit, options.on_chunk))
+        task.on_prefill = options.on_prefill
+        return task
 
     def _chooser(self, options: Any) -> Callable[[Prompt, Mapping[str, Any]], Task[Choice]]:
         self._engine.check_open()

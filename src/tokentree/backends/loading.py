@@ -30,14 +30,17 @@ def open_model(
     revision: str | None,
     trust_remote_code: bool,
     cache_mb: int | None,
+    cache_dir: str | os.PathLike[str] | None,
+    cache_dir_mb: int,
 ) -> tuple[Backend, Tokenizer]:
     if not isinstance(source, str | os.PathLike) or not os.fspath(source):
         raise LoadError(f"a model is a hub id, a folder or a GGUF file, not {source!r}")
-    check_counts(threads=threads, context=context, cache_mb=cache_mb)
+    check_counts(threads=threads, context=context, cache_mb=cache_mb, cache_dir_mb=cache_dir_mb)
+    on_disk = None if cache_dir is None else (Path(cache_dir).expanduser(), cache_dir_mb << 20)
     name = os.path.expanduser(source)
     threads = min(threads, os.cpu_count() or threads) if threads else usable_cores()
     settings = LoadSettings(
-        threads, context, device, dtype, revision, trust_remote_code, cache_mb and cache_mb << 20
+        threads, context, device, dtype, revision, trust_remote_code, cache_mb and cache_mb << 20, on_disk
     )
     return find_loader(name, backend)(name, settings)
 
@@ -45,6 +48,8 @@ def open_model(
 def _load_transformers(name: str, settings: LoadSettings) -> tuple[Backend, Tokenizer]:
     if not os.path.exists(name) and not _HUB_NAME.fullmatch(name):
         raise LoadError(f"no such file or folder: {name}")
+    if settings.on_disk:
+        raise LoadError("cache_dir needs a GGUF model; leave it out")
     if settings.dtype == "int8":
         with extra("int8"):
             from . import int8
@@ -82,6 +87,7 @@ def _load_llamacpp(name: str, settings: LoadSettings) -> tuple[Backend, Tokenize
         context=settings.context,
         device=settings.device,
         idle_bytes=settings.cache_bytes,
+        on_disk=settings.on_disk,
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from ..errors import LoadError
 from ..tokenizer.tokenizer import Tokenizer
@@ -22,6 +23,8 @@ class LoadSettings:
     trust_remote_code: bool
     cache_bytes: int | None
     """For earlier prompts. None leaves it to the back end."""
+    on_disk: tuple[Path, int] | None = None
+    """A folder for long prompts, and its most bytes."""
 
 
 Loader = Callable[[str, LoadSettings], tuple[Backend, Tokenizer]]

@@ -3,7 +3,10 @@
 import hashlib
 import json
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
+
+from pydantic_core import from_json
 
 from ..errors import InputError
 from .replies.formats import ReplyFormat, ToolFormat
@@ -29,17 +32,32 @@ def read_calls(message: Message, number: int) -> Message:
 
 def _read_call(call: Any, number: int, index: int) -> Message:
     function = call.get("function", call) if isinstance(call, Mapping) else None
+    if isinstance(call, Mapping) and isinstance(custom := call.get("custom"), Mapping):
+        function = {"name": custom.get("name"), "arguments": {"input": custom.get("input") or ""}}
     if not isinstance(function, Mapping) or not isinstance(function.get("name"), str):
         raise InputError(f"tool call {index} of message {number} must be a dict with a 'function' and its 'name'")
-    arguments = function.get("arguments") or {}
-    try:
-        arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"the arguments of tool call {index} of message {number} are not JSON: {error}") from None
+    arguments = given = function.get("arguments") or {}
+    if isinstance(given, str):  # A call that was cut short comes back with as much as it had.
+        with suppress(ValueError):
+            arguments = from_json(given, allow_partial="trailing-strings")
     if not isinstance(arguments, Mapping):
-        raise InputError(f"the arguments of tool call {index} of message {number} must be a JSON object")
+        arguments = {"input": given}
     identifier = str(call.get("id") or f"c{number:04}{index:04}")
     return {"id": identifier, "type": "function", "function": {"name": function["name"], "arguments": arguments}}
+
+
+def without_late_system(chat: list[Message]) -> list[Message]:
+    """Each system message but the first joins the message beside it, since many templates make roles alternate."""
+    merged: list[Message] = []
+    joins = False
+    for message in chat:
+        is_late = bool(merged) and message["role"] == "system"
+        if (is_late and merged[-1]["role"] != "assistant") or (joins and message["role"] == "user"):
+            merged[-1] = {**merged[-1], "content": f"{merged[-1]['content']}\n\n{message['content']}"}
+        else:
+            merged.append({**message, "role": "user"} if is_late else message)
+        joins = is_late and merged[-1]["role"] == "user"
+    return merged
 
 
 def with_reasoning(chat: list[Message], layout: ReplyFormat) -> list[Message]:
@@ -65,7 +83,7 @@ def with_tools(chat: list[Message], tools: list[Any], form: ToolFormat) -> tuple
     if not form.writes_results:
         chat = _results_from_the_user(chat)
     if tools and not form.variable:
-        chat = _instructed(chat, _instruction(tools, form))
+        chat = instructed(chat, _instruction(tools, form))
     if not tools:
         return chat, {}
     return chat, {form.variable: tools} if form.variable else {"tools": []}  # Some templates cannot do without.
@@ -157,7 +175,7 @@ def _instruction(tools: list[Any], form: ToolFormat) -> str:
     return f"You can call these tools:\n{listing}\n\nTo call one, reply in this form and nothing else:\n{example}"
 
 
-def _instructed(chat: list[Message], instruction: str) -> list[Message]:
+def instructed(chat: list[Message], instruction: str) -> list[Message]:
     """Joins the instruction to the first message, since not every template has a system role."""
     first = chat[0]
     if first["role"] in ("system", "developer"):

@@ -13,6 +13,7 @@ from ..options.tools import Tool
 from ..tokenizer.tokenizer import Tokenizer, UnspellableError
 from . import history
 from .replies.formats import ReplyFormat
+from .replies.probe import takes_late_system
 from .replies.reader import Section
 from .replies.reasoning import reply_format_of
 from .replies.styles import tool_format_of
@@ -31,6 +32,8 @@ class Turn:
     """Whether the answer must come next, so that any marker before it belongs to the prompt. Not with `think`."""
     tools: Sequence[Tool] = ()
     add_generation_prompt: bool = True
+    schema: str = ""
+    """The JSON Schema that the answer is held to, for the model to read."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ class Encoded:
     """`None` unless a reply comes next."""
     begun: str = ""
     """The text of an unfinished message, where the model is to think first. It is not in `tokens`."""
+    tool_results: Sequence[str] = ()
 
 
 def is_unfinished(messages: Sequence[Mapping[str, Any]]) -> bool:
@@ -90,6 +94,10 @@ def encode_turn(
         raise InputError("this model's chat template has no place for reasoning; leave out think")
     numbered = enumerate(interruptible(messages))
     plain = [history.read_calls(flatten(message, number), number) for number, message in numbered]
+    if turn.schema and not any(turn.schema in message["content"] for message in plain):
+        plain = history.instructed(plain, f"Answer in JSON that follows this schema:\n{turn.schema}")
+    if any(message["role"] == "system" for message in plain[1:]) and not takes_late_system(tokenizer):
+        plain = history.without_late_system(plain)
     given = [plain, arguments, [tool.spec for tool in turn.tools]]
     escape, cursor = unused_characters(_dump(given))
     chat, variables, tools = _protect(tokenizer, given, escape)
@@ -132,7 +140,8 @@ def encode_turn(
         offsets = (message["content"].find(character) for message in plain)
         raise UnspellableError(error.character, next((at for at in offsets if at >= 0), error.offset)) from None
     tokens = tokens if tokenizer.template_adds_prefix else tokenizer.with_prefix(tokens)
-    return Encoded(tokens, open_ended, section, begun.replace(escape, ""))
+    results = [message["content"] for message in plain if message["role"] == "tool"]
+    return Encoded(tokens, open_ended, section, begun.replace(escape, ""), results)
 
 
 def _switched(variables: dict[str, Any], layout: ReplyFormat, turn: Turn) -> dict[str, Any]:

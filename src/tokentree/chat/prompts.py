@@ -100,7 +100,7 @@ def encode_request(
     else:
         encoded = Encoded(token_ids(tokenizer, prompt, "the prompt"))
     if len(encoded.tokens) >= context:
-        raise too_long(f"{len(encoded.tokens):,}", context)
+        raise too_long(len(encoded.tokens), context)
     return encoded if encoded.tokens else Encoded([tokenizer.start])
 
 
@@ -117,7 +117,7 @@ def check_size(tokenizer: Tokenizer, size: int, context: int) -> None:
     """Refuse at once a text that cannot fit however it is tokenised."""
     longest = max([tokenizer.vocabulary.longest, *map(len, tokenizer.vocabulary.specials)])
     if size > context * longest:
-        raise too_long(f"over {size // longest:,}", context)
+        raise too_long(size // longest, context, "over ")
 
 
 def _check_tokens(tokenizer: Tokenizer, context: int, text: str) -> None:
@@ -129,11 +129,13 @@ def _check_tokens(tokenizer: Tokenizer, context: int, text: str) -> None:
     for start in interruptible(range(0, len(text), _SLICE), every=1):
         count += len(tokenizer.native(text[start : start + _SLICE], True))
         if count > most:
-            raise too_long(f"about {count * len(text) // min(start + _SLICE, len(text)):,}", context)
+            raise too_long(count * len(text) // min(start + _SLICE, len(text)), context, "about ")
 
 
-def too_long(tokens: str, context: int) -> ContextError:
-    return ContextError(
-        f"the input has {tokens} tokens, but the context holds {context:,}, output included; "
+def too_long(tokens: int, context: int, roughly: str = "") -> ContextError:
+    error = ContextError(
+        f"the input has {roughly}{tokens:,} tokens, but the context holds {context:,}, output included; "
         "shorten it, or load the model with a larger context if it has one"
     )
+    error.counts = tokens, context
+    return error

@@ -2,6 +2,7 @@
 
 import os
 import socket
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -25,6 +26,10 @@ def serve(
     allow_origin: Annotated[list[str] | None, Option(help="A web origin that may call, or *. Repeatable.")] = None,
     queue: Annotated[int, Option(min=1, help="Most requests running or waiting.")] = 128,
     cache_mb: Annotated[int, Option(min=1, help="Memory for earlier prompts.")] = 1024,
+    cache_dir: Annotated[
+        Path | None, Option(help="Keep long prompts here across restarts. For GGUF models.")
+    ] = None,
+    cache_dir_mb: Annotated[int, Option(min=1, help="The most that --cache-dir may hold.")] = 8192,
     quiet: Annotated[bool, Option("--quiet", help="Log no line for each request.")] = False,
 ) -> None:
     """Serve the model to OpenAI's and Anthropic's clients and to editors, with a playground."""
@@ -37,9 +42,12 @@ def serve(
     keys = api_key or _keys_from_environment()
     origins = [origin.rstrip("/") for origin in allow_origin or ()]
     defaults = thinking.options()
+    if cache_dir and loading.url:
+        raise InputError("--cache-dir does not go with --url")
+    caches = {"cache_mb": cache_mb, "cache_dir": cache_dir, "cache_dir_mb": cache_dir_mb}
     # A bad key or a taken port shows before the model loads.
     checked_keys(keys)
-    with _listen(host, port) as listener, loading.load(cache_mb=cache_mb) as model:
+    with _listen(host, port) as listener, loading.load(**caches) as model:
         name = alias or model.name
         app = create_app(model, name, keys=keys, origins=origins, queue=queue, defaults=defaults)
         address = f"[{host}]" if ":" in host else host

@@ -62,7 +62,7 @@ def _several(value: object) -> object:
     return (value,) if isinstance(value, str) or not isinstance(value, Iterable) else value
 
 
-_HANDLED_BY_MODEL = "timeout", "on_chunk"
+_HANDLED_BY_MODEL = "timeout", "on_chunk", "on_prefill"
 _Several = BeforeValidator(_several)
 _Text = Annotated[str, Field(min_length=1)]
 
@@ -176,6 +176,7 @@ class Options(_Keywords):
     constraints: Annotated[tuple[Any, ...], _Several] = ()
     regex: str | None = None
     json_schema: Any = Field(default=None, alias="schema")  # Pydantic has its own use for that name.
+    show_schema: bool = True
     grammar: str | None = None
     choices: Any = None
     tools: Any = ()
@@ -194,6 +195,7 @@ class Options(_Keywords):
     renormalize: bool = False
     trace: bool = False
     on_chunk: Callable[..., Any] | None = None
+    on_prefill: Callable[..., Any] | None = None
 
     @classmethod
     def parse(cls, keywords: Mapping[str, Any]) -> "Options":

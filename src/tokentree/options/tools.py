@@ -4,8 +4,8 @@ import inspect
 import json
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 import pydantic
 from pydantic.json_schema import GenerateJsonSchema
@@ -24,6 +24,10 @@ _SECTION = re.compile(r"^(?:(?:Args|Arguments|Parameters|Returns|Raises|Yields):
 class Tool:
     spec: dict[str, Any]
     """In OpenAI's shape, which chat templates expect. It always has a description and parameters."""
+    is_custom: bool = False
+    """Whether its one argument, `input`, is free text."""
+    grammar: tuple[str, str] | None = None
+    """For that text: "lark" or "regex", and the definition."""
 
     @property
     def name(self) -> str:
@@ -42,14 +46,15 @@ def read_tools(tools: Any) -> tuple[Tool, ...]:
     for number, given in enumerate(tools):
         if number == MAX_TOOLS:
             raise InputError(f"there are more than {MAX_TOOLS:,} tools; offer fewer")
-        function = _checked(_describe(given, number), number)
+        custom = given if isinstance(given, Tool) else _custom(given, number)
+        function = _checked(_describe(custom or given, number), number)
         try:
             text = json.dumps(function, ensure_ascii=False, allow_nan=False, default=dict)
         except (TypeError, ValueError, RecursionError) as error:
             raise InputError(f"the tool {function['name']!r} is not plain JSON: {error}") from None
         if (size := size + len(utf8(text, f"tool {number}"))) > MAX_BYTES:
             raise InputError(f"the tools take more than {MAX_BYTES:,} bytes as JSON; offer fewer")
-        tool = Tool({"type": "function", "function": json.loads(text)})
+        tool = replace(custom or Tool({}), spec={"type": "function", "function": json.loads(text)})
         if found.setdefault(tool.name, tool) is not tool:
             raise InputError(f"two tools are named {tool.name!r}; rename one")
     return tuple(found.values())
@@ -63,16 +68,61 @@ def read_choice(choice: Any, tools: tuple[Tool, ...]) -> tuple[tuple[Tool, ...],
         raise InputError(f"tool_choice={choice!r:.60} needs tools; give some, or leave it out")
     if choice == "required":
         return tools, True
-    if isinstance(choice, Mapping):
-        function = choice.get("function", choice)
-        name = function.get("name") if isinstance(function, Mapping) else None
-    else:
-        name = getattr(choice, "__name__", choice)
-    named = tuple(tool for tool in tools if tool.name == name)
-    if not named:
+    chosen, required = [choice], True
+    if isinstance(choice, Mapping) and choice.get("type") == "allowed_tools":
+        allowed = choice.get("allowed_tools", choice)
+        if not isinstance(allowed, Mapping) or not isinstance(allowed.get("tools"), list):
+            raise InputError("allowed_tools needs a mode and a list of tools")
+        chosen, required = allowed["tools"], allowed.get("mode") == "required"
+    wanted = list(map(_name_in, chosen))
+    named = tuple(tool for tool in tools if tool.name in wanted)
+    if required and not named:
         names = ", ".join(tool.name for tool in tools)
         raise InputError(f"tool_choice must be auto, none, required or a tool ({names:.200}), not {choice!r:.80}")
-    return named, True
+    return named, required
+
+
+def allows_several(choice: Any) -> bool:
+    return choice in ("auto", "required") or (isinstance(choice, Mapping) and choice.get("type") == "allowed_tools")
+
+
+def _name_in(choice: Any) -> Any:
+    if not isinstance(choice, Mapping):
+        return getattr(choice, "__name__", choice)
+    inner = choice.get("function", choice.get("custom", choice))
+    return inner.get("name") if isinstance(inner, Mapping) else None
+
+
+def _custom(tool: Any, number: int) -> Tool | None:
+    """One of OpenAI's custom tools, in the shape of either of its APIs. The model sees it as a function."""
+    if not isinstance(tool, Mapping) or tool.get("type") != "custom":
+        return None
+    try:
+        custom = _Custom.model_validate(tool.get("custom", tool))
+        shape = custom.format.get("grammar", custom.format) if custom.format else {}
+        grammar = _Grammar.model_validate(shape) if custom.format and custom.format.get("type") != "text" else None
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(
+            f"in the custom tool {number}, {'.'.join(map(str, first['loc']))}: {first['msg']}"
+        ) from None
+    text = {"type": "string"}
+    if grammar:
+        text["description"] = f"Plain text that follows this {grammar.syntax} grammar:\n{grammar.definition}"
+    parameters = {"type": "object", "properties": {"input": text}, "required": ["input"]}
+    function = {"name": custom.name, "description": custom.description, "parameters": parameters}
+    return Tool({"function": function}, True, (grammar.syntax, grammar.definition) if grammar else None)
+
+
+class _Custom(pydantic.BaseModel):
+    name: str
+    description: str | None = None
+    format: dict[str, Any] | None = None
+
+
+class _Grammar(pydantic.BaseModel):
+    syntax: Literal["lark", "regex"]
+    definition: str
 
 
 def _describe(tool: Any, number: int) -> Any:
@@ -80,7 +130,9 @@ def _describe(tool: Any, number: int) -> Any:
         return tool.spec["function"]
     if isinstance(tool, Mapping):
         if tool.get("type", "function") != "function":
-            raise InputError(f"tool {number} has the type {tool['type']!r:.40}; only functions can be called")
+            raise InputError(
+                f"tool {number} has the type {tool['type']!r:.40}; only functions and custom tools can be called"
+            )
         return tool.get("function", {key: value for key, value in tool.items() if key != "type"})
     if not callable(tool) or not hasattr(tool, "__name__"):
         raise InputError(f"tool {number} must be a function, a Pydantic model or a dict, not {tool!r:.60}")

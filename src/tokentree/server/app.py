@@ -26,7 +26,15 @@ from .metrics import Measured, Metrics
 from .responses import Responses, ResponsesRequest
 from .service import Service
 from .texts import Edit, EditRequest, Extract, ExtractRequest
-from .tokens import CountTokens, Detokenize, DetokenizeRequest, Tokenize, TokenizeRequest
+from .tokens import (
+    ApplyTemplate,
+    CountTokens,
+    Detokenize,
+    DetokenizeRequest,
+    InputTokens,
+    Tokenize,
+    TokenizeRequest,
+)
 from .wire import Json, Plain, Rejection, failure
 
 
@@ -88,6 +96,14 @@ def _call_routes(service: Service) -> APIRouter:
     async def responses(request: ResponsesRequest) -> Response:
         return Responses(service, request)
 
+    @router.post("/v1/responses/input_tokens", summary="Count the prompt of a Responses request")
+    async def input_tokens(request: ResponsesRequest) -> Response:
+        return InputTokens(service, request)
+
+    @router.post("/apply-template", summary="A chat as the text that the model would read")
+    async def apply_template(request: ChatRequest) -> Response:
+        return ApplyTemplate(service, request)
+
     @router.post("/v1/messages", summary="Answer as Anthropic's Messages API does")
     async def messages(request: MessagesRequest) -> Response:
         return Messages(service, request)
@@ -147,11 +163,22 @@ def _model_routes(service: Service) -> APIRouter:
             "created": started,
             "owned_by": "tokentree",
             "max_model_len": service.model.context,
+            "meta": {"n_ctx": service.model.context},
             # Anthropic's clients read these.
             "type": "model",
             "lifecycle": "active",
             "display_name": service.name,
             "created_at": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(started)),
+        }
+
+    @router.get("/props", summary="The context's size and the chat template, as llama-server gives them")
+    def properties() -> Json:
+        tokenizer = service.model.tokenizer
+        return {
+            "model_alias": service.name,
+            "default_generation_settings": {"n_ctx": service.model.context},
+            "chat_template": (tokenizer and tokenizer.template) or "",
+            "modalities": {"vision": False, "audio": False},
         }
 
     @router.get("/v1/models", summary="The served model")

@@ -50,6 +50,7 @@ class InBlocks(Generating):
     def __init__(self, service: Service, request: ConversationBody) -> None:
         super().__init__(service, request)
         self.blocks: list[Block] = []
+        self._is_open = False
 
     @abstractmethod
     def opening(self) -> Iterable[Json]: ...
@@ -66,6 +67,17 @@ class InBlocks(Generating):
     @abstractmethod
     def closing(self, sample: Completion) -> Iterable[Json]: ...
 
+    @abstractmethod
+    def ping(self) -> Json: ...
+
+    def waiting_events(self) -> Iterator[Json]:
+        yield from self._opened()
+        yield self.ping()
+
+    def _opened(self) -> Iterable[Json]:
+        was_open, self._is_open = self._is_open, True
+        return () if was_open else self.opening()
+
     def read_prompts(self) -> list[Prompt]:
         return [self.request.chat()]
 
@@ -78,7 +90,7 @@ class InBlocks(Generating):
     def events(self, chunk: Chunk) -> Iterator[Json]:
         last = self.blocks[-1] if self.blocks else None
         if not last or (last.kind, last.call) != (chunk.kind, chunk.call):
-            yield from self.block_end(len(self.blocks) - 1, last) if last else self.opening()
+            yield from self.block_end(len(self.blocks) - 1, last) if last else self._opened()
             last = Block(chunk.kind, call=chunk.call)
             self.blocks.append(last)
             yield from self.block_start(len(self.blocks) - 1, last)
@@ -93,5 +105,5 @@ class InBlocks(Generating):
             last.cut = _is_cut(last, result[0])
             yield from self.block_end(len(self.blocks) - 1, last)
         else:
-            yield from self.opening()
+            yield from self._opened()
         yield from self.closing(result[0])

@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from .. import Chunk, Completion, Model, PartialCall, Prompt, TokenLogprob
+from ..constraints.custom_tools import custom_input
 from .completions import Completions, OpenAIBody
 from .conversation import ConversationBody, chat_of
 from .fields import Objects, present
@@ -61,7 +62,8 @@ class Chat(Completions):
         super().__init__(service, request)
         self._hides_reasoning = request.include_reasoning is False
         self._begun: set[int] = set()
-        self._begun_calls: set[tuple[int, int]] = set()
+        self._arguments: dict[tuple[int, int], str] = {}
+        """What has been streamed of each call, by its sample and its index."""
 
     def read_prompts(self) -> list[Prompt]:
         return [self.request.chat()]
@@ -77,6 +79,9 @@ class Chat(Completions):
             message |= _reasoning(sample.reasoning)
         if cut := sample.cut_call:
             message["tool_calls"] = [*message.get("tool_calls", ()), _call(cut, cut.text)]
+        for call in message.get("tool_calls", ()):
+            if self.is_custom(call["function"]["name"]):
+                call |= _custom(**call.pop("function"))
         return {"message": message}
 
     def events(self, chunk: Chunk) -> Iterable[Json]:
@@ -99,10 +104,19 @@ class Chat(Completions):
 
     def _call_delta(self, chunk: Chunk, call: PartialCall) -> Json:
         """Clients join the strings of a call's deltas, so its name and id go only in the first."""
-        if (chunk.index, call.index) in self._begun_calls:
-            return {"index": call.index, "function": {"arguments": chunk.text}}
-        self._begun_calls.add((chunk.index, call.index))
-        return {"index": call.index} | _call(call, chunk.text)
+        before = self._arguments.get((chunk.index, call.index))
+        after = self._arguments[chunk.index, call.index] = (before or "") + chunk.text
+        if not self.is_custom(call.name):
+            shape = _call(call, after) if before is None else {"function": {"arguments": chunk.text}}
+        elif before is None:
+            shape = {"id": call.id} | _custom(call.name, after)
+        else:
+            shape = {"custom": {"input": custom_input(after).text[len(custom_input(before).text) :]}}
+        return {"index": call.index} | shape
+
+
+def _custom(name: str, arguments: str) -> Json:
+    return {"type": "custom", "custom": {"name": name, "input": custom_input(arguments).text}}
 
 
 def _call(call: PartialCall, arguments: str) -> Json:

@@ -1,13 +1,15 @@
 """What the chat, Responses and Messages routes share: thinking, and messages as the library takes them."""
 
 import json
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
 from .. import Model
+from ..chat.replies.reasoning import reply_format_of
 from .fields import present
 from .generating import GenerateBody
+from .offered_tools import callable_tools
 from .wire import Json, Rejection
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
@@ -30,6 +32,10 @@ class ConversationBody(GenerateBody):
         budgets = self.thinking_budget_tokens, self.thinking_token_budget
         return next((budget for budget in budgets if budget not in (None, -1)), None)
 
+    def offered(self) -> tuple[Any, Any]:
+        """The tools and the `tool_choice`, in one of OpenAI's shapes."""
+        return self.tools, self.tool_choice
+
     def asked(self, model: Model) -> Json:
         keywords = super().asked(model)
         arguments = keywords.get("template_args", {})
@@ -40,9 +46,12 @@ class ConversationBody(GenerateBody):
         effort = self.effort()
         if effort and effort != "none" and "reasoning_effort" in template:
             arguments = {"reasoning_effort": effort} | arguments
-        return present(
-            {"think": self._think(template, arguments)} | keywords | {"template_args": arguments or None}
-        )
+        think = self._think(template, arguments)
+        if think and model.tokenizer and not reply_format_of(model.tokenizer).close:
+            think = None  # Clients send their own setting to any model, so only our `think` insists.
+        tools, choice = callable_tools(*self.offered())
+        own = {"template_args": arguments or None, "tools": tools or None, "tool_choice": choice}
+        return present({"think": think} | keywords | own)
 
     def _think(self, template: str, arguments: Json) -> bool | int | None:
         """Where the template has no levels of effort, the lower ones are budgets."""
@@ -62,7 +71,7 @@ def chat_of(messages: list[Json]) -> list[Json]:
     for message in messages:
         if message.get("role") == "function" or message.get("function_call"):
             raise Rejection(400, "function_call is not supported; use tool_calls and the role 'tool'", "messages")
-        content = message.get("content")
+        content = None if message.get("role") == "tool" else message.get("content")
         for part in content if isinstance(content, list) else ():
             if isinstance(part, dict) and part.get("type", "text") != "text":
                 raise not_text(part["type"], "messages")
@@ -72,6 +81,8 @@ def chat_of(messages: list[Json]) -> list[Json]:
 def _plain(message: Json) -> Json:
     if message.get("role") == "developer":
         return message | {"role": "system"}
+    if message.get("role") == "tool" and isinstance(message.get("content"), list):
+        return message | {"content": result_text(message["content"], "messages")}
     return {"content": ""} | message if message.get("role") == "assistant" else message
 
 
@@ -89,6 +100,23 @@ def text_of(content: object, field: str) -> str:
             raise Rejection(400, f"a text part in {field} has no text", field)
         texts.append(part["text"])
     return "\n".join(texts)
+
+
+def result_text(content: object, field: str) -> str:
+    """A tool's result. It stays in the history, so what the model cannot read must not fail every later request."""
+    if content is None or isinstance(content, str):
+        return content or ""
+    return "\n".join(map(_result_part, parts_of(content, field)))
+
+
+def _result_part(part: Json) -> str:
+    kind = str(part.get("type"))
+    if kind == "tool_reference":
+        return f"The tool {part.get('tool_name')} is loaded."
+    if isinstance(part.get("text"), str):
+        return str(part["text"])
+    what = "An image" if "image" in kind else "Content that is not text"
+    return f"[{what} was left out, as this model reads only text.]"
 
 
 def parts_of(content: object, field: str) -> list[Json]:

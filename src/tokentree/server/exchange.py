@@ -24,6 +24,8 @@ Emit = Callable[[Chunk], bool | None]
 _EVENTS = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
 _PART = 1 << 20
 _FOR_EVER = 1e9
+_FIRST_PING = 0.5
+PING_SECONDS = 10.0
 
 
 class Exchange(Response, ABC, Generic[Result]):
@@ -42,7 +44,9 @@ class Exchange(Response, ABC, Generic[Result]):
         self.service = service
         self.stats = Stats()
         self._scope: Scope = {}
-        self._began = False
+        self._began = self.is_reading = False
+        self._silence = 0.0
+        self._sending = asyncio.Lock()
 
     def prepare(self) -> None:
         """Check the request. This may take a while, so it runs off the event loop."""
@@ -55,6 +59,10 @@ class Exchange(Response, ABC, Generic[Result]):
     def whole(self, result: Result) -> object: ...
 
     def events(self, chunk: Chunk) -> Iterable[Json]:
+        return ()
+
+    def waiting_events(self) -> Iterable[Json]:
+        """What shows that the answer is still to come. Without any, a comment does."""
         return ()
 
     def last_events(self, result: Result) -> Iterable[Json]:
@@ -133,12 +141,25 @@ class Exchange(Response, ABC, Generic[Result]):
     async def _answer_in_events(self, send: Send) -> None:
         """The model does not wait for the reader, so a slow one keeps no place in the queue."""
         stream: AsyncStream[Any] = AsyncStream(self._work, None)
-        async with stream:
-            async for chunk in stream:
-                await self._send_events(send, self._encoded(self.events(chunk)))
-                await asyncio.sleep(0)  # Sending need not yield, and many chunks may be waiting.
-            result: Any = await stream.result
+        pinging = asyncio.create_task(self._ping(send))
+        try:
+            async with stream:
+                async for chunk in stream:
+                    await self._send_events(send, self._encoded(self.events(chunk)))
+                    await asyncio.sleep(0)  # Sending need not yield, and many chunks may be waiting.
+                result: Any = await stream.result
+        finally:
+            pinging.cancel()
         await self._send_events(send, await run_in_threadpool(self._encoded, self.last_events(result)), last=True)
+
+    async def _ping(self, send: Send) -> None:
+        """Clients hang up on silence. A prompt that is being read is known to fit, so its status can go out."""
+        with suppress(_DeafError):
+            while True:
+                await asyncio.sleep(_FIRST_PING)
+                self._silence += _FIRST_PING
+                if self._silence >= PING_SECONDS or (self.is_reading and not self._began):
+                    await self._send_events(send, self._encoded(self.waiting_events()) or bytearray(b": ping\n\n"))
 
     def _encoded(self, events: Iterable[Json]) -> bytearray:
         if self.names_events:
@@ -146,11 +167,13 @@ class Exchange(Response, ABC, Generic[Result]):
         return self._joined(b"data: %s\n\n" % encode(one) for one in events)
 
     async def _send_events(self, send: Send, body: bytearray, *, last: bool = False) -> None:
-        """The headers wait for the first text, so that an early error still has its own status."""
-        if not self._began:
-            self._began = True
-            await send({"type": "http.response.start", "status": 200, "headers": _EVENTS})
-        await _send_body(send, body + self.farewell if last else body, last=last)
+        """The headers wait for the first text or ping, so that an early error still has its own status."""
+        self._silence = 0.0
+        async with self._sending:
+            if not self._began:
+                self._began = True
+                await send({"type": "http.response.start", "status": 200, "headers": _EVENTS})
+            await _send_body(send, body + self.farewell if last else body, last=last)
 
 
 class _DeafError(OSError):

@@ -1,5 +1,6 @@
 """The body fields that all routes share, and what becomes of those that we lack."""
 
+from difflib import get_close_matches
 from typing import Annotated, Any, Optional
 
 from pydantic import BaseModel, ConfigDict, Field, SkipValidation, StrictInt, create_model
@@ -13,16 +14,15 @@ Texts = Annotated[list[str], Field(fail_fast=True)]
 Objects = Annotated[list[Json], Field(fail_fast=True)]
 Prompts = str | Ids | Texts | Annotated[list[Ids], Field(fail_fast=True)]
 
-_HARMLESS = {
-    *("user", "metadata", "store", "service_tier", "safety_identifier", "request_id", "verbosity"),
-    *("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", "cache_control", "client_metadata"),
-    *("keep_alive", "cache_prompt", "id_slot", "n_keep", "n_discard", "n_cache_reuse"),
-    *("t_max_prompt_ms", "timings_per_token", "return_progress", "sse_ping_interval", "verbose"),
-    # These tune samplers that are refused when they are on.
-    *("mirostat_tau", "mirostat_eta", "dynatemp_exponent", "xtc_threshold", "dry_base", "dry_allowed_length"),
-    *("dry_penalty_last_n", "dry_sequence_breakers"),
+# Clients send ever more labels and hints, so an unknown field is ignored. These would change the answer.
+_LACKED = {
+    *("functions", "audio", "web_search_options", "background", "prompt", "mcp_servers", "container", "documents"),
+    *("echo", "min_tokens", "stop_token_ids", "bad_words", "use_beam_search", "include_stop_str_in_output"),
+    *("guided_json", "guided_regex", "guided_choice", "guided_grammar", "structural_tag", "chat_template"),
+    *("mirostat", "dry_multiplier", "xtc_probability", "dynatemp_range", "tfs_z", "grammar_triggers", "lora"),
+    *("image_data", "multimodal_data", "prompt_embeds", "assets", "prediction", "response_format", "n_probs"),
 }
-# The only values that ask for nothing. For any other unknown field those are the empty ones: false, 0 or [].
+# The only values that ask for nothing. For those above, they are the empty ones: false, 0 or [].
 _OFF: dict[str, tuple[object, ...]] = {
     "function_call": ("none", "auto"),
     "modalities": (["text"],),
@@ -47,8 +47,9 @@ _OFF: dict[str, tuple[object, ...]] = {
     "allowed_token_ids": (),
     "truncate_prompt_tokens": (),
 }
+_MOST_UNKNOWN = 100  # Of more, none is compared with our names.
 # A request can name no code and no other model.
-_PRIVATE = "logits_processors", "draft_model", "drafters", "constraints", "on_chunk"
+_PRIVATE = "logits_processors", "draft_model", "drafters", "constraints", "on_chunk", "on_prefill"
 _NOT_PASSED = *_PRIVATE, "timeout"  # The server times the whole request, its wait in the queue included.
 
 
@@ -59,11 +60,17 @@ class Body(BaseModel):
     timeout: float | None = Field(default=None, gt=0, description="Seconds.")
 
     def check_unknown(self) -> None:
-        """Refuse any unknown field that asks for something."""
+        """Refuse a field that would change the answer if we had it, or that looks like a slip for one of ours."""
+        ours = [field.alias or name for name, field in type(self).model_fields.items()]
         for name, value in (self.model_extra or {}).items():
-            asks = value not in _OFF[name] if name in _OFF else bool(value)
-            if asks and value is not None and name not in _HARMLESS:
-                raise Rejection(400, f"{name!r:.60} is not supported; leave it out", name[:60])
+            if value is None or (value in _OFF[name] if name in _OFF else not value):
+                continue
+            if name in _OFF or name in _LACKED or name in Options.names():
+                raise Rejection(400, f"{name!r:.60} is not supported; leave it out", name)
+            if len(self.model_extra or ()) <= _MOST_UNKNOWN and (
+                close := get_close_matches(name[:60], ours, 1, 0.9)
+            ):
+                raise Rejection(400, f"{name!r:.60} is not supported; did you mean {close[0]!r}?", name[:60])
 
     def given(self, kind: type[Options | ChoiceOptions]) -> Json:
         """The library's options that were sent."""

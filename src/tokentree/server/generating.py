@@ -153,6 +153,9 @@ class Generating(Exchange[Samples]):
             self._room_was_imposed = self.request.asked(model).get("max_tokens", -1) not in (-1, -2)
             self.keywords["max_tokens"] = room
 
+    def is_custom(self, tool: str) -> bool:
+        return any(one.is_custom and one.name == tool for one in self.options.tools)
+
     def hear(self, chunk: Chunk, emit: Emit) -> bool | None:
         """On the thread that decodes. Returning `True` ends the sample."""
         return emit(chunk)
@@ -161,9 +164,12 @@ class Generating(Exchange[Samples]):
         def heard(first: int, chunk: Chunk) -> bool | None:
             return self.hear(replace(chunk, index=first + chunk.index) if first else chunk, emit)
 
+        def reading(done: int, total: int) -> None:
+            self.is_reading = True
+
         # Even a request that does not stream listens, because only then can a remote call be cancelled.
         requests = [
-            Request(prompt, on_chunk=partial(heard, at * self.options.n), **self.keywords)
+            Request(prompt, on_chunk=partial(heard, at * self.options.n), on_prefill=reading, **self.keywords)
             for at, prompt in enumerate(self.prompts)
         ]
         aio = self.service.model.aio

@@ -3,14 +3,14 @@
 import json
 import secrets
 from collections.abc import Iterable, Iterator
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
 from .. import Chunk, Completion, Model
 from .blocks import Block, InBlocks, blocks_of
 from .completions import ResponseFormat
-from .conversation import ConversationBody, text_of
+from .conversation import ConversationBody, result_text, text_of
 from .fields import Objects, Texts, present
 from .generating import Samples, joined
 from .service import Service
@@ -46,19 +46,19 @@ class Turn(BaseModel):
 
 
 def _result(block: Json) -> Json:
-    text = text_of(block.get("content"), "messages")
+    text = result_text(block.get("content"), "messages")
     content = f"Error: {text}" if block.get("is_error") else text
     return {"role": "tool", "tool_call_id": block.get("tool_use_id"), "content": content}
 
 
 class Thinking(BaseModel):
-    type: Literal["enabled", "disabled", "adaptive"]
+    type: str
     budget_tokens: int | None = Field(default=None, ge=0)
 
     def think(self) -> bool | int | str:
         if self.type == "enabled":
             return True if self.budget_tokens is None else self.budget_tokens
-        return "auto" if self.type == "adaptive" else False
+        return False if self.type == "disabled" else "auto"
 
 
 class ToolChoice(BaseModel):
@@ -66,9 +66,8 @@ class ToolChoice(BaseModel):
     name: str | None = None
     disable_parallel_tool_use: bool | None = None
 
-    def keywords(self) -> Json:
-        choice = {"any": "required", "tool": {"name": self.name}}.get(self.type, self.type)
-        return {"tool_choice": choice, "parallel_tool_calls": False if self.disable_parallel_tool_use else None}
+    def choice(self) -> object:
+        return {"any": "required", "tool": {"name": self.name}}.get(self.type, self.type)
 
 
 class OutputConfig(BaseModel):
@@ -87,24 +86,33 @@ class MessagesRequest(ConversationBody):
     context_management: Json | None = Field(default=None, description="Ignored: nothing is ever cleared.")
 
     def chat(self) -> list[Json]:
-        system = text_of(self.system, "system")
+        blocks = self.system
+        # Claude Code begins with a line for Anthropic's billing. It differs by request, and would spoil the cache.
+        if isinstance(blocks, list):
+            blocks = [one for one in blocks if not str(one.get("text")).startswith("x-anthropic-billing-header:")]
+        system = text_of(blocks, "system")
         messages = [message for turn in self.messages for message in turn.messages()]
         return [{"role": "system", "content": system}, *messages] if system else messages
+
+    def offered(self) -> tuple[Any, Any]:
+        """Anthropic's name for a function is "custom"."""
+        tools = [
+            one | {"type": "function"} if one.get("type") in ("custom", None) else one for one in self.tools or ()
+        ]
+        return tools, self.tool_choice and self.tool_choice.choice()
+
+    def _think(self, template: str, arguments: Json) -> Any:
+        return self.thinking.think() if self.thinking else super()._think(template, arguments)
 
     def asked(self, model: Model) -> Json:
         keywords = super().asked(model)
         if "logprobs" in keywords:
             raise Rejection(400, "this route has no place for logprobs; use /v1/chat/completions", "logprobs")
-        if self.tools:  # Anthropic's name for a function is "custom".
-            keywords["tools"] = [
-                tool | {"type": "function"} if tool.get("type") in ("custom", None) else tool for tool in self.tools
-            ]
-        if self.tool_choice:
-            keywords |= present(self.tool_choice.keywords())
+        if self.tool_choice and self.tool_choice.disable_parallel_tool_use:
+            keywords["parallel_tool_calls"] = False
         shape = self.output_config and self.output_config.format
         renamed = {
             "stop": self.stop_sequences,
-            "think": self.thinking.think() if self.thinking else None,
             "schema": shape.wanted() if shape else None,
         }
         return joined(keywords, renamed)
@@ -122,7 +130,7 @@ class Messages(InBlocks):
 
     def whole(self, result: Samples) -> Json:
         content = [_content(block) for block in blocks_of(result[0])]
-        return self._head | {"content": content, "usage": self._usage()} | _ending(result[0])
+        return self._head | {"content": content, "usage": self._usage()} | self._ending(result[0])
 
     def opening(self) -> Iterator[Json]:
         empty: Json = {"content": [], "stop_reason": None, "stop_sequence": None}
@@ -145,7 +153,24 @@ class Messages(InBlocks):
         yield {"type": "content_block_stop", "index": index}
 
     def closing(self, sample: Completion) -> Iterable[Json]:
-        return {"type": "message_delta", "delta": _ending(sample), "usage": self._usage()}, {"type": "message_stop"}
+        return {"type": "message_delta", "delta": self._ending(sample), "usage": self._usage()}, {
+            "type": "message_stop"
+        }
+
+    def ping(self) -> Json:
+        return {"type": "ping"}
+
+    def _ending(self, sample: Completion) -> Json:
+        if sample.finish_reason == "stop" and sample.stop is not None:
+            return {"stop_reason": "stop_sequence", "stop_sequence": sample.stop}
+        context = self.service.model.context
+        is_full = (
+            sample.finish_reason == "length"
+            and context
+            and self.stats.prompt_tokens + len(sample.tokens) >= context
+        )
+        reason = "model_context_window_exceeded" if is_full else _STOP_REASONS[sample.finish_reason]
+        return {"stop_reason": reason, "stop_sequence": None}
 
     def _usage(self) -> Json:
         """Anthropic's `input_tokens` leaves out the cached ones."""
@@ -164,9 +189,3 @@ def _content(block: Block) -> Json:
     if block.kind == "reasoning":
         return {"type": "thinking", "thinking": block.text, "signature": ""}
     return {"type": "text", "text": block.text}
-
-
-def _ending(sample: Completion) -> Json:
-    if sample.finish_reason == "stop" and sample.stop is not None:
-        return {"stop_reason": "stop_sequence", "stop_sequence": sample.stop}
-    return {"stop_reason": _STOP_REASONS[sample.finish_reason], "stop_sequence": None}

@@ -1,16 +1,19 @@
 """The input items and the usage of OpenAI's Responses and Decisions APIs."""
 
 from .. import Stats
-from .conversation import text_of
+from .conversation import result_text, text_of
+from .offered_tools import full_name
 from .wire import Json, Rejection
+
+_NOT_MESSAGES = "additional_tools", "web_search_call", "tool_search_call", "tool_search_output"
 
 
 def chat_from(items: list[Json], field: str) -> list[Json]:
     """As chat messages. `field` is where the items came."""
-    if not items:
+    if all(item.get("type") in _NOT_MESSAGES for item in items):
         raise Rejection(400, f"{field} is empty; give a string or some items", field)
     chat: list[Json] = []
-    for message in (_message(item, field) for item in items):
+    for message in (_message(item, field) for item in items if item.get("type") not in _NOT_MESSAGES):
         if not (chat and _merge(chat[-1], message)):
             chat.append(message)
     return [{"content": ""} | message for message in chat]
@@ -25,12 +28,13 @@ def _message(item: Json, field: str) -> Json:
         case "reasoning":
             text = text_of(item.get("content") or item.get("summary"), field)
             return {"role": "assistant", "reasoning_content": text}
-        case "function_call":
-            function = {"name": item.get("name"), "arguments": item.get("arguments")}
+        case "function_call" | "custom_tool_call" as kind:
+            arguments = item.get("arguments") if kind == "function_call" else {"input": item.get("input") or ""}
+            function = {"name": full_name(item), "arguments": arguments}
             call = {"id": item.get("call_id"), "type": "function", "function": function}
             return {"role": "assistant", "tool_calls": [call]}
-        case "function_call_output":
-            output = text_of(item.get("output"), field)
+        case "function_call_output" | "custom_tool_call_output":
+            output = result_text(item.get("output"), field)
             return {"role": "tool", "tool_call_id": item.get("call_id"), "content": output}
     raise Rejection(400, f"{item['type']!r:.40} items are not supported; send text and function calls", field)
 

@@ -3,17 +3,20 @@
 import secrets
 import time
 from collections.abc import Iterator
-from itertools import count
+from itertools import chain, count
+from typing import Any
 
 from pydantic import BaseModel, Field
 
 from .. import Chunk, Completion, Model
+from ..constraints.custom_tools import custom_input
 from .blocks import Block, InBlocks, blocks_of
 from .completions import ResponseFormat
 from .conversation import ConversationBody, Effort
 from .fields import Objects, Texts, present
 from .generating import Samples, joined
 from .logprobs import entries
+from .offered_tools import SEPARATOR
 from .response_items import chat_from, response_usage
 from .service import Service
 from .wire import Json, Rejection
@@ -46,6 +49,19 @@ class ResponsesRequest(ConversationBody):
     def effort(self) -> Effort | None:
         return (self.reasoning and self.reasoning.effort) or super().effort()
 
+    def offered(self) -> tuple[Any, Any]:
+        items = [] if isinstance(self.input, str) else self.input
+        more = [
+            item["tools"]
+            for item in items
+            if item.get("type") in ("additional_tools", "tool_search_output")
+            and isinstance(item.get("tools"), list)
+        ]
+        if not more or not isinstance(self.tools, list | None):
+            return self.tools, self.tool_choice
+        every = [*(self.tools or ()), *chain.from_iterable(more)]
+        return [tool for at, tool in enumerate(every) if tool not in every[:at]], self.tool_choice
+
     def asked(self, model: Model) -> Json:
         if self.previous_response_id or self.conversation:
             name = "previous_response_id" if self.previous_response_id else "conversation"
@@ -75,6 +91,8 @@ class Responses(InBlocks):
         self._id = f"resp_{secrets.token_hex(12)}"
         self._created = int(time.time())
         self._numbers = count()
+        self._sent = 0
+        """The characters of a custom call's input that have been streamed."""
 
     def whole(self, result: Samples) -> Json:
         return self._finished(result[0], blocks_of(result[0]))
@@ -84,7 +102,8 @@ class Responses(InBlocks):
             yield self._event(name, response=self._response("in_progress"))
 
     def block_start(self, index: int, block: Block) -> Iterator[Json]:
-        item = _item(block) | {"status": "in_progress"}
+        self._sent = 0
+        item = self._item(block) | {"status": "in_progress"}
         yield self._event(
             "output_item.added", output_index=index, item=item if block.call else item | {"content": []}
         )
@@ -92,18 +111,24 @@ class Responses(InBlocks):
             yield self._event("content_part.added", **_place(index, block), part=_part(block))
 
     def block_delta(self, index: int, block: Block, chunk: Chunk) -> Json:
+        if self._is_custom(block):
+            delta = custom_input(block.text).text[self._sent :]
+            self._sent += len(delta)
+            return self._event("custom_tool_call_input.delta", **_place(index, block), delta=delta)
         more = {"logprobs": entries(chunk.logprobs)} if block.kind == "text" else {}
         return self._event(f"{_EVENT_NAMES[block.kind]}.delta", **_place(index, block), delta=chunk.text, **more)
 
     def block_end(self, index: int, block: Block) -> Iterator[Json]:
         name, place = f"{_EVENT_NAMES[block.kind]}.done", _place(index, block)
-        if block.call:
-            yield self._event(name, **place, name=block.call.name, arguments=block.text)
+        if self._is_custom(block):
+            yield self._event("custom_tool_call_input.done", **place, input=custom_input(block.text).text)
+        elif block.call:
+            yield self._event(name, **place, name=self._names(block.call.name)["name"], arguments=block.text)
         else:
             more = {"logprobs": entries(block.logprobs)} if block.kind == "text" else {}
             yield self._event(name, **place, text=block.text, **more)
             yield self._event("content_part.done", **place, part=_part(block))
-        yield self._event("output_item.done", output_index=index, item=_item(block))
+        yield self._event("output_item.done", output_index=index, item=self._item(block))
 
     def closing(self, sample: Completion) -> Iterator[Json]:
         response = self._finished(sample, self.blocks)
@@ -115,6 +140,28 @@ class Responses(InBlocks):
         yield error | details | {"type": "error", "sequence_number": next(self._numbers)}
         failed = {"error": {"code": "server_error", "message": details["message"]}}
         yield self._event("failed", response=self._response("failed") | failed)
+
+    def ping(self) -> Json:
+        return self._event("in_progress", response=self._response("in_progress"))
+
+    def _is_custom(self, block: Block) -> bool:
+        return bool(block.call and self.is_custom(block.call.name))
+
+    def _item(self, block: Block) -> Json:
+        item: Json = {"id": _item_id(block), "status": "incomplete" if block.cut else "completed"}
+        if block.call:
+            item |= {"call_id": block.call.id, **self._names(block.call.name)}
+            if self._is_custom(block):
+                return item | {"type": "custom_tool_call", "input": custom_input(block.text).text}
+            return item | {"type": "function_call", "arguments": block.text}
+        if block.kind == "reasoning":
+            return item | {"type": "reasoning", "summary": [], "content": [_part(block)]}
+        return item | {"type": "message", "role": "assistant", "content": [_part(block)]}
+
+    def _names(self, full: str) -> Json:
+        """A tool's name and namespace, as the client knows them."""
+        namespace = next((one.get("namespace") for one in self.keywords["tools"] if one.get("name") == full), None)
+        return present({"name": full.removeprefix(f"{namespace}{SEPARATOR}"), "namespace": namespace})
 
     def _event(self, name: str, /, **fields: object) -> Json:
         return {"type": f"response.{name}", "sequence_number": next(self._numbers), **fields}
@@ -145,7 +192,7 @@ class Responses(InBlocks):
     def _finished(self, sample: Completion, blocks: list[Block]) -> Json:
         cut = sample.finish_reason == "length"
         return self._response("incomplete" if cut else "completed") | {
-            "output": [_item(block) for block in blocks],
+            "output": [self._item(block) for block in blocks],
             "incomplete_details": {"reason": "max_output_tokens"} if cut else None,
             "usage": response_usage(self.stats),
         }
@@ -157,20 +204,6 @@ def _item_id(block: Block) -> str:
 
 def _place(index: int, block: Block) -> Json:
     return present({"item_id": _item_id(block), "output_index": index, "content_index": None if block.call else 0})
-
-
-def _item(block: Block) -> Json:
-    item = {"id": _item_id(block), "status": "incomplete" if block.cut else "completed"}
-    if block.call:
-        return item | {
-            "type": "function_call",
-            "call_id": block.call.id,
-            "name": block.call.name,
-            "arguments": block.text,
-        }
-    if block.kind == "reasoning":
-        return item | {"type": "reasoning", "summary": [], "content": [_part(block)]}
-    return item | {"type": "message", "role": "assistant", "content": [_part(block)]}
 
 
 def _part(block: Block) -> Json:

@@ -1,4 +1,4 @@
-"""`/tokenize`, `/detokenize` and `/v1/messages/count_tokens`, which make no forward pass."""
+"""The routes that tokenise, count tokens or render a chat. They make no forward pass."""
 
 import json
 from abc import abstractmethod
@@ -13,6 +13,7 @@ from .exchange import Emit, Exchange
 from .fields import Body, Ids, Objects
 from .limits import MAX_TEXT, check_text
 from .messages import MessagesRequest
+from .responses import ResponsesRequest
 from .service import Service
 from .wire import Json, Rejection
 
@@ -55,7 +56,9 @@ class _Lookup(Exchange[Json], Generic[Asked]):
     def whole(self, result: Json) -> Json:
         return result
 
-    def chat_tokens(self, tokenizer: Tokenizer, request: ChatRequest | MessagesRequest) -> list[int]:
+    def chat_tokens(
+        self, tokenizer: Tokenizer, request: ChatRequest | MessagesRequest | ResponsesRequest
+    ) -> list[int]:
         messages = request.chat()
         keywords = self.service.with_defaults(request.keywords(self.service.model))
         check_text(json.dumps([messages, keywords], ensure_ascii=False), "messages")
@@ -97,6 +100,17 @@ class Detokenize(_Lookup[DetokenizeRequest]):
             raise Rejection(400, f"the text is over this server's limit of {MAX_TEXT >> 20} MB", "tokens")
         text = b"".join(pieces).decode(errors="replace")
         return {"content": text, "prompt": text}
+
+
+class ApplyTemplate(_Lookup[ChatRequest]):
+    def look_up(self, tokenizer: Tokenizer) -> Json:
+        pieces = _pieces(tokenizer, self.chat_tokens(tokenizer, self.request))
+        return {"prompt": b"".join(pieces).decode(errors="replace")}
+
+
+class InputTokens(_Lookup[ResponsesRequest]):
+    def look_up(self, tokenizer: Tokenizer) -> Json:
+        return {"object": "response.input_tokens", "input_tokens": len(self.chat_tokens(tokenizer, self.request))}
 
 
 class CountTokens(_Lookup[MessagesRequest]):

@@ -87,7 +87,8 @@ def describe(error: BaseException, path: str) -> tuple[int, Json]:
     anthropic = path.startswith("/v1/messages")
     if isinstance(error, ContextError):  # LiteLLM and agents recognise an overflow by these words.
         lead = "prompt is too long" if anthropic else "This model's maximum context length is exceeded"
-        message = f"{lead}: {message}"
+        counts = "{} tokens > {} maximum; ".format(*error.counts) if error.counts and anthropic else ""
+        message = f"{lead}: {counts}{message}"
     if anthropic:
         kind = _ANTHROPIC_TYPES.get(status, "invalid_request_error" if status < 500 else "api_error")
         return status, {"type": "error", "error": {"type": kind, "message": message}}

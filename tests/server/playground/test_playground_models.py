@@ -53,7 +53,8 @@ def test_in_front_of_llama_server(visit):
     ):
         page = visit(model)
         assert run(page, "heal").startswith("Healing finished the token at the cursor with “y”.")
-        assert run(page, "choose", text="The capital of France is", options="Rome\nParis") == "Chose “Paris”."
+        asked = {"text": "We flew to Paris.", "question": "Which city is named?", "options": "Rome\nParis"}
+        assert run(page, "choose", **asked).startswith("Chose “Paris”, ")
         assert run(page, "beams", beams=2, tokens=2).startswith("Best")
         assert page.locator("#beams .tree .badge").count() == 2
         assert "request" in run(page, "chat", tokens=4)
@@ -81,7 +82,7 @@ def test_in_front_of_a_hosted_api(visit):
             assert texts(page, ".answer") == ["negative"]
             assert run(page, "heal").startswith("Healing is not available")
             assert run(page, "choose").startswith("Chose")
-            assert "no probability for 4 options" in page.inner_text("#choose .result")
+            assert "only estimates" in page.inner_text("#choose .result")
             assert run(page, "beams") == "The remote model behind this server cannot show a beam search."
             fake.faults.append((500, {"error": {"message": "out of order"}}))
             assert run(page, "chat", text="Again").startswith("The remote model behind this server failed")

@@ -3,13 +3,15 @@
 import json
 import math
 import re
+import threading
 
 import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+import tokentree
 from tests.engine.test_sections import GRANITE, WEATHER, scripted
-from tests.server.playground.user import PANELS, outcome, run, select, texts
+from tests.server.playground.user import PANELS, outcome, run, select, start, texts
 from tests.server.test_conversations import two_calls
 from tests.server.test_texts import SOURCE, rewriter
 from tests.toy import BYTES, END, Toy, reciter, tokenizer
@@ -88,32 +90,51 @@ def test_completing_with_a_selection_or_at_the_start(visit):
     page.fill("#heal textarea", "Q and more")
     select(page, 0, 1)
     assert run(page, "heal").startswith("Completed from the end of the selection.")
-    assert page.inner_text("#heal-off") == "Q!"
+    assert page.inner_text("#heal-off") == "Q! and more"
+    page.get_by_role("button", name="Use the healed completion").click()
+    assert page.input_value("#heal textarea") == "Q! and more"
     select(page, 0, 0)
     assert run(page, "heal").startswith("There is no text before the cursor.")
     assert run(page, "heal", text="Q!").startswith("The model wrote nothing")
     assert run(page, "heal", infill=True).startswith("This model cannot use the text after the cursor.")
 
 
+def decided(model, options):
+    return model.decide("Pick", {0: tokentree.Question("Which?", options)})[0]
+
+
 def test_options_are_trimmed_ranked_and_all_reachable(visit):
     model, options = toy(), [f"{letter}{number}" for letter in "abcde" for number in range(10)]
-    page, expected = visit(model), model.choose("Pick", options)
+    page, expected = visit(model), decided(model, options)
     typed = "\n".join(f"  {option}\t " for option in [*options, "", "a0"])
-    assert run(page, "choose", text="Pick", options=typed) == f"Chose “{expected.value}”."
-    assert texts(page, "#choose .option") == list(expected.probabilities)
+    for _ in range(2):
+        page.locator("#choose [name=remove]").last.click()
+    assert run(page, "choose", text="Pick", question="Which?", options=typed) == f"Chose “{expected.value}”."
+    assert texts(page, "#choose .option")[0] == expected.value
+    assert sorted(texts(page, "#choose .option")) == options
     assert page.locator("#choose .option:visible").count() == 10
     assert page.inner_text("#choose summary").startswith("40 more options")
-    assert "Left out 1 repeated option." in page.inner_text("#choose .result")
+
+
+def test_questions_of_each_type_are_answered_together(visit):
+    page = visit(toy())
+    page.get_by_role("button", name="Add a question").click()
+    assert run(page, "choose") == "Type the question, or remove it."
+    page.keyboard.type("Is it soup?")
+    assert run(page, "choose").count("“") == 4
+    assert texts(page, "#choose h3")[2:] == ["How urgent is it?", "Is it soup?"]
+    shown = texts(page, "#choose .option")
+    assert (shown[6:9], sorted(shown[9:])) == (["can wait", "this week", "today"], ["no", "yes"])
 
 
 def test_a_long_option_leaves_room_for_the_bars(visit):
     model, options = toy(), ["a", "b", "long " * 40 + "x" * 100]
     page = visit(model)
     page.set_viewport_size({"width": 360, "height": 700})
-    run(page, "choose", text="Pick", options="\n".join(options))
+    run(page, "choose", text="Pick", question="Which?", options="\n".join(options))
     track, bar = (page.locator(f"#choose .{name}").first.bounding_box()["width"] for name in ("track", "bar"))
     assert track > 100
-    assert bar / track == pytest.approx(max(model.choose("Pick", options).probabilities.values()), abs=0.01)
+    assert bar / track == pytest.approx(decided(model, options).confidence, abs=0.01)
 
 
 def test_an_edit_shows_its_diff_its_parts_and_the_file_alone(visit):
@@ -199,6 +220,46 @@ def test_quotes_are_marked_where_they_are_with_their_confidence(visit):
         assert float(badges[name].strip("<>%")) == pytest.approx(100 * fields[pointer].confidence, abs=0.1)
     assert run(page, "extract", tokens=2).startswith("The record was cut short.")
     assert not page.locator("#extract table").count()
+
+
+def test_a_large_integer_keeps_every_digit(visit):
+    page, number = visit(toy()), 1790123456789012345
+    run(page, "extract", schema=json.dumps(record(id={"const": number})))
+    assert texts(page, "#extract td")[0] == str(number)
+    assert json.loads(page.text_content("#extract details pre")) == {"id": number}
+
+
+def test_a_message_sent_during_a_reply_keeps_the_earlier_turn(visit):
+    model, gate = scripted(GRANITE, "Hello."), threading.Event()
+
+    def held_up(tokens):
+        if model.spell(tokens).endswith(b"Hell"):
+            gate.wait()
+        return model.logits(tokens)
+
+    model.runtime.logits = held_up
+    page = visit(model)
+    try:
+        start(page, "chat", text="Q")
+        expect(page.locator(".answer")).to_be_visible()
+        with page.expect_request("**/v1/chat/completions") as sent:
+            start(page, "chat", text="Another Q")
+    finally:
+        gate.set()
+    first, begun, second = (message["content"] for message in sent.value.post_data_json["messages"])
+    assert (first, second) == ("Q", "Another Q")
+    assert outcome(page, "chat").startswith("Wrote ")
+    assert texts(page, "#turns .turn > p") == ["Q", begun, "Cut short here.", "Another Q", "Hello."]
+
+
+def test_the_api_reference_leaves_the_chat_as_it_was(visit):
+    page = visit(scripted(GRANITE, "Hello."))
+    run(page, "chat", text="Q")
+    with page.expect_popup() as opened:
+        page.get_by_role("link", name="API reference").click()
+    assert opened.value.url.endswith("/docs")
+    opened.value.close()
+    assert texts(page, ".turn > p") == ["Q", "Hello."]
 
 
 def test_a_chat_shows_reasoning_and_calls_and_sends_their_results(visit):

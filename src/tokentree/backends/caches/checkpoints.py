@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
+from functools import partial
 from hashlib import blake2b
 from itertools import count
 from typing import cast
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 from ..protocol import Evaluation, Path, Runtime, spare_of
 from ..rows import Row
 from .shelf import Portable
+from .store import LEAST_TOKENS, Store
 
 _LONG = 32  # Fewer tokens than this are cheaper to read again than to keep.
 _NEAR_END = 8  # Healing, typing and a template's next turn change about this many of a prompt's last tokens.
@@ -65,7 +67,8 @@ class Checkpoints:
 
     trees = partial = False
 
-    def __init__(self, runtime: Runtime, shelf_bytes: int = 0) -> None:
+    def __init__(self, runtime: Runtime, shelf_bytes: int = 0, store: Store | None = None) -> None:
+        self._store = store
         self.runtime = runtime
         self._shelf_bytes = shelf_bytes
         self.context = runtime.context
@@ -105,6 +108,13 @@ class Checkpoints:
         return result
 
     def cached(self, path: Path) -> int:
+        least = self._nearest(path).length + _LONG
+        if self._store and (found := self._store.find(path.tokens(), path.ancestor(0).token, least, cuts=False)):
+            try:
+                self._restore(path.ancestor(found.shared), found.state, set())
+            except BaseException:  # Also Ctrl-C: the states and the runtime may now disagree.
+                self.clear()
+                raise
         return self._nearest(path).length
 
     def keep(self, path: Path) -> None:
@@ -122,6 +132,8 @@ class Checkpoints:
 
     def close(self) -> None:
         self._forget()
+        if self._store:
+            self._store.close()
         self.runtime.close()
 
     def _forget(self) -> None:
@@ -151,13 +163,15 @@ class Checkpoints:
     def _fetch(self, path: Path, needed: Set[bytes]) -> Path:
         """As `_nearest`, but with that state in the runtime."""
         while (path := self._nearest(path)).length and _key(path) not in self._states:
-            saved = self._shelf[_key(path)]
-            state = self._advance(path.ancestor(0), path, needed, spare=False)
-            state.kept = state.in_prompt = True
-            if not cast(Portable, self.runtime).restore(state.sequence, saved):
-                self._drop(_key(path))
-                self._shelf.pop(_key(path), None)
+            self._restore(path, self._shelf[_key(path)], needed)
         return path
+
+    def _restore(self, path: Path, saved: NDArray[np.uint8], needed: Set[bytes]) -> None:
+        state = self._advance(path.ancestor(0), path, needed, spare=False)
+        state.kept = state.in_prompt = True
+        if not cast(Portable, self.runtime).restore(state.sequence, saved):
+            self._drop(_key(path))
+            self._shelf.pop(_key(path), None)
 
     def _plan(self, goals: list[Path]) -> tuple[dict[bytes, list[Path]], list[Path]]:
         """The tokens to compute below each path, and the first of each tree that they form."""
@@ -205,6 +219,9 @@ class Checkpoints:
             rows.update(zip(keys, self.runtime.forward(slots), strict=True))
             state.kept |= end in marks
             state.in_prompt = in_prompt and settled == len(steps)
+            if self._store and (state.in_prompt or end in marks) and state.path.length >= LEAST_TOKENS:
+                save = partial(cast(Portable, self.runtime).save, state.sequence)
+                self._store.put(state.path.tokens(), state.path.ancestor(0).token, save, cuts=False)
             result.passes += 1
             result.tokens += end - done
             base, done = steps[end - 1], end
@@ -228,7 +245,7 @@ class Checkpoints:
         copies = not source or (self.branches and (spare or source.kept))
         while self._states:
             idle = [key for key, state in self._states.items() if key not in needed]
-            apart = [key for key in idle if not _leads_to(self._states[key], cells)]
+            apart = [key for key in idle if not _leads_to(self._states[key], cells) and self._can_leave(key)]
             if (copies and not self._free) or self._exceeds(cells, self.runtime.capacity):
                 self._evict(min(idle or self._states, key=lambda key: self._states[key].used))
             elif apart and self._exceeds(cells, self.runtime.room):
@@ -257,6 +274,13 @@ class Checkpoints:
         ):
             self._shelf[key] = runtime.save(state.sequence)
         self._drop(key)
+
+    def _can_leave(self, key: bytes) -> bool:
+        """A long chat that the shelf cannot hold stays, for as long as there is room."""
+        state = self._states[key]
+        if not (self._shelf_bytes and state.kept) or state.is_stretch:
+            return True
+        return cast(Portable, self.runtime).measure(state.sequence) <= self._shelf_bytes
 
     def _follows_closely(self, state: _State) -> bool:
         """Whether a state that lasts lies only a few tokens before it."""

@@ -5,6 +5,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from .store import Store
+
 
 class Portable(Protocol):
     def measure(self, sequence: int) -> int:
@@ -28,12 +30,16 @@ class Entry(NamedTuple):
 
 
 class Shelf:
-    """Holds up to `limit` bytes, and forgets the least recently used first."""
+    """Holds up to `limit` bytes, and forgets the least recently used first. Behind it may be a `store` on disk."""
 
-    def __init__(self, runtime: Portable, limit: int) -> None:
+    def __init__(self, runtime: Portable, limit: int, store: Store | None = None) -> None:
+        self.store = store
         self.runtime = runtime
         self.entries: list[Entry] = []
         self._limit = limit
+
+    def has_room_for(self, sequence: int) -> bool:
+        return self.runtime.measure(sequence) <= self._limit
 
     def put(self, sequence: int, tokens: list[int], salt: int) -> None:
         ids, size = np.array(tokens), self.runtime.measure(sequence)
@@ -48,6 +54,8 @@ class Shelf:
         """The entry that shares the most with `tokens`, and how many, if that is at least `least`."""
         ids = np.array(tokens)
         shared, at = max(((entry.shared(ids, salt), at) for at, entry in enumerate(self.entries)), default=(0, 0))
+        if self.store and (stored := self.store.find(tokens, salt, max(least, shared + 1), cuts=True)):
+            return Entry(stored.tokens.astype(np.int64), stored.state, salt), stored.shared
         if shared < least:
             return None
         self.entries.append(self.entries.pop(at))

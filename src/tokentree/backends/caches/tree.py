@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Iterator, Sequence, Set
+from functools import partial
 from weakref import WeakValueDictionary
 
 from ..protocol import Evaluation, Path, Runtime, is_invariant, spare_of
 from ..rows import Row
 from .shelf import Shelf
+from .store import LEAST_TOKENS
 
 _WORTH_COPYING = 32  # Tokens. Below this, and below an eighth of a sequence, computing again is as quick.
 
@@ -39,6 +41,15 @@ class _Cell:
         self.wanted = False
         self.kept = False
         self.used = 0
+
+
+def _spelled(cell: _Cell) -> tuple[list[int], int]:
+    """The tokens up to this cell, and their salt."""
+    tokens = []
+    while cell.position >= 0:
+        tokens.append(cell.token)
+        cell = cell.parent
+    return tokens[::-1], cell.token
 
 
 class TreeCache:
@@ -89,6 +100,11 @@ class TreeCache:
         cell = self._locate(path).memo
         self._clock += 1
         cell.kept, cell.used = True, self._clock
+        if (shelf := self._shelf) and shelf.store and cell.position >= LEAST_TOKENS:
+            save = partial(shelf.runtime.save, self._sequence_through(cell))
+            while cell.children:
+                cell = next(iter(cell.children.values()))[0]
+            shelf.store.put(*_spelled(cell), save, cuts=True)
 
     def clear(self) -> None:
         self._forget()
@@ -100,6 +116,8 @@ class TreeCache:
 
     def close(self) -> None:
         self._forget()
+        if self._shelf and self._shelf.store:
+            self._shelf.store.close()
         self.runtime.close()
 
     def _forget(self) -> None:
@@ -125,10 +143,7 @@ class TreeCache:
         while cell.position >= 0 and cell not in protected and sum(map(len, cell.children.values())) == 1:
             cell = cell.parent
         if leaf.position - cell.position >= max(_WORTH_COPYING, leaf.position // 8):
-            cells = [leaf]
-            while cells[-1].position > 0:
-                cells.append(cells[-1].parent)
-            shelf.put(self._leaves[leaf], [cell.token for cell in reversed(cells)], cells[-1].parent.token)
+            shelf.put(self._leaves[leaf], *_spelled(leaf))
 
     def _restore(self, shelf: Shelf, path: Path, least: int) -> int:
         """Bring back the shelved sequence that covers the most of `path`. Returns how many tokens that is."""
@@ -241,9 +256,13 @@ class TreeCache:
             inherited = sum(base in self._leaves for base in bases)
             return self.size + cells <= limit and tips <= inherited + len(self._free)
 
-        # A runtime with a shelf pays for all cells up to its last, and after a crowd the idle ones lie far out.
+        # Attention scans up to the highest used cell, so evict idle sequences after a burst.
         room = 0 if self._shelf and self.size > self.runtime.room else self.runtime.room
-        for protected, limit in (spared, room), (anchors, self.runtime.capacity):
+        shelf, capacity = self._shelf, self.runtime.capacity
+        if shelf and not fits(room):  # A long chat that the shelf cannot hold stays, for as long as there is room.
+            large = {leaf for leaf, own in self._leaves.items() if leaf.kept and not shelf.has_room_for(own)}
+            spared = spared | large if fits(capacity) else spared
+        for protected, limit in (spared, room), (anchors, capacity):
             while not fits(limit) and (idle := [leaf for leaf in self._leaves if leaf not in protected]):
                 oldest = min(idle, key=lambda leaf: leaf.used)
                 if self._shelf:

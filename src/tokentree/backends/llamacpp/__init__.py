@@ -5,10 +5,13 @@ import warnings
 from contextlib import suppress
 from pathlib import Path
 
+import llama_cpp
+
 from ...errors import LoadError
 from ...tokenizer.tokenizer import Tokenizer
 from ..caches.checkpoints import Checkpoints
 from ..caches.shelf import Shelf
+from ..caches.store import Store
 from ..caches.tree import TreeCache
 from ..failures import check_context
 from ..memory import idle_cells
@@ -16,23 +19,37 @@ from ..protocol import Backend
 from .gpus import gpus_are_full
 from .kernels import Kernels, find_kernels, warn_of_stock_kernels
 from .native import Weights, has_gpu
-from .runtime import LlamaRuntime
+from .runtime import LlamaRuntime, usual_context
 from .tokenizer import read_tokenizer
-
-DEFAULT_CONTEXT = 8192
 
 
 def load(
-    file: Path, *, threads: int, context: int | None, device: str | None, idle_bytes: int | None
+    file: Path,
+    *,
+    threads: int,
+    context: int | None,
+    device: str | None,
+    idle_bytes: int | None,
+    on_disk: tuple[Path, int] | None = None,
 ) -> tuple[Backend, Tokenizer]:
     if device not in (None, "auto", "cpu"):
         raise LoadError(f"llama.cpp finds its own GPUs; use device='cpu' or leave it out, not {device!r}")
     weights, runtime = _fit(file, threads, context, gpu=device != "cpu" and has_gpu())
     shelf_bytes = idle_cells(idle_bytes, runtime.cell_bytes) * runtime.cell_bytes
     # A windowed sequence is saved without the cells that have left its window, so it could not be cut.
-    shelf = None if runtime.windowed else Shelf(runtime, shelf_bytes)
-    backend = Checkpoints(runtime, shelf_bytes) if runtime.stateful else TreeCache(runtime, shelf)
+    if on_disk and runtime.windowed:
+        raise LoadError("a model with sliding windows cannot keep its prompts on disk; leave out cache_dir")
+    store = Store(*on_disk, _identity(file, weights)) if on_disk else None
+    shelf = None if runtime.windowed else Shelf(runtime, shelf_bytes, store)
+    backend = Checkpoints(runtime, shelf_bytes, store) if runtime.stateful else TreeCache(runtime, shelf)
     return backend, read_tokenizer(weights)
+
+
+def _identity(file: Path, weights: Weights) -> str:
+    """What a state depends on. No tool can set a file's change time back, as it can its modification time."""
+    status = file.stat()
+    code = llama_cpp.__version__, weights.gpu, weights.kernels and weights.kernels.file.name
+    return repr((str(file.resolve()), status.st_size, status.st_ctime_ns, code))
 
 
 def _fit(file: Path, threads: int, context: int | None, *, gpu: bool) -> tuple[Weights, LlamaRuntime]:
@@ -70,4 +87,4 @@ def _open(
     weights = Weights(os.fsencode(file), gpu_layers=gpu_layers, kernels=kernels, threads=threads)
     trained = weights.trained_context()
     check_context(context, trained)
-    return weights, LlamaRuntime(weights, context or min(trained, DEFAULT_CONTEXT), threads)
+    return weights, LlamaRuntime(weights, context or usual_context(weights), threads)

@@ -9,6 +9,7 @@ import llama_cpp as lib
 import numpy as np
 
 from ...errors import Error, LoadError
+from ..memory import free_memory
 from ..protocol import REPEATABLE, Logits, Slot, logit_rows
 from ..threads import ThreadChoice
 from .context import BATCH, Context, State
@@ -17,6 +18,7 @@ from .native import Weights, last_error
 _TREE_CELLS = 256  # Beyond the context, so that a tree can grow at its very end.
 _STATES = 10  # Each recurrent state is allocated at once. This holds 8 beams, the prompt and a copy.
 _IDLE_CELLS = 256  # On a CPU. Without flash attention, a pass spends time on idle cells too.
+_LEAST_CONTEXT = 8192
 _CACHE_FULL = 1  # llama_decode's status
 
 
@@ -26,6 +28,16 @@ class _Trial:
     position: int
     sequences: list[int]
     wanted: bool = True
+
+
+def _cell_bytes(weights: Weights) -> int:
+    return (8 if weights.float32 else 4) * weights.layers() * weights.key_channels()
+
+
+def usual_context(weights: Weights) -> int:
+    """The model's own, as far as a third of the free memory holds it. On a GPU it is all allocated at once."""
+    fitting = 0 if weights.gpu else free_memory() // 3 // _cell_bytes(weights) // 1024 * 1024
+    return min(weights.trained_context(), max(fitting, _LEAST_CONTEXT))
 
 
 class LlamaRuntime:
@@ -42,7 +54,7 @@ class LlamaRuntime:
         self.stateful = bool(lib.llama_model_is_recurrent(model) or lib.llama_model_is_hybrid(model))
         self.windowed = bool(lib.llama_model_n_swa(model)) and not self.stateful
         self._width: int = lib.llama_vocab_n_tokens(weights.vocab)
-        self.cell_bytes = (8 if weights.float32 else 4) * weights.layers() * weights.key_channels()
+        self.cell_bytes = _cell_bytes(weights)
         """About what a token's keys and values take."""
         self.context = context
         self.rows = logit_rows(self._width)

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from ...errors import InputError
@@ -63,6 +64,23 @@ class TemplateProbe:
 
     def before_end(self, text: str) -> str:
         return re.split("|".join(map(re.escape, self.ends)) or "(?!)", text, maxsplit=1)[0]
+
+
+def takes_late_system(tokenizer: Tokenizer) -> bool:
+    """Whether a system message after the user's is written, and in its place."""
+    return _takes_late_system(TemplateProbe.of(tokenizer))
+
+
+@lru_cache(maxsize=64)
+def _takes_late_system(probe: TemplateProbe) -> bool:
+    late, reply, more = (
+        {"role": role, "content": text}
+        for role, text in (("system", DESCRIPTION), ("assistant", ANSWER), ("user", ANSWER))
+    )
+    return all(
+        DESCRIPTION in probe.whole(chat, {}).partition(QUESTION)[2]
+        for chat in ([late], [reply, late, more], [late, reply, more])
+    )
 
 
 def call(number: int, arguments: Any, identifier: str = "") -> dict[str, Any]:

@@ -111,7 +111,10 @@ def _invalid(place: str, problem: str) -> InputError:
 def _fault(keyword: str, value: str) -> str:
     """What the standard's own schema has against a keyword's value, which is given as JSON."""
     errors = Draft202012Validator(Draft202012Validator.META_SCHEMA).iter_errors({keyword: json.loads(value)})
-    return next((error.message for error in errors), "")
+    fault = next((error.message for error in errors), "")
+    if fault and keyword == "type":  # The validator says only that it matches no alternative.
+        return f"{value:.60} is not a type; use string, number, integer, boolean, array, object or null"
+    return fault
 
 
 def _modern(schema: dict[str, Any], draft: Specification[Any]) -> dict[str, Any]:

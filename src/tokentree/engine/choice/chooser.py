@@ -179,7 +179,7 @@ class Chooser:
         trie = self._trie(vocabulary.spell(tokens[kept:]), covers, space, settings.ignore_case)
         head = tokens[:kept] or [tokenizer.start]
         if len(head) + trie.depth > context:
-            raise too_long(f"{len(head) + trie.depth:,}", context)
+            raise too_long(len(head) + trie.depth, context)
         return _Opened(head, trie, "exact" if heals else "off")
 
     def _choice(self, tally: Tally, bounded: Floats, stats: Stats, heal: str) -> Choice:

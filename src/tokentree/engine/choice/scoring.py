@@ -28,7 +28,7 @@ def scoring(spec: ModelSpec, prompt: Prompt, continuation: str | Sequence[int]) 
     else:
         raise InputError(f"a continuation is a string or a list of token ids, not {type(continuation).__name__}")
     if len(tokens) + len(targets) > context:
-        raise too_long(f"{len(tokens) + len(targets):,}", context)
+        raise too_long(len(tokens) + len(targets), context)
     task: Task[Score] = Task(tokens, len(targets))
     progress, pieces = task.progress, tokenizer.vocabulary.pieces
 

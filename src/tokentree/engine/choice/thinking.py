@@ -49,5 +49,5 @@ class Thinking:
             result = yield from Generation(self._spec, self.plan, experience, progress).steps()
         tokens = self.plan.tokens + result.tokens
         if result.finish_reason != "stop":
-            raise too_long(f"{len(tokens):,}", self._spec.context)
+            raise too_long(len(tokens), self._spec.context)
         return result.reasoning, tokens, bool(self.plan.reply and self.plan.reply.begun)

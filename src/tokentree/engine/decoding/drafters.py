@@ -3,6 +3,7 @@
 from ...chat.replies.reasoning import reply_format_of
 from ...drafting.copying.odds import Odds
 from ...drafting.copying.sources import Sources
+from ...drafting.copying.tool_results import as_copied
 from ...drafting.draft_model import DraftModel, ModelDrafter
 from ...drafting.ensemble import Calibrated, Ensemble
 from ...drafting.experience import Experience
@@ -40,7 +41,7 @@ class Drafters:
         if spec.traits.branches and (prediction or options.lookup):
             # The index takes some hundred times the text's memory, so it ends well past what an output can reach.
             reachable = prediction[: max(1 << 16, 16 * min(spec.context, options.max_tokens))]
-            self._sources = Sources(spec.tokenizer, tokens, reachable, bool(options.lookup), history)
+            self._sources = Sources(spec.tokenizer, tokens, reachable, bool(options.lookup), history, _copies(plan))
 
     @property
     def may_be_slow(self) -> bool:
@@ -58,6 +59,14 @@ class Drafters:
         if not others:
             return copier
         return Ensemble([copier, *others] if copier else others)
+
+
+def _copies(plan: Plan) -> list[str]:
+    if not plan.reply or not plan.reply.calls:
+        return []
+    style = plan.reply.styles[0]
+    is_bare = (style.pairs and style.pairs.string_end is not None) or style.notation.quote not in ("'", '"')
+    return list(as_copied(plan.tool_results, escapes=not is_bare))
 
 
 def _check(spec: ModelSpec, options: Options, prediction: bytes) -> None:

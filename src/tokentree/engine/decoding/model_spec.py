@@ -33,7 +33,7 @@ class ModelSpec:
         opening = Opening.of(self.tokenizer, tokens, heal, cache_salt)
         longest = max(path.length for path in opening.forks)
         if longest >= self.context:
-            raise too_long(f"{longest:,}", self.context)
+            raise too_long(longest, self.context)
         return opening
 
     def constraint(self, form: OutputFormat) -> Constraint:

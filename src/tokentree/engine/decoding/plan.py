@@ -1,6 +1,6 @@
 """From a prompt and its options to what the decode loop needs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -44,6 +44,7 @@ class Plan:
     """For a reply whose sections are kept apart."""
     reader: Reader | None
     """Finds the reasoning, where some may come."""
+    tool_results: Sequence[str]
 
     @classmethod
     def of(cls, spec: ModelSpec, prompt: Prompt, options: Options) -> "Plan":
@@ -71,7 +72,17 @@ class Plan:
         names = shown_specials(options, tokenizer)
         reply = reply_spec(spec, tokenizer, options, encoded, constraints, names)
         rules = Rules(vocabulary, options, spec.context, ends, opening.cover, constraints, reply, names)
-        return cls(tokenizer, tokens, opening, rules, form, grammar, reply, _reader(tokenizer, encoded))
+        return cls(
+            tokenizer,
+            tokens,
+            opening,
+            rules,
+            form,
+            grammar,
+            reply,
+            _reader(tokenizer, encoded),
+            encoded.tool_results,
+        )
 
     @property
     def most_tokens(self) -> int:

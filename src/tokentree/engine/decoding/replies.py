@@ -2,17 +2,21 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 
 from ...chat.messages import Encoded, Turn
 from ...chat.replies import symbols as sym
+from ...chat.replies.parser import CallParser
 from ...chat.replies.reasoning import reply_format_of
 from ...chat.replies.styles import tool_format_of
+from ...constraints.custom_tools import CustomInputs
+from ...constraints.formats import Grammar, Regex, Schema
 from ...constraints.protocol import Constraint
+from ...constraints.schema.showing import shown_schema
 from ...constraints.specials import BannedTokens, named_in
 from ...errors import InputError
 from ...options import Options
-from ...options.tools import read_choice
+from ...options.tools import allows_several, read_choice
 from ...tokenizer.tokenizer import Tokenizer
 from .model_spec import ModelSpec
 from .reply_spec import ReplySpec
@@ -32,7 +36,9 @@ def turn_of(options: Options) -> Turn:
     if options.thinks or options.think is False or required or is_constrained(options):
         think = options.thinks
     listed = options.tools if tools else ()
-    return Turn(think, think is False and not tools, listed, options.add_generation_prompt)
+    shown = options.json_schema is not None and options.show_schema
+    schema = shown_schema(Schema(options.json_schema, None).source) if shown else ""
+    return Turn(think, think is False and not tools, listed, options.add_generation_prompt, schema)
 
 
 def shown_specials(options: Options, tokenizer: Tokenizer) -> dict[int, bytes]:
@@ -76,11 +82,19 @@ def reply_spec(
     styles, schemas = tool_format_of(tokenizer).styles, tool_schemas(tools or options.tools)
     if not tools:
         return reply(styles, schemas)
-    parallel = options.parallel_tool_calls and options.tool_choice in ("auto", "required")
+    parallel = options.parallel_tool_calls and allows_several(options.tool_choice)
     encode = partial(sym.of_markup, tokenizer)
     grammar = partial(calls_grammar, styles, schemas, encode, parallel=parallel, lead=required or constrained)
     checks = tool_checks(tools, styles[0])
     calls = checked(spec.grammar("tools", grammar()), tokenizer, styles, schemas, checks)
+    formats = {
+        one.name: (Regex if one.grammar[0] == "regex" else Grammar)(one.grammar[1]) for one in tools if one.grammar
+    }
+    if formats:
+        grammars = {name: spec.constraint(form) for name, form in formats.items()}
+        calls = CustomInputs(
+            calls, grammars, partial(CallParser, styles, schemas, cache(encode)), tokenizer.vocabulary
+        )
     drafts = options.lookup and spec.traits.branches and (required or not constrained)
     ordered = spec.grammar("tools", grammar(ordered=True)) if drafts else None
     return reply(styles, schemas, calls, required, checks, ordered)

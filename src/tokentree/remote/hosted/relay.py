@@ -27,6 +27,7 @@ _SAME = "seed", "n", "top_p", "presence_penalty", "frequency_penalty", "suffix"
 HANDLED = {
     *_SAME,
     *("stop", "max_tokens", "temperature", "logit_bias", "logprobs", "prediction", "json_schema", "sources"),
+    "show_schema",
     *("heal", "means", "lookup", "cache_salt", "think", "tools", "tool_choice", "parallel_tool_calls"),
 }
 

@@ -51,7 +51,7 @@ class TokentreeRelay(Relay):
         options = self._options
         body = super()._body(first, room, strict=strict)
         body |= {name: value for name, value in options.changed().items() if name not in HANDLED}
-        body |= {"heal": options.heal, "lookup": options.lookup}
+        body |= {"heal": options.heal, "lookup": options.lookup, "show_schema": options.show_schema}
         body["logit_bias"] = {token: max(value, -1e30) for token, value in options.logit_bias.items()}
         if options.sources:
             body["sources"] = options.sources

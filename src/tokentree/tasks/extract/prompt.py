@@ -1,12 +1,9 @@
 """The prompt for a schema. All that texts share comes first, so that it is computed once."""
 
-import json
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import Any
 
-from ...constraints.schema.nodes import CHECKS
-from ...constraints.schema.strings import QUOTE_FORMATS
+from ...constraints.schema.showing import shown_schema
 from ..language_model import LanguageModel, Messages, count_tokens, few_shot
 from ..nearest import Nearest, same_text
 
@@ -15,9 +12,6 @@ _ALL_SHOWN = 12  # Of more examples, each text is shown only its nearest.
 _NEAREST, _NEAREST_TOKENS = 6, 3072
 _TURN_TOKENS = 24  # What a chat template may add to each message.
 _HEADER_TOKENS = 64  # And to the whole chat, such as a default system message.
-_VERBATIM = "Copied exactly from the text."
-_DATA = "enum", "const", "default", "examples"
-_BY_NAME = "properties", "patternProperties", "$defs", "definitions"
 
 
 class Prompter:
@@ -55,29 +49,3 @@ class Prompter:
 
     def _size(self, example: tuple[str, str]) -> int:
         return sum(count_tokens(self._model, text) + _TURN_TOKENS for text in example)
-
-
-def shown_schema(source: str) -> str:
-    return json.dumps(_for_model(json.loads(source)), ensure_ascii=False)
-
-
-def _for_model(schema: Any, name: str = "") -> Any:
-    """The schema without what only we read, and without the titles that Pydantic makes of names."""
-    if isinstance(schema, list):
-        return [_for_model(one) for one in schema]
-    if not isinstance(schema, dict):
-        return schema
-    shown: dict[str, Any] = {}
-    for key, value in schema.items():
-        if key in _BY_NAME and isinstance(value, dict):
-            shown[key] = {inner: _for_model(one, inner) for inner, one in value.items()}
-        elif key != CHECKS and not (key == "title" and _letters(str(value)) == _letters(name)):
-            shown[key] = value if key in _DATA else _for_model(value)
-    if shown.get("format") in tuple(QUOTE_FORMATS):
-        del shown["format"]
-        shown.setdefault("description", _VERBATIM)
-    return shown
-
-
-def _letters(text: str) -> str:
-    return "".join(filter(str.isalnum, text.lower()))

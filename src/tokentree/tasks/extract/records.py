@@ -120,7 +120,7 @@ class _Extractor:
                 plans.append((text, pieces))
                 schema = self._schema if len(pieces) == 1 else self._piece_schema()
                 for _, piece in pieces:
-                    own = {"schema": schema, "sources": [piece], "max_tokens": limit}
+                    own = {"schema": schema, "sources": [piece], "max_tokens": limit, "show_schema": False}
                     if len(pieces) > 1 and options.get("timeout"):  # It is for the whole text.
                         own["timeout"] = max(began + options["timeout"] - time.monotonic(), _MOMENT)
                     yield Request(self._prompter.messages(piece), **more | own)

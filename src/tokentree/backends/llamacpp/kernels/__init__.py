@@ -31,6 +31,7 @@ class Kernels:
     """A compiled library, plugged in. It touches only the models and contexts that it is given."""
 
     def __init__(self, file: Path) -> None:
+        self.file = file
         try:
             self.library = ctypes.CDLL(str(file))
         except OSError as error:

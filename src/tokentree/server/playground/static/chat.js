@@ -1,4 +1,4 @@
-// A conversation. A turn joins it only once the reply is over, so a stopped or failed one can be sent again.
+// A conversation. A turn joins it once its reply is over or the next is sent, so a stopped or failed one can be sent again.
 
 import { cost, element, note } from "./dom.js";
 import { Problem, isObject, readJson, readNumber, readText } from "./fields.js";
@@ -12,6 +12,8 @@ const answers = document.getElementById("answers");
 let messages = [];
 /** The tool calls that wait for a result, each with the field for it. */
 let waiting = [];
+/** While a reply streams, this adds its turn to the conversation as it stands. */
+let keepUnfinished = null;
 
 export function setUpChat() {
   const panel = new Panel("chat", send);
@@ -22,9 +24,10 @@ export function setUpChat() {
     event.stopPropagation();
     panel.form.requestSubmit();
   });
+  panel.form.addEventListener("submit", () => keepUnfinished?.(), { capture: true });
   const showTools = () => (tools.parentElement.hidden = !toolChoice.value);
   toolChoice.addEventListener("change", showTools);
-  showTools();
+  addEventListener("pageshow", showTools); // By then the browser has restored the controls.
   clear.addEventListener("click", () => {
     panel.clear();
     messages = [];
@@ -41,6 +44,16 @@ async function send(fields, view, signal) {
   view.append(...sent.map(({ message, title }) => turn(message.role, title, element("p", "", message.content))));
   view.append(reply.element);
   transcript.scrollTop = transcript.scrollHeight;
+
+  function keep(isCut) {
+    if (isCut) following(() => reply.element.append(note("Cut short here.")));
+    messages = [...body.messages, reply.message(isCut)];
+    following(() => turns.append(...view.children));
+  }
+
+  // To send the same again is to start over.
+  keepUnfinished = () => !waiting.length && fields.text.value !== sent[0].message.content && keep(true);
+  signal.addEventListener("abort", () => (keepUnfinished = null));
   const { finish, stats } = await stream("v1/chat/completions", body, signal, ({ delta }) => {
     following(() => reply.add(delta));
   }).catch((error) => {
@@ -49,13 +62,10 @@ async function send(fields, view, signal) {
   signal.throwIfAborted();
 
   const isCut = finish === "length";
-  const message = reply.message(isCut);
-  if (isCut) following(() => reply.element.append(note("Cut short here.")));
-  messages = [...body.messages, message];
-  following(() => turns.append(...view.children));
+  keep(isCut);
   // The user may have begun the next message meanwhile.
   if (fields.text.value === sent[0].message.content) fields.text.value = "";
-  waitFor(message.tool_calls ?? [], fields.text);
+  waitFor(messages.at(-1).tool_calls ?? [], fields.text);
   if (isCut) return `The reply was cut short by the token limit or the model’s context. ${cost(stats)}`;
   return waiting.length ? `Type what the tool would answer, then send it. ${cost(stats)}` : cost(stats);
 }

@@ -1,6 +1,6 @@
 // The same completion with and without healing, coloured by where each piece came from.
 
-import { element, quoted, titled } from "./dom.js";
+import { element, keepButton, quoted, titled } from "./dom.js";
 import { Problem, readText } from "./fields.js";
 import { Panel } from "./panel.js";
 import { stream } from "./server.js";
@@ -24,7 +24,8 @@ export function setUpComplete() {
 async function complete({ text, infill }, view, signal) {
   readText(text, "Type some text to complete.");
   const prompt = text.value.slice(0, text.selectionEnd);
-  const suffix = infill.checked ? text.value.slice(text.selectionEnd) : undefined;
+  const rest = text.value.slice(text.selectionEnd);
+  const suffix = infill.checked ? rest : undefined;
   if (!prompt && !suffix) {
     throw new Problem("There is no text before the cursor. Put the cursor where the text should go on.", { field: text });
   }
@@ -54,12 +55,13 @@ async function complete({ text, infill }, view, signal) {
       if (choice.source === "healed") result.healed += choice.text;
     });
     if (!result.text) box.append(element("em", "note", " (nothing written) "));
-    add(box, "given", suffix?.match(/^\n?[^\n]{0,80}/u)[0]);
+    add(box, "given", rest.match(/^\n?[^\n]{0,80}/u)[0]);
     return { ...result, mode: totals.heal };
   }
 
   try {
     const [off, on] = await Promise.all([write("off"), write("auto")]);
+    if (on.text) view.append(keepButton(text, prompt + on.text + rest, "Use the healed completion", "Take it out again"));
     return selected + verdict(off, on);
   } catch (error) {
     if (!error.reason?.includes("no infill tokens")) throw error;

@@ -20,6 +20,16 @@ export function folded(title, ...children) {
   return element("details", "", element("summary", "", title), ...children);
 }
 
+/** Puts `text` in the field. A second press, under the second label, brings back what was there. */
+export function keepButton(field, text, ...labels) {
+  const button = Object.assign(element("button", "", labels[0]), { type: "button" });
+  button.addEventListener("click", () => {
+    [field.value, text] = [text, field.value];
+    button.textContent = labels.reverse()[0];
+  });
+  return button;
+}
+
 export function note(text) {
   return element("p", "note", text);
 }

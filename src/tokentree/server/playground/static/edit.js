@@ -1,6 +1,6 @@
 // An edit: its diff, the parts that were rewritten, and the new file.
 
-import { cost, count, element, folded, note, scrollable, titled } from "./dom.js";
+import { cost, count, element, folded, keepButton, note, scrollable, titled } from "./dom.js";
 import { Problem, readNumber, readText } from "./fields.js";
 import { Panel } from "./panel.js";
 import { call } from "./server.js";
@@ -26,7 +26,7 @@ async function edit(fields, view, signal) {
     view.append(titled("Diff", diff(result.diff)), folded("The new file", file));
   }
   view.append(note(cost(result.stats)));
-  if (result.diff) view.append(keepButton(fields, result.text));
+  if (result.diff) view.append(keepButton(fields.text, result.text, "Use the new file", "Bring back the previous file"));
   const parts = result.parts.length ? ` Parts rewritten: ${result.parts.join(", ")}.` : "";
   return (result.diff ? `Made ${count(result.changes.length, "change")}.` : "The model changed nothing.") + parts;
 }
@@ -61,16 +61,4 @@ function diff(text) {
     box.append(element(tag, line[0] === "@" ? "given" : "", `${line}\n`));
   }
   return box;
-}
-
-/** Puts the new text in the file's field. A second press brings back what was there. */
-function keepButton({ text }, edited) {
-  const labels = ["Use the new file", "Bring back the previous file"];
-  const button = Object.assign(element("button", "", labels[0]), { type: "button" });
-  let other = edited;
-  button.addEventListener("click", () => {
-    [text.value, other] = [other, text.value];
-    button.textContent = labels.reverse()[0];
-  });
-  return button;
 }

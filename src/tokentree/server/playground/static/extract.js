@@ -32,7 +32,7 @@ async function extract(fields, view, signal) {
 
 /** The values that hold no others, each with its JSON pointer and a name to show. */
 function leaves(value, pointer, path) {
-  const members = typeof value === "object" && value !== null ? Object.entries(value) : [];
+  const members = typeof value === "object" && value !== null && !JSON.isRawJSON?.(value) ? Object.entries(value) : [];
   if (!members.length) return [{ pointer, value, name: path.join(" › ") || "value" }];
   return members.flatMap(([key, member]) => {
     const escaped = key.replaceAll("~", "~0").replaceAll("/", "~1");

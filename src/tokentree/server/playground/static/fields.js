@@ -22,10 +22,17 @@ export function readNumber(field, name = "The token limit") {
   return number;
 }
 
+/** An integer too large for a JavaScript number keeps its digits, for `JSON.stringify` to write again. */
+export function parseJson(text) {
+  return JSON.parse(text, (_, value, context) => {
+    return context && Number.isInteger(value) && !Number.isSafeInteger(value) ? JSON.rawJSON(context.source) : value;
+  });
+}
+
 export function readJson(field, name) {
   const text = readText(field, `Type ${name} first.`);
   try {
-    return JSON.parse(text);
+    return parseJson(text);
   } catch (error) {
     const line = error.message.match(/line (\d+)/)?.[1];
     const where = line ? ` near line ${line}` : "";

@@ -1,5 +1,7 @@
 // Requests to the server. Whatever goes wrong becomes a `ServerError` with a sentence for the user.
 
+import { parseJson } from "./fields.js";
+
 export const UNREACHABLE = 0;
 
 export class ServerError extends Error {
@@ -52,7 +54,7 @@ async function send(route, body, signal) {
 }
 
 export async function call(route, body, signal) {
-  return reach((await send(route, body, signal)).json());
+  return reach((await send(route, body, signal)).text().then(parseJson));
 }
 
 /** Gives each streamed choice to `hear`. Returns the totals of the last event, and the `finish` reason. */
