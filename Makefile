@@ -5,15 +5,18 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 BENCHMARKS := $(addprefix speed.,same_file kernels hybrids draft_model libraries overhead int8_accuracy) \
 	$(addprefix decoding.,healing infill beams choice replay tools) edits.speed \
-	$(addprefix serving.,requests turns limits hosted scale_out vllm_plug_in) labelling.questions
+	$(addprefix serving.,agents requests turns limits hosted scale_out vllm_plug_in) labelling.questions
 
-.PHONY: demo test test-vllm lint bench
+.PHONY: demo test test-agents test-vllm lint bench
 
 demo: $(VENV)/.int8
 	$(BIN)/python examples/demo.py
 
 test: lint
 	$(BIN)/pytest
+
+test-agents: $(VENV)/.dev
+	TOKENTREE_TEST_AGENTS=1 $(BIN)/pytest tests/agents
 
 test-vllm: $(VENV)/.dev
 	$(BIN)/python -m tools.vllm_env

@@ -115,6 +115,7 @@ def tiny_gguf(kind, precision="f32"):
         hidden_size=64,
         head_dim=16 if kind in ("lfm2", "granitemoehybrid") else 32,
         initializer_range=0.08,
+        max_position_embeddings=2048,
         **PATTERNS.get(kind, {}),
     )
     digest = zlib.crc32(

@@ -5,27 +5,19 @@ The weights are random, so both sides are steered to write real edits.
 
 import argparse
 import random
-import subprocess
-import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-import httpx
-import numpy as np
-
 import tokentree
-from tokentree.backends.threads import usable_cores
 from tokentree.chat.messages import encode_chat
-from tools.assets import llama_server
 from tools.random_models import SHAPES, random_gguf
-from tools.servers import running
 
 from ..common import table, tokenizer
 from ..edits.releases import BENCHMARK, pairs, request
 from .jobs import MODES
 from .peers import Job, Runner, Timing, ours, report
+from .steering import steered_server
 
 CONTEXT = 1024
 
@@ -41,32 +33,9 @@ def edit_jobs(count: int, seed: int) -> list[Job]:
 
 
 @contextmanager
-def steered_server(file: Path, flags: str) -> Iterator[Runner]:
-    """A grammar could steer it too, but would be charged for a check of the whole vocabulary at each token."""
-
-    def run(job: Job) -> Timing:
-        script.write_bytes(np.array(job.prompt + (job.target or []), np.int32).tobytes())
-        body = {"prompt": job.prompt, "n_predict": job.max_tokens, "cache_prompt": False, "return_tokens": True}
-        start = time.perf_counter()
-        answer = client.post("/completion", json=body | {"temperature": 0, "samplers": ["top_k"], "top_k": 1})
-        seconds = time.perf_counter() - start
-        if answer.raise_for_status().json()["tokens"] != job.target:
-            raise AssertionError("llama-server was not steered to its target")
-        return Timing(job.max_tokens, seconds)
-
-    with tempfile.TemporaryDirectory() as folder:
-        library, script = Path(folder, "steering.so"), Path(folder, "script")
-        source = Path(__file__).with_name("steering.c")
-        subprocess.run(["cc", "-O2", "-shared", "-fPIC", source, "-o", library, "-ldl"], check=True)
-        script.touch()
-        command = f"-t {usable_cores()} -c {CONTEXT} -np 1 --cache-ram 0 {flags}".split()
-        settings = {"LD_PRELOAD": str(library), "STEERING_SCRIPT": str(script)}
-        with (
-            running(llama_server(), "-m", file, *command, settings=settings) as server,
-            httpx.Client(base_url=server.url, timeout=600) as client,
-        ):
-            run(Job([1] * 8, 2, target=[100, 101]))  # The first request pages the weights in.
-            yield run
+def peer(file: Path, flags: str) -> Iterator[Runner]:
+    with steered_server(file, f"-c {CONTEXT} -np 1 {flags}") as server:
+        yield lambda job: Timing(job.max_tokens, server.write(job.prompt, job.target, cache_prompt=False)[0])
 
 
 def best_setting(file: Path, modes: list[str], job: Job) -> tuple[str, str]:
@@ -74,7 +43,7 @@ def best_setting(file: Path, modes: list[str], job: Job) -> tuple[str, str]:
     seconds: dict[tuple[str, str], float] = {}
 
     def try_out(mode: str, flash: str) -> None:
-        with steered_server(file, f"-fa {flash} {MODES[mode]}") as run:
+        with peer(file, f"-fa {flash} {MODES[mode]}") as run:
             seconds[mode, flash] = run(job).seconds
 
     for mode in modes:
@@ -102,8 +71,8 @@ def main() -> None:
             runners["tokentree"](trial)  # It learns what passes cost.
             if flags.plain:
                 runners["tokentree, no drafts"] = ours(model, drafts=False)
-            runners[setting] = stack.enter_context(steered_server(file, best))
-            runners[f"{setting}, no repack"] = stack.enter_context(steered_server(file, f"{best} --no-repack"))
+            runners[setting] = stack.enter_context(peer(file, best))
+            runners[f"{setting}, no repack"] = stack.enter_context(peer(file, f"{best} --no-repack"))
             report(f"Steered edits at the shape of {name}, Q4_K_M", runners, jobs)
 
 

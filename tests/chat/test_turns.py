@@ -181,9 +181,7 @@ def test_calls_and_results_equal_transformers(hf):
     assert encode_turn(tokenizer, messages, {}, Turn(tools=tools)).tokens == tokenizer.encode(theirs)
 
 
-@pytest.mark.parametrize(
-    "calls", [[{"function": {}}], [{"name": "f", "arguments": "{"}], [{"name": "f", "arguments": "[1]"}]]
-)
-def test_bad_earlier_calls(calls):
+def test_an_earlier_call_needs_a_name():
+    reply = {"role": "assistant", "tool_calls": [{"function": {}}]}
     with pytest.raises(InputError, match="tool call 0 of message 1"):
-        encode_chat(tokenizer_for("Qwen3-Coder"), [*ASK, {"role": "assistant", "tool_calls": calls}, *ASK], {})
+        encode_chat(tokenizer_for("Qwen3-Coder"), [*ASK, reply, *ASK], {})

@@ -103,7 +103,7 @@ def test_effort_is_the_templates_own_or_a_budget(serve):
     for fields, size in ({"reasoning_effort": "minimal"}, 128), ({"thinking_token_budget": 30}, 30):
         assert size - 10 < len(chat(server, max_tokens=150, **fields).message.reasoning) <= size
     with pytest.raises(openai.BadRequestError, match="think"):
-        chat(serve(scripted(GRANITE, "a")), reasoning_effort="high")
+        chat(serve(scripted(GRANITE, "a")), think=True)
 
 
 def test_the_servers_defaults_give_way_to_a_request(serve):
@@ -239,13 +239,12 @@ def test_messages_whole_and_streamed(serve):
     [
         ("/v1/responses", {"previous_response_id": "resp_1"}, "stores nothing"),
         ("/v1/responses", {"background": True}, "background"),
-        ("/v1/responses", {"tools": [{"type": "web_search"}]}, "web_search"),
+        ("/v1/responses", {"tools": [{"type": "web_search"}], "tool_choice": "required"}, "runs no tool"),
         ("/v1/responses", {"input": [{"type": "item_reference", "id": "a"}]}, "item_reference"),
         ("/v1/responses", {"input": [{"role": "user", "content": [{"type": "input_image"}]}]}, "input_image"),
         ("/v1/responses", {"input": []}, "empty"),
         ("/v1/responses", {"n": 2}, "no place for n"),
         ("/v1/messages", {"messages": [{"role": "user", "content": [{"type": "image"}]}]}, "image"),
-        ("/v1/messages", {"tools": [{"type": "bash_20250124", "name": "bash"}]}, "bash_20250124"),
         ("/v1/messages", {"tool_choice": {"type": "any"}}, "needs tools"),
         ("/v1/messages", {"system": "x" * 9000}, "prompt is too long"),
     ],

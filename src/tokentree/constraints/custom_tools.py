@@ -20,7 +20,8 @@ _INPUT = re.compile(
     r"""[^:]*:\s*"((?:[^"\\]|\\u[dD][89abAB]\w\w\\u\w{4}|\\u(?![dD][89abAB])\w{4}|\\[^u])*)("?)""", re.S
 )
 _PROBE = "\0"
-_ESCAPED = "n", '"', "\\", "t", "'"
+_OPEN_ESCAPE = re.compile(r"(\\u[dD][89abAB]\w\w)?(\\(u\w{0,3})?)?\Z")
+_ESCAPES = r"\n", r"\"", r"\\", r"\t", r"\r", r"\u00e9", r"\ud83d\ude00"
 _NEGLIGIBLE = 16.0  # A token whose score is this far below that of an allowed one is masked without a look.
 _delimiting: WeakKeyDictionary[Vocabulary, Ids] = WeakKeyDictionary()
 
@@ -135,10 +136,12 @@ class CustomInputs(Constraint):
 
     def _can_go_on(self, start: Constraint, text: str, may_end: bool) -> bool:
         """Whether some end of the escape, or of the marker, that `text` stops in would be allowed."""
-        if not text.endswith("\\"):
-            flushed = self._written(text + _PROBE)
-            return flushed.endswith(_PROBE) and (may_end or bool(self._fed(start, flushed[self._known : -1])))
-        return any(self._fed(start, self._written(text + letter)[self._known :]) for letter in _ESCAPED)
+        begun = len(next(_OPEN_ESCAPE.finditer(text[-12:]))[0])
+        ends = [escape[begun:] for escape in _ESCAPES if len(escape) > begun] if begun else [""]
+        return any(
+            flushed.endswith(_PROBE) and ((may_end and not begun) or self._fed(start, flushed[self._known : -1]))
+            for flushed in (self._written(text + end + _PROBE) for end in ends)
+        )
 
     def _fed(self, grammar: Constraint, text: str) -> Constraint | None:
         return fed(grammar, text.encode(errors="replace").decode("latin-1"), self._vocabulary)

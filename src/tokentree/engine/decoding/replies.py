@@ -87,17 +87,20 @@ def reply_spec(
     grammar = partial(calls_grammar, styles, schemas, encode, parallel=parallel, lead=required or constrained)
     checks = tool_checks(tools, styles[0])
     calls = checked(spec.grammar("tools", grammar()), tokenizer, styles, schemas, checks)
-    formats = {
-        one.name: (Regex if one.grammar[0] == "regex" else Grammar)(one.grammar[1]) for one in tools if one.grammar
-    }
-    if formats:
-        grammars = {name: spec.constraint(form) for name, form in formats.items()}
+    if grammars := {one.name: _input_grammar(spec, one.name, *one.grammar) for one in tools if one.grammar}:
         calls = CustomInputs(
             calls, grammars, partial(CallParser, styles, schemas, cache(encode)), tokenizer.vocabulary
         )
     drafts = options.lookup and spec.traits.branches and (required or not constrained)
     ordered = spec.grammar("tools", grammar(ordered=True)) if drafts else None
     return reply(styles, schemas, calls, required, checks, ordered)
+
+
+def _input_grammar(spec: ModelSpec, tool: str, syntax: str, definition: str) -> Constraint:
+    try:
+        return spec.constraint((Regex if syntax == "regex" else Grammar)(definition))
+    except InputError as error:
+        raise InputError(f"in the tool {tool}, {error}") from None
 
 
 def _has_sections(tokenizer: Tokenizer, options: Options, encoded: Encoded, names: Mapping[int, bytes]) -> bool:
