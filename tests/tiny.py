@@ -91,7 +91,12 @@ PATTERNS = {
         "layer_types": ["sliding_attention"] * 5 + ["full_attention"],
         "query_pre_attn_scalar": 32,
     },
-    "granitemoehybrid": {"layer_types": ["mamba", "attention"], "mamba_d_head": 32, "mamba_d_state": 16},
+    "granitemoehybrid": {
+        "layer_types": ["mamba", "attention"],
+        "mamba_d_head": 32,
+        "mamba_d_state": 16,
+        "position_embedding_type": "nope",
+    },
     "qwen3_5_text": {
         "full_attention_interval": 2,
         "rope_parameters": {

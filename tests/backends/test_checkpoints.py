@@ -12,7 +12,7 @@ from tests.tiny import plain_logits, tiny_gguf
 from tests.toy import Toy
 from tokentree.engine.decoding.plan import prompt_tokens
 
-SLACK = 8
+SLACK = 12
 
 
 class Reader:

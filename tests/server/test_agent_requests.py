@@ -157,7 +157,7 @@ def test_twenty_turns_with_side_requests_read_only_their_new_tokens(serve, name,
         answer = server.http.post("/v1/chat/completions", json=body).json()
         usage = answer["usage"]
         if last:  # A thinking model's header opens the block, which the history leaves out.
-            assert usage["prompt_tokens_details"]["cached_tokens"] >= last - 8
+            assert usage["prompt_tokens_details"]["cached_tokens"] >= last - 12
         last = usage["prompt_tokens"]
         messages.append(answer["choices"][0]["message"])
         side = [{"role": "user", "content": f"{turn}: give this a title. " * 8}]

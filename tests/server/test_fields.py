@@ -37,7 +37,10 @@ def test_other_servers_fields_mean_what_they_mean_there(serve, route):
         ({"repeat_penalty": 0.05}, {"repetition_penalty": 0.05}),
         ({"ignore_eos": True, "logit_bias": [[END, 50]]}, {"banned_tokens": END}),
         ({"structured_outputs": {"choice": ["x", "y"]}}, {"choices": ["x", "y"]}),
-        ({"json_schema": {"type": "boolean"}}, {"schema": {"type": "boolean"}}),
+        (
+            {"json_schema": {"type": "boolean"}, "show_schema": False},
+            {"schema": {"type": "boolean"}, "show_schema": False},
+        ),
     ):
         expected = toy.generate(prompt, **base | options).text
         assert written(http.post(route, json=ROUTES[route] | base | fields)) == expected, fields

@@ -24,6 +24,9 @@ def install(name: str) -> Path:
             subprocess.run([*command, f"--allow-scripts={package}"], check=True)
         else:
             subprocess.run([sys.executable, "-m", "venv", "--clear", home], check=True)
-            subprocess.run([home / "bin/pip", "install", "-q", "--no-compile", f"{package}=={version}"], check=True)
+            subprocess.run(
+                [home / "bin/python", "-Im", "pip", "install", "-q", "--no-compile", f"{package}=={version}"],
+                check=True,
+            )
         (home / "ready").touch()
     return home / "bin"

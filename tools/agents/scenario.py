@@ -28,6 +28,8 @@ class Agent(NamedTuple):
     read: Callable[[Path], str]
     edit: Callable[[Path, str, str], str]
     run: Callable[[str], str]
+    resume: tuple[str, ...] = ()
+    """The arguments that go on, for an agent whose turn ends at a cut reply."""
 
 
 def edits() -> list[tuple[str, str]]:
@@ -55,12 +57,14 @@ def _patch(file: Path, old: str, new: str) -> str:
     return _call("apply_patch", input="\n".join(patch))
 
 
+_CODEX = "exec", "--skip-git-repo-check", "--sandbox", "danger-full-access"
 AGENTS = {
     "codex": Agent(
-        ["exec", "--skip-git-repo-check", "--sandbox", "danger-full-access", TASK],
+        [*_CODEX, TASK],
         lambda file: _call("exec_command", cmd=f"cat {file.name}"),
         _patch,
         lambda command: _call("exec_command", cmd=command),
+        (*_CODEX, "resume", "--last", "Go on."),
     ),
     "claude": Agent(
         ["--print", TASK, "--allowedTools", "Read,Edit,Bash"],

@@ -135,15 +135,16 @@ def main() -> None:
     server = uvicorn.Server(uvicorn.Config(director, log_level="error", lifespan="off", ws="none"))
     listener = socket.create_server(("127.0.0.1", PORT))
     threading.Thread(target=server.run, args=([listener],), daemon=True).start()
-    done = subprocess.run(
-        ["sh", "-c", f'{set_up(name)} "$@"', name, *AGENTS[name].arguments],
-        cwd=project,
-        env={"PATH": f"{programs}{os.pathsep}{os.environ['PATH']}", "HOME": str(home), **_OFFLINE},
-        input=f"/add {FILE}\n" + f"{TASK}\n" * 12 if name == "aider" else "",
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        timeout=300,
-    )
+    for arguments in filter(None, (AGENTS[name].arguments, AGENTS[name].resume)):
+        done = subprocess.run(
+            ["sh", "-c", f'{set_up(name)} "$@"', name, *arguments],
+            cwd=project,
+            env={"PATH": f"{programs}{os.pathsep}{os.environ['PATH']}", "HOME": str(home), **_OFFLINE},
+            input=f"/add {FILE}\n" + f"{TASK}\n" * 12 if name == "aider" else "",
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            timeout=300,
+        )
     files = {file.name: file.read_text(encoding="utf-8") for file in project.iterdir() if file.is_file()}
     (folder / "session").write_bytes(pickle.dumps(Session(director.exchanges, files, done.returncode, done.stdout)))

@@ -21,6 +21,7 @@ _LACKED = {
     *("guided_json", "guided_regex", "guided_choice", "guided_grammar", "structural_tag", "chat_template"),
     *("mirostat", "dry_multiplier", "xtc_probability", "dynatemp_range", "tfs_z", "grammar_triggers", "lora"),
     *("image_data", "multimodal_data", "prompt_embeds", "assets", "prediction", "response_format", "n_probs"),
+    *("stream", "n_predict", "max_completion_tokens", "repeat_penalty", "ignore_eos", "structured_outputs"),
 }
 # The only values that ask for nothing. For those above, they are the empty ones: false, 0 or [].
 _OFF: dict[str, tuple[object, ...]] = {

@@ -74,7 +74,7 @@ def test_bad_input_gets_a_plain_sentence_and_clears_the_last_result(visit):
         run(page, panel)
         assert page.inner_text(f"#{panel} .result")
     for panel, name, value, sentence in MISTAKES:
-        field = page.locator(f"#{panel} [name={name}]")
+        field = page.locator(f"#{panel} [name={name}]").first
         before = field.input_value()
         assert run(page, panel, **{name: value}) == sentence
         assert not page.text_content(f"#{panel} .result")

@@ -38,8 +38,12 @@ def test_infill_an_edit_and_a_tool_on_granite(visit):
         assert shown.endswith(" as np")
 
         original = page.input_value("#edit textarea")
-        assert run(page, "edit").endswith("Parts rewritten: total.")
-        assert texts(page, "#edit .edited") == [original.replace("return amount", "return round(amount, 2)")]
+        assert run(page, "edit").endswith("Parts rewritten: the file.")
+        expected = original.replace("return amount", "return round(amount, 2)")
+        # So small a model also changes `shipping`, unless it is given the part.
+        assert texts(page, "#edit .edited")[0].startswith(expected.partition("def shipping")[0])
+        assert run(page, "edit", scope="total").endswith("Parts rewritten: total.")
+        assert texts(page, "#edit .edited") == [expected]
 
         assert run(page, "chat", toolChoice="auto").startswith("Type what the tool would answer")
         assert "Oslo" in page.inner_text(".call")

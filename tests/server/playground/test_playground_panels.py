@@ -223,8 +223,9 @@ def test_quotes_are_marked_where_they_are_with_their_confidence(visit):
 
 
 def test_a_large_integer_keeps_every_digit(visit):
-    page, number = visit(toy()), 1790123456789012345
-    run(page, "extract", schema=json.dumps(record(id={"const": number})))
+    number = 1790123456789012345
+    page = visit(reciter(json.dumps({"id": number}), after="<s>a\n"))
+    assert run(page, "extract", schema=json.dumps(record(id={"type": "integer"}))).startswith("Extracted")
     assert texts(page, "#extract td")[0] == str(number)
     assert json.loads(page.text_content("#extract details pre")) == {"id": number}
 

@@ -19,7 +19,7 @@ from .shelf import Portable
 from .store import LEAST_TOKENS, Store
 
 _LONG = 32  # Fewer tokens than this are cheaper to read again than to keep.
-_NEAR_END = 8  # Healing, typing and a template's next turn change about this many of a prompt's last tokens.
+_NEAR_END = 12  # Healing, typing and a template's next turn change up to this many of a prompt's last tokens.
 _REPLAY = 12  # Past this, tokens that are settled get a pass and a checkpoint of their own.
 _REMEMBERED = 1 << 15  # Tokens of earlier prompts, to find where a new one parts from them.
 
