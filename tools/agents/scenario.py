@@ -30,6 +30,8 @@ class Agent(NamedTuple):
     run: Callable[[str], str]
     resume: tuple[str, ...] = ()
     """The arguments that go on, for an agent whose turn ends at a cut reply."""
+    typed: str = ""
+    """Its standard input."""
 
 
 def edits() -> list[tuple[str, str]]:
@@ -83,5 +85,7 @@ AGENTS = {
         lambda file: f"Please add `{file.name}` to the chat.",
         lambda file, old, new: f"{file.name}\n```\n<<<<<<< SEARCH\n{old}=======\n{new}>>>>>>> REPLACE\n```",
         lambda command: f"```bash\n{command}\n```\n" + "That prints numbers. " * 300,
+        # It discards the summaries that it makes after an edit, and keeps the one for a change of mode.
+        typed=f"/add {FILE}\n" + f"{TASK}\n" * 7 + f"/chat-mode diff-fenced\n{TASK}\n",
     ),
 }

@@ -22,7 +22,7 @@ from tokentree.server.app import create_app
 
 from .install import install
 from .model import scripted_model
-from .scenario import AGENTS, BEFORE, FILE, SUMMARY, TASK, Step, steps
+from .scenario import AGENTS, BEFORE, FILE, SUMMARY, Step, steps
 
 ROOT = Path(__file__).parents[2]
 CONTEXT, PORT = 32768, 8012
@@ -140,7 +140,7 @@ def main() -> None:
             ["sh", "-c", f'{set_up(name)} "$@"', name, *arguments],
             cwd=project,
             env={"PATH": f"{programs}{os.pathsep}{os.environ['PATH']}", "HOME": str(home), **_OFFLINE},
-            input=f"/add {FILE}\n" + f"{TASK}\n" * 12 if name == "aider" else "",
+            input=AGENTS[name].typed,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
