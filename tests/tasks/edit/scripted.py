@@ -47,7 +47,7 @@ class Scripted:
 
     def stream(self, prompt, **options):
         requests = [message["content"] for message in prompt if message["role"] == "user"]
-        for cue, label in ("Translate it", "In English: "), ("Copy the one line", "Line: "):
+        for cue, label in ("English-speaking", "In English: "), ("Copy the one line", "Line: "):
             if cue in requests[-1]:
                 said = [saying.removeprefix(label) for saying in self.says if saying.startswith(label)]
                 return nullcontext(Replay(Completion("".join(said), [], "stop", Stats())))

@@ -46,12 +46,14 @@ class Instruction:
         """Most code is written in English, so English words find it, and a small model follows them better."""
         calls = self._calls
         question = f"{self.text[:200]}\n\nWhich language is that sentence in? Answer with one word."
-        if calls.weigh(turn(question), _LANGUAGES)[0] < _PLAINLY_ENGLISH:
+        english, *others = calls.weigh(turn(question), _LANGUAGES)
+        if english < _PLAINLY_ENGLISH:  # Asked to translate, a small model goes word by word, and leaves verbs out.
             request = (
-                f"{self.preamble}Translate it into English, in one line. Keep names and quoted text as they are."
+                f"A programmer wrote this in {_LANGUAGES[1 + others.index(max(others))]}:\n{self.text}\n\n"
+                "How would an English-speaking programmer ask for the same change? "
+                "Keep identifiers and quoted text. Answer with one sentence."
             )
-            messages = turn(request, None if calls.hosted else "In English:")
-            self.english = calls.note(messages, 2 * calls.count(self.text) + 16).strip()
+            self.english = calls.note(turn(request), 2 * calls.count(self.text) + 16).strip()
 
     def ask(self, question: str, options: Sequence[str]) -> list[float]:
         """The probability of each answer. The model sees none of its own edits, which it would defend."""

@@ -54,6 +54,7 @@ class Planner:
         if len(self._done) == _MOST_STEPS:
             return None
         *shares, writing = self._instruction.ask(f"What does it ask for{' next' * bool(self._done)}?", _KINDS)
+        shares[0] += shares[-1]  # A rename is also a change that is repeated.
         shares[-1] *= shares[-1] > writing
         if step := self._replace(documents, everywhere=shares[-1] >= CLEAR):
             return step
