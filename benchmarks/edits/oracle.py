@@ -63,8 +63,8 @@ class Oracle:
         return nullcontext(Replay(Completion(text.partition(stop)[0], [], "stop", Stats(), stop=stop)))
 
     def _part(self, question: str, options: list[str]) -> str:
-        if "Which other" in question:
-            self._chosen |= self._picked
+        for first, last in re.findall(r"\(lines (\d+)-(\d+)\)", question.rpartition("Which other")[0]):
+            self._chosen |= set(range(int(first) - 1, int(last)))
         spans = {one: re.search(r"\(lines (\d+)-(\d+)\)$", one) for one in options}
         rows = {one: set(range(int(span[1]) - 1, int(span[2]))) for one, span in spans.items() if span}
         left = self._needed - self._chosen

@@ -111,6 +111,14 @@ def test_a_constant_that_the_answer_sets_anew_is_changed_where_it_stands(written
     )
 
 
+def test_a_new_statement_stays_though_another_part_of_its_function_has_the_same():
+    steps = "".join(f"    total += step_{n}(total, {n})\n" for n in range(400))
+    text = f"def run():\n    total = 0\n{steps}    return total\n"
+    model = Scripted(lambda part: part.replace("    return total", "    total = 0\n    return total"), "")
+    edited = model.edit(text, "Reset it.", scope=(401, 403), filename="a.py")
+    assert edited.text == text.replace("    return total", "    total = 0\n    return total")
+
+
 def test_overloads_are_not_taken_for_a_changed_signature():
     overloads = "@overload\ndef area(a, b): ...\n@overload\ndef area(a): ...\ndef area(a, b=1):\n    return a * b\n"
     model = Scripted(swapping("cost", "net"))

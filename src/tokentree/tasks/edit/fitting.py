@@ -77,6 +77,8 @@ def _without_strays(
         start, end = part.start - place.start, part.end - place.start
         if not 0 <= start < len(lines) or kept[start] is None:
             continue
+        if not part.is_definition and part.parent and part.parent.kind not in ("file", "class"):
+            continue  # A statement or an argument may well come twice.
         twin, *others = olds.get(identity(new, part), [part])
         if twin is part or others or place.overlaps(twin.start, twin.end) or end > len(lines):
             continue
