@@ -111,12 +111,11 @@ def test_a_constant_that_the_answer_sets_anew_is_changed_where_it_stands(written
     )
 
 
-def test_a_new_statement_stays_though_another_part_of_its_function_has_the_same():
-    steps = "".join(f"    total += step_{n}(total, {n})\n" for n in range(400))
-    text = f"def run():\n    total = 0\n{steps}    return total\n"
-    model = Scripted(lambda part: part.replace("    return total", "    total = 0\n    return total"), "")
-    edited = model.edit(text, "Reset it.", scope=(401, 403), filename="a.py")
-    assert edited.text == text.replace("    return total", "    total = 0\n    return total")
+def test_a_new_setting_stays_though_another_block_has_the_same():
+    text = "disk {\n  size = 1\n  retries = 3\n}\n\nnetwork {\n  port = 2\n}\n"
+    model = Scripted(lambda part: part.replace("port = 2\n", "port = 2\n  retries = 3\n"))
+    edited = model.edit(text, "Retry here too.", scope=(6, 8), filename="main.tf")
+    assert edited.text == text.replace("port = 2\n", "port = 2\n  retries = 3\n")
 
 
 def test_overloads_are_not_taken_for_a_changed_signature():
