@@ -158,6 +158,23 @@ def test_entities_never_overlap_in_any_of_their_lists(seed):
     assert len(taken) == len(set(taken))
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_lists_of_entities_end_when_the_text_is_used_up(seed):
+    class Mention(pydantic.BaseModel):
+        kind: Literal["a", "b"]
+        text: Entity
+
+    class Named(pydantic.BaseModel):
+        first: list[Mention]
+        second: list[Mention]
+
+    model = Toy(words=tokenizer(BYTES), seed=seed)
+    reluctant = {model.words.vocabulary.find(b"]"): -50}
+    result = model.generate("Q", schema=Named, sources=["ab c"], logit_bias=reluctant, max_tokens=300)
+    assert sorted(" ".join(one.text for one in result.value.first).split()) == ["ab", "c"]
+    assert result.value.second == []
+
+
 def test_of_many_examples_a_text_is_shown_its_nearest_and_never_itself():
     model = answering(["A-17"])
     examples = [(f"filler {at}", []) for at in range(30)] + [("Order B-2 is late.", ["B-2"]), ("Order A-17.", [])]

@@ -14,7 +14,7 @@ from .cases import Case
 from .compiled import CompiledSchema
 from .digits import MAX_FRACTION_DIGITS, digits_left
 from .nodes import NOTHING, escape
-from .partial import Closed, Value
+from .partial import Closed, Value, Violation
 from .validation import Validator, identity
 
 _QUOTE, _BACKSLASH = b'"\\'
@@ -124,7 +124,9 @@ class Scanner:
         elif value and byte in b"]}":
             self._close(value, at + 1)
         elif value and byte == ord(","):
-            self.open = replace(value, member_start=self._token_start)
+            self.open = value = replace(value, member_start=self._token_start)
+            if value.kind == "array" and self.entities:
+                self._check_room([one for case in value.cases for one in self._schema.cases.of(value.asks(case))])
         elif value and value.kind == "object" and value.key is None and byte == _QUOTE:
             self.open = Value("key", at, self._token_start, [], value, value.pointer, self.held, ambiguous=False)
             if self._schema.has_quotes and all(map(self._quotes_its_keys, value.cases)):
@@ -147,8 +149,28 @@ class Scanner:
             raise value.fault(f"no {kind} fits")
         if kind in _CONTAINERS:
             value.member_start = self._token_start
+            self._check_room(cases if self.entities else [])
         elif kind == "string":
             self.prefixes = self._candidates(value)
+
+    def _check_room(self, cases: list[Case]) -> None:
+        """An item that must hold an entity cannot begin once all of the sources are taken."""
+
+        def is_entity(case: Case) -> bool:
+            return case.types == {"string"} and "entity" in case.each("format")
+
+        def needs_entity(case: Case) -> bool:
+            members = (self._schema.cases.of(case.member(name)) for name in case.required)
+            return is_entity(case) or (
+                case.types == {"object"} and any(all(map(is_entity, one)) for one in members)
+            )
+
+        if (
+            cases
+            and all(map(needs_entity, cases))
+            and not self._spans.outside(tuple(self.entities.values())).starts
+        ):
+            raise Violation(self._token_start, "there is nothing left to quote")
 
     def _quotes_its_keys(self, case: Case) -> bool:
         keys = self._schema.cases.of(tuple(case.each("propertyNames")))
