@@ -12,7 +12,7 @@ import tokentree
 MODEL = os.environ.get("TOKENTREE_MODEL", "HuggingFaceTB/SmolLM3-3B")
 FILE = Path(argparse.__file__)
 INSTRUCTION = (
-    "Give convert_arg_line_to_args a parameter `separator`, and split the line at it. "
+    "Give convert_arg_line_to_args a required parameter `separator`, and split the line at it. "
     "In _read_args_from_files, pass a comma."
 )
 BROKEN = "import nump", "The link is http:", "print('Hello, worl"
@@ -28,6 +28,8 @@ def complaint(source: str) -> str | None:
             exec(source, module)
             parser = module["ArgumentParser"](fromfile_prefix_chars="@")
             parser.add_argument("colours", nargs="*")
+            if parser.convert_arg_line_to_args.__defaults__:
+                return "`separator` has a default, but must be required"
             found = parser.convert_arg_line_to_args("a;b", ";"), parser.parse_args([f"@{file}"]).colours
         except Exception as error:
             return repr(error)
