@@ -11,10 +11,7 @@ import tokentree
 
 MODEL = os.environ.get("TOKENTREE_MODEL", "HuggingFaceTB/SmolLM3-3B")
 FILE = Path(argparse.__file__)
-INSTRUCTION = (
-    "Give convert_arg_line_to_args a required parameter `separator`, and split the line at it. "
-    "In _read_args_from_files, pass a comma."
-)
+INSTRUCTION = "Make convert_arg_line_to_args split the line at commas. In _read_args_from_files, skip empty lines."
 BROKEN = "import nump", "The link is http:", "print('Hello, worl"
 
 
@@ -23,14 +20,12 @@ def complaint(source: str) -> str | None:
     module: dict[str, Any] = {"__name__": "edited"}
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "arguments")
-        file.write_text("red,green\nblue\n", encoding="utf-8")
+        file.write_text("red,green\n\nblue\n", encoding="utf-8")
         try:
             exec(source, module)
             parser = module["ArgumentParser"](fromfile_prefix_chars="@")
             parser.add_argument("colours", nargs="*")
-            if parser.convert_arg_line_to_args.__defaults__:
-                return "`separator` has a default, but must be required"
-            found = parser.convert_arg_line_to_args("a;b", ";"), parser.parse_args([f"@{file}"]).colours
+            found = parser.convert_arg_line_to_args("a,b"), parser.parse_args([f"@{file}"]).colours
         except Exception as error:
             return repr(error)
     expected = ["a", "b"], ["red", "green", "blue"]
