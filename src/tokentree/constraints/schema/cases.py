@@ -120,6 +120,10 @@ class Case:
         return not QUOTE_FORMATS.isdisjoint(self.each("format")) and "string" in self.types
 
     @cached_property
+    def is_entity(self) -> bool:
+        return "entity" in self.each("format")
+
+    @cached_property
     def checked(self) -> frozenset[str]:
         """The types of which the grammar may let a wrong value through."""
         if self.inexact or self.each(CHECKS):

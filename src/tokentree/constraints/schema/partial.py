@@ -59,7 +59,7 @@ class Value:
 
     @property
     def is_entity(self) -> bool:
-        return self.is_quote and all("entity" in case.each("format") for case in self.cases if case.is_quote)
+        return self.is_quote and all(case.is_entity for case in self.cases if case.is_quote)
 
     @property
     def types(self) -> set[str]:

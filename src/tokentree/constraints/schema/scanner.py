@@ -149,15 +149,20 @@ class Scanner:
             raise value.fault(f"no {kind} fits")
         if kind in _CONTAINERS:
             value.member_start = self._token_start
-            self._check_room(cases if self.entities else [])
+            if self.entities:
+                self._check_room(cases)
         elif kind == "string":
             self.prefixes = self._candidates(value)
+
+    def _untaken(self) -> Prefix:
+        """The spans that no entity has yet."""
+        return self._spans.outside(tuple(self.entities.values()))
 
     def _check_room(self, cases: list[Case]) -> None:
         """An item that must hold an entity cannot begin once all of the sources are taken."""
 
         def is_entity(case: Case) -> bool:
-            return case.types == {"string"} and "entity" in case.each("format")
+            return case.types == {"string"} and case.is_entity
 
         def needs_entity(case: Case) -> bool:
             members = (self._schema.cases.of(case.member(name)) for name in case.required)
@@ -165,11 +170,7 @@ class Scanner:
                 case.types == {"object"} and any(all(map(is_entity, one)) for one in members)
             )
 
-        if (
-            cases
-            and all(map(needs_entity, cases))
-            and not self._spans.outside(tuple(self.entities.values())).starts
-        ):
+        if cases and all(map(needs_entity, cases)) and not self._untaken().starts:
             raise Violation(self._token_start, "there is nothing left to quote")
 
     def _quotes_its_keys(self, case: Case) -> bool:
@@ -186,9 +187,7 @@ class Scanner:
             return ()
         listed = (one for case in value.cases if not case.is_quote for one in (case.values or {}).values())
         texts = tuple(text for text in listed if isinstance(text, str) and (text, 0) not in taken)
-        starts = [
-            self._spans.outside(tuple(self.entities.values())) if value.is_entity else self._spans.start
-        ] * quotes
+        starts = [self._untaken() if value.is_entity else self._spans.start] * quotes
         starts += [self._literals(texts).start] if texts else []
         if not any(prefix.starts for prefix in starts):
             raise value.fault("there is nothing to quote" if quotes else "every value is taken")
