@@ -191,8 +191,9 @@ def test_an_evicted_prompt_comes_back_from_the_shelf(subject):
     for path in first, second:
         check(subject, [path])
         backend.keep(path)
-    again = Path().extend([*first.tokens()[:140], 5])
-    assert backend.cached(again) == (140 if backend.trees and backend._shelf else 0)
+    again = Path().extend([*first.tokens()[:145], 5])
+    shelved = 145 if backend.trees else 139  # A recurrent state cannot be cut, so its checkpoint comes back.
+    assert backend.cached(again) == (shelved if backend._shelf else 0)
     check(subject, [again, Path(again, 6)])
 
 
