@@ -164,11 +164,14 @@ def test_twenty_turns_with_side_requests_read_only_their_new_tokens(serve, name,
         server.http.post("/v1/chat/completions", json={"messages": side, "max_tokens": 5})
 
 
-@pytest.mark.parametrize("number", ["{:6}\t", "{}→", "{}: ", ""])
-def test_lookup_follows_a_copy_through_escapes_and_line_numbers(number):
+@pytest.mark.parametrize(
+    ("number", "marks"), [("{:6}\t", ""), ("{}→", ""), ("{}: ", ""), ("", ""), ("", " -+"), ("{}: ", "-+ ")]
+)
+def test_lookup_follows_a_copy_through_escapes_line_numbers_and_a_diffs_marks(number, marks):
     draw = random.Random(0)
-    lines = ['\t"{}"\n'.format("".join(draw.choices("cdefghijkl", k=6))) for _ in range(30)]
-    call = {"name": "write", "arguments": {"text": "".join(lines)}}
+    lines = ['\t"{}"\n'.format("".join(draw.choices("cdefghijkl", k=6))) for _ in range(45)]
+    copied = "".join(marks[at // 15 :][:1] + line for at, line in enumerate(lines))
+    call = {"name": "write", "arguments": {"input": copied}}
     model = Toy(words=words_for(GRANITE), context=4096)
     script = model.words.encode(f"<tool_call>\n{json.dumps(call)}\n</tool_call></s>")
 
@@ -177,7 +180,8 @@ def test_lookup_follows_a_copy_through_escapes_and_line_numbers(number):
         return logits
 
     result = {"role": "tool", "content": "".join(number.format(at) + line for at, line in enumerate(lines, 1))}
-    tool = {"name": "write", "parameters": {"type": "object", "properties": {"text": {"type": "string"}}}}
+    tool = {"name": "write", "parameters": {"type": "object", "properties": {"input": {"type": "string"}}}}
+    tool = {"type": "custom", "name": "write"} if marks else tool
     found = model.generate([*ASK, result], tools=[tool], logits_processors=[steer], max_tokens=1000)
     assert found.tool_calls[0].arguments == call["arguments"]
     assert found.stats.accepted_tokens > 0.85 * len(json.dumps(call["arguments"]))

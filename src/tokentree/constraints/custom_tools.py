@@ -8,11 +8,12 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..backends.protocol import Logits
 from ..chat.replies import symbols as sym
 from ..chat.replies.parser import CallParser, MalformedCallError, ParsedCall
-from ..tokenizer.vocabulary import Ids, Vocabulary
+from ..tokenizer.vocabulary import Vocabulary
 from .arguments import fed
 from .protocol import Constraint
 
@@ -23,7 +24,7 @@ _PROBE = "\0"
 _OPEN_ESCAPE = re.compile(r"(\\u[dD][89abAB]\w\w)?(\\(u\w{0,3})?)?\Z")
 _ESCAPES = r"\n", r"\"", r"\\", r"\t", r"\r", r"\u00e9", r"\ud83d\ude00"
 _NEGLIGIBLE = 16.0  # A token whose score is this far below that of an allowed one is masked without a look.
-_delimiting: WeakKeyDictionary[Vocabulary, Ids] = WeakKeyDictionary()
+_delimiting: WeakKeyDictionary[Vocabulary, NDArray[np.bool_]] = WeakKeyDictionary()
 
 
 class CustomInput(NamedTuple):
@@ -84,12 +85,11 @@ class CustomInputs(Constraint):
         self._calls.mask(scores, vocabulary, owed)
         if self._is_other:
             return
-        doubtful = np.flatnonzero(scores > -np.inf)
-        if self._inside and not self._held:
-            doubtful = np.intersect1d(doubtful, _tokens_that_delimit(vocabulary))
+        inside = None if self._held else self._inside
+        doubtful = np.flatnonzero((scores > -np.inf) & (_may_delimit(vocabulary) if inside else True))
         kept = scores[doubtful]
-        if self._inside and not self._held:
-            self._inside.mask(scores, vocabulary, owed)
+        if inside:
+            inside.mask(scores, vocabulary, owed)
         scores[doubtful] = -np.inf
         best = float(scores.max())
         for at in np.argsort(-kept).tolist():
@@ -162,9 +162,9 @@ class CustomInputs(Constraint):
         return next(iter(parser.calls[self._done :]), None)
 
 
-def _tokens_that_delimit(vocabulary: Vocabulary) -> Ids:
-    """Those that may be more than plain text inside a string."""
+def _may_delimit(vocabulary: Vocabulary) -> NDArray[np.bool_]:
+    """For each token, whether it may be more than plain text inside a string."""
     if vocabulary not in _delimiting:
         pattern = re.compile(rb"""[\\"'<\n\[\]]|^$""")
-        _delimiting[vocabulary] = np.flatnonzero([bool(pattern.search(piece)) for piece in vocabulary.pieces])
+        _delimiting[vocabulary] = np.array([bool(pattern.search(piece)) for piece in vocabulary.pieces])
     return _delimiting[vocabulary]

@@ -10,11 +10,12 @@ from ..errors import InputError
 from ..options import LogitsProcessor
 
 
-def run_processors(processors: Sequence[LogitsProcessor], tokens: list[int], count: int, scores: Logits) -> Logits:
-    """Apply each processor after `tokens`, whose last `count` are output. `scores` may be overwritten."""
-    split = len(tokens) - count
+def run_processors(
+    processors: Sequence[LogitsProcessor], prompt: list[int], output: list[int], scores: Logits
+) -> Logits:
+    """`scores` may be overwritten. Each processor gets lists of its own."""
     for processor in processors:
-        result = processor(tokens[:split], tokens[split:], scores)
+        result = processor(prompt.copy(), output.copy(), scores)
         if not isinstance(result, np.ndarray) or result.shape != scores.shape or result.dtype.kind != "f":
             raise InputError(
                 f"a logits processor must return a float array of shape {scores.shape}, "

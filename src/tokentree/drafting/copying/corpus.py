@@ -20,8 +20,11 @@ def keys(tail: bytes | bytearray, piece: bytes) -> tuple[bytes, bytes, bytes]:
 class Corpus:
     """Bytes and their tokens. Appending a token and finding a suffix both take constant time."""
 
-    def __init__(self, vocabulary: Vocabulary, kind: str, tokens: Iterable[int] = ()) -> None:
+    def __init__(
+        self, vocabulary: Vocabulary, kind: str, tokens: Iterable[int] = (), newline: bytes = b"\n"
+    ) -> None:
         self.kind = kind
+        self.newline = newline
         self.source: Source = "prediction" if kind == "prediction" else "lookup"
         self.text = bytearray()
         self.indexes: tuple[dict[bytes, list[int]], ...] = (

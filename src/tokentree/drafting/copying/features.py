@@ -49,7 +49,7 @@ def _standing(counts: Counts | None, token: int) -> int:
 def sites(cursor: Cursor, place: Place, expected: int) -> tuple[Hashable, ...]:
     """Descriptions of a place in the copy, under which an edit there is remembered."""
     text, offset = place[0].text, place[1]
-    start = text.rfind(b"\n", max(offset - _LINE, 0), offset) + 1
+    start = text.rfind(place[0].newline, max(offset - _LINE, 0), offset) + len(place[0].newline)
     head = bytes(text[start : start + 40].lstrip()[:3])
     ahead = bytes(text[offset : offset + 10])
     return (cursor.piece, expected, 0), (_shape(cursor.piece), expected, 1), (head, expected, 2), (ahead, 0, 3)
@@ -66,10 +66,10 @@ def of_copy(
     """The copy goes on."""
     (corpus, offset), last, shape = place, _shape(cursor.piece), _shape(piece)
     start, end = (
-        corpus.text.rfind(b"\n", max(offset - _LINE, 0), offset),
-        corpus.text.find(b"\n", offset, offset + _LINE),
+        corpus.text.rfind(corpus.newline, max(offset - _LINE, 0), offset),
+        corpus.text.find(corpus.newline, offset, offset + _LINE),
     )
-    lines = min(cursor.tail[-run - 1 :].count(b"\n"), 2)
+    lines = min(cursor.tail[-run - 1 :].count(corpus.newline), 2)
     return [
         ("anchor-in", corpus.kind),
         ("anchor-shape", last, shape),

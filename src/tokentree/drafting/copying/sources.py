@@ -1,6 +1,5 @@
 """The texts that one request drafts from."""
 
-from collections.abc import Sequence
 from itertools import accumulate
 
 from ...tokenizer.tokenizer import Tokenizer
@@ -10,6 +9,7 @@ from .cursor import Cursor
 from .history import History
 from .odds import Odds
 from .skimming import Skimmer
+from .tool_results import Copies
 
 
 class Sources:
@@ -22,9 +22,9 @@ class Sources:
         prediction: bytes,
         lookup: bool,
         history: History | None = None,
-        copies: Sequence[str] = (),
+        copies: Copies | None = None,
     ) -> None:
-        """`copies` are parts of the prompt in the form in which the output would have them, the latest first."""
+        """`copies` are parts of the prompt in the form in which the output would have them."""
         vocabulary = self._vocabulary = tokenizer.vocabulary
         self._history = history or History() if lookup else None
         self._ending = prompt[-TAIL:]
@@ -41,9 +41,9 @@ class Sources:
                 prompt = [token for token, end in zip(prompt, ends, strict=True) if not start < end <= stop]
         if lookup:
             self._corpora.append(Corpus(vocabulary, "prompt", prompt))
-        if lookup and copies:
-            data = "\n".join(reversed(copies)).encode()
-            self._corpora.append(Corpus(vocabulary, "prompt", tokenizer.continuation(data, lossy=True)))
+        if lookup and copies and copies.text:
+            tokens = tokenizer.continuation(copies.text.encode(), lossy=True)
+            self._corpora.append(Corpus(vocabulary, "prompt", tokens, copies.newline))
 
     def drafter(self, odds: Odds, temperature: float = 0.0) -> Aligner:
         """A new one for each sample."""

@@ -2,19 +2,27 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 _NUMBER = re.compile(r"(?m)^ *L?\d+(?:\t|→|[:|] ?)")
 _MOST = 1 << 17  # Characters, of the latest results.
+_DIFF_MARKS = " -+"
 
 
-def as_copied(results: Sequence[str], *, escapes: bool) -> Iterator[str]:
-    """Only those that then differ from how the prompt has them."""
-    left = _MOST
+class Copies(NamedTuple):
+    text: str
+    newline: bytes
+
+
+def as_copied(results: Sequence[str], *, escapes: bool, diffs: bool) -> Copies:
+    """The forms that differ from how the prompt has them. With `diffs`, also with each of a diff's marks."""
+    forms, left = [], _MOST // (1 + len(_DIFF_MARKS) * diffs)
     for result in reversed(results):
-        text, count = _NUMBER.subn("", result[:left])
-        text = text if count > 1 else result[:left]
-        text = json.dumps(text, ensure_ascii=False)[1:-1] if escapes else text
-        if text != result[:left]:
-            yield text
-        left = max(left - len(result), 0)
+        shown, left = result[:left], max(left - len(result), 0)
+        text, count = _NUMBER.subn("", shown)
+        text = text if count > 1 else shown
+        marked = [text.replace("\n", f"\n{mark}") for mark in _DIFF_MARKS if diffs and "\n" in text]
+        written = (json.dumps(one, ensure_ascii=False)[1:-1] if escapes else one for one in (text, *marked))
+        forms += [one for one in written if one != shown]
+    return Copies("\n".join(reversed(forms)), rb"\n" if escapes else b"\n")

@@ -3,7 +3,7 @@
 from ...chat.replies.reasoning import reply_format_of
 from ...drafting.copying.odds import Odds
 from ...drafting.copying.sources import Sources
-from ...drafting.copying.tool_results import as_copied
+from ...drafting.copying.tool_results import Copies, as_copied
 from ...drafting.draft_model import DraftModel, ModelDrafter
 from ...drafting.ensemble import Calibrated, Ensemble
 from ...drafting.experience import Experience
@@ -61,12 +61,13 @@ class Drafters:
         return Ensemble([copier, *others] if copier else others)
 
 
-def _copies(plan: Plan) -> list[str]:
+def _copies(plan: Plan) -> Copies | None:
     if not plan.reply or not plan.reply.calls:
-        return []
+        return None
     style = plan.reply.styles[0]
     is_bare = (style.pairs and style.pairs.string_end is not None) or style.notation.quote not in ("'", '"')
-    return list(as_copied(plan.tool_results, escapes=not is_bare))
+    takes_text = any(tool.is_custom for tool in plan.rules.options.tools)  # Agents write patches with those.
+    return as_copied(plan.tool_results, escapes=not is_bare, diffs=takes_text)
 
 
 def _check(spec: ModelSpec, options: Options, prediction: bytes) -> None:

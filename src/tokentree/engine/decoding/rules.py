@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
@@ -63,6 +64,7 @@ class Rules:
             (tokens[0] for tokens in options.banned_tokens if len(tokens) == 1 and not reply),
         )
         self._forbidden_ids = np.fromiter(self._forbidden, np.intp)
+        self._tokens_of = lru_cache(16)(Path.tokens)  # Healing may spell the prompt in several ways.
         self._reweighs = bool(bias or options.logits_processors or options.penalises)
 
     def without(self, constraint: Constraint | None) -> "Rules":
@@ -244,12 +246,15 @@ class Rules:
         scores[self._end_ids] = end_scores
 
     def _process(self, hypothesis: Hypothesis, scores: Logits) -> Logits:
-        return run_processors(self.options.logits_processors, hypothesis.path.tokens(), hypothesis.count, scores)
+        return run_processors(self.options.logits_processors, self._prompt(hypothesis), hypothesis.tokens(), scores)
+
+    def _prompt(self, hypothesis: Hypothesis) -> list[int]:
+        return self._tokens_of(hypothesis.path.ancestor(hypothesis.path.length - hypothesis.count))
 
     def _penalise(self, hypothesis: Hypothesis, scores: Logits) -> None:
         options = self.options
         if (penalty := options.repetition_penalty) != 1:
-            seen = np.array(hypothesis.path.tokens())
+            seen = np.array(self._prompt(hypothesis) + hypothesis.tokens())
             scores[seen] = np.where(scores[seen] < 0, scores[seen] * penalty, scores[seen] / penalty)
         if hypothesis.count and (options.presence_penalty or options.frequency_penalty):
             written, times = np.unique(hypothesis.tokens(), return_counts=True)
