@@ -29,8 +29,8 @@ EDITS = (
     ("In _complete_visible_commands, use endswith instead of startswith.", "startswith", "endswith"),
     (
         "In augment_usage_errors, catch MissingParameter instead of BadParameter.",
-        "t BadParameter",
-        "t MissingParameter",
+        "except BadParameter",
+        "except MissingParameter",
     ),
     ("In batch, use zip_longest instead of zip.", "zip(", "zip_longest("),
 )
