@@ -13,7 +13,7 @@ demo: $(VENV)/.int8
 	$(BIN)/python examples/demo.py
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist worksteal
 
 test-agents: $(VENV)/.dev
 	TOKENTREE_TEST_AGENTS=1 $(BIN)/pytest tests/agents

@@ -1,7 +1,16 @@
+import os
+
 import pytest
 
 import tokentree
 from tools import assets
+
+
+def pytest_configure(config):
+    """Each worker gets cores of its own, since a runtime's threads spin while they wait for one another."""
+    if (worker := getattr(config, "workerinput", None)) and hasattr(os, "sched_setaffinity"):
+        cores, number = sorted(os.sched_getaffinity(0)), int(worker["workerid"].removeprefix("gw"))
+        os.sched_setaffinity(0, cores[number :: worker["workercount"]] or cores)
 
 
 @pytest.fixture(scope="session")

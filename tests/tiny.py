@@ -1,10 +1,8 @@
 """Real architectures with a few random weights. Their windows are short, so that tests go past them."""
 
 import copy
-import tempfile
 import zlib
 from functools import cache
-from pathlib import Path
 
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, AutoTokenizer
@@ -126,14 +124,14 @@ def tiny_gguf(kind, precision="f32"):
     digest = zlib.crc32(
         model.config.to_json_string().encode() + model.get_input_embeddings().weight[:8].detach().numpy().tobytes()
     )
-    file = assets.CACHE / f"tiny-{kind}-{digest:08x}-{precision}.gguf"
-    if not file.exists():
-        with tempfile.TemporaryDirectory() as folder:
-            model.save_pretrained(folder)
-            words.save_pretrained(folder)
-            assets.respell_layers(Path(folder))
-            assets.convert(folder, file, precision, *["--no-mtp"] * (kind == "qwen3_5_text"))
-    return model, file
+
+    def make(folder):
+        model.save_pretrained(folder)
+        words.save_pretrained(folder)
+        assets.respell_layers(folder)
+        return assets.convert(folder, folder / "tiny.gguf", precision, *["--no-mtp"] * (kind == "qwen3_5_text"))
+
+    return model, assets.made(assets.CACHE / f"tiny-{kind}-{digest:08x}-{precision}.gguf", make)
 
 
 def plain_logits(model, tokens):

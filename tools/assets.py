@@ -1,37 +1,41 @@
 """Downloads and GGUF files for tests and benchmarks, cached outside the repository."""
 
 import os
+import shutil
 import subprocess
 import sys
-import tarfile
 import tempfile
-import zipfile
+from collections.abc import Callable
 from pathlib import Path
+
+from filelock import FileLock
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "tokentree-dev"
 SMALL, MEDIUM, LARGE = (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B"))
 GRANITE, SMOLLM3 = "ibm-granite/granite-4.0-350m", "HuggingFaceTB/SmolLM3-3B"
 
 
+def made(target: Path, make: Callable[[Path], Path]) -> Path:
+    """`target`, which `make` first builds in a scratch folder if it is missing. Processes that want it too wait."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{target}.lock"):
+        if not target.exists():
+            with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+                make(Path(scratch)).rename(target)
+    return target
+
+
 def release(name: str, version: str, *, source: bool = False) -> Path:
     """A package's release, unpacked."""
-    target = CACHE / "releases" / f"{name}-{version}"
-    if not target.exists():
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-            kind = f"--no-binary={name}" if source else "--only-binary=:all:"
-            _run("-m", "pip", "download", "--no-deps", kind, "-d", scratch, f"{name}=={version}")
-            (archive,) = Path(scratch).iterdir()
-            unpacked = Path(scratch, "unpacked")
-            if source:
-                with tarfile.open(archive) as tar:
-                    tar.extractall(unpacked, filter="data")
-                (unpacked,) = unpacked.iterdir()
-            else:
-                with zipfile.ZipFile(archive) as wheel:
-                    wheel.extractall(unpacked)
-            unpacked.rename(target)
-    return target
+
+    def unpack(scratch: Path) -> Path:
+        kind = f"--no-binary={name}" if source else "--only-binary=:all:"
+        _run("-m", "pip", "download", "--no-deps", kind, "-d", scratch, f"{name}=={version}")
+        (archive,), unpacked = scratch.iterdir(), scratch / "unpacked"
+        shutil.unpack_archive(archive, unpacked, **{"filter": "data"} if source else {"format": "zip"})
+        return next(unpacked.iterdir()) if source else unpacked
+
+    return made(CACHE / "releases" / f"{name}-{version}", unpack)
 
 
 def llama_source() -> Path:
@@ -57,17 +61,8 @@ def llama_server() -> Path:
 
 
 def convert(folder: Path | str, target: Path, kind: str, *flags: str) -> Path:
-    partial = target.with_suffix(".partial")
-    _run(
-        str(llama_source() / "convert_hf_to_gguf.py"),
-        str(folder),
-        "--outtype",
-        kind,
-        "--outfile",
-        str(partial),
-        *flags,
-    )
-    return partial.rename(target)
+    _run(llama_source() / "convert_hf_to_gguf.py", folder, "--outtype", kind, "--outfile", target, *flags)
+    return target
 
 
 def respell_layers(folder: Path) -> None:
@@ -81,14 +76,13 @@ def gguf(model: str, kind: str = "q8_0") -> Path:
     """A hub model as a GGUF file."""
     from huggingface_hub import snapshot_download
 
-    target = CACHE / f"{model.split('/')[-1]}-{kind}.gguf"
-    if target.exists():
-        return target
-    if kind not in ("f32", "f16", "bf16", "q8_0"):  # The converter stops at eight bits.
-        return quantize(gguf(model, "f16"), target, kind)
-    return convert(
-        snapshot_download(model, allow_patterns=["*.json", "*.txt", "*.jinja", "*.safetensors"]), target, kind
-    )
+    def make(scratch: Path) -> Path:
+        if kind not in ("f32", "f16", "bf16", "q8_0"):  # The converter stops at eight bits.
+            return quantize(gguf(model, "f16"), scratch / "model.gguf", kind)
+        folder = snapshot_download(model, allow_patterns=["*.json", "*.txt", "*.jinja", "*.safetensors"])
+        return convert(folder, scratch / "model.gguf", kind)
+
+    return made(CACHE / f"{model.split('/')[-1]}-{kind}.gguf", make)
 
 
 def quantize(source: Path, target: Path, kind: str) -> Path:
@@ -96,13 +90,12 @@ def quantize(source: Path, target: Path, kind: str) -> Path:
 
     settings = llama_cpp.llama_model_quantize_default_params()
     settings.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{kind.upper()}")
-    partial = target.with_suffix(".partial")
-    if llama_cpp.llama_model_quantize(os.fsencode(source), os.fsencode(partial), settings):
+    if llama_cpp.llama_model_quantize(os.fsencode(source), os.fsencode(target), settings):
         raise RuntimeError(f"{source} could not be quantised")
-    return partial.rename(target)
+    return target
 
 
-def _run(*arguments: str) -> None:
+def _run(*arguments: str | Path) -> None:
     done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, check=False)
     if done.returncode:
-        raise RuntimeError(f"{' '.join(arguments)} failed:\n{done.stderr[-2000:]}")
+        raise RuntimeError(f"{' '.join(map(str, arguments))} failed:\n{done.stderr[-2000:]}")

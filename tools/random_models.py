@@ -3,7 +3,7 @@
 All have SmolLM2's tokenizer, filled up with unused tokens to the real vocabulary's size.
 """
 
-import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -86,18 +86,18 @@ _COMMON = {"tie_word_embeddings": True, "max_position_embeddings": 32768, "bos_t
 
 def random_gguf(name: str) -> Path:
     """Making one takes a minute or two."""
-    target = assets.CACHE / f"random-{name}-q4_k_m.gguf"
-    if target.exists():
-        return target
+    return assets.made(assets.CACHE / f"random-{name}-q4_k_m.gguf", partial(_make, name))
+
+
+def _make(name: str, folder: Path) -> Path:
     import torch
     from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
     torch.manual_seed(0)
     config = AutoConfig.for_model(**SHAPES[name], **_COMMON)
-    assets.CACHE.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=assets.CACHE) as folder:
-        AutoModelForCausalLM.from_config(config, dtype=torch.float32).half().save_pretrained(folder)
-        assets.respell_layers(Path(folder))
-        AutoTokenizer.from_pretrained(assets.SMALL).save_pretrained(folder)
-        flags = ["--no-mtp"] if config.model_type == "qwen3_5_text" else []
-        return assets.quantize(assets.convert(folder, Path(folder, "f16.gguf"), "f16", *flags), target, "q4_k_m")
+    AutoModelForCausalLM.from_config(config, dtype=torch.float32).half().save_pretrained(folder)
+    assets.respell_layers(folder)
+    AutoTokenizer.from_pretrained(assets.SMALL).save_pretrained(folder)
+    flags = ["--no-mtp"] if config.model_type == "qwen3_5_text" else []
+    whole = assets.convert(folder, folder / "f16.gguf", "f16", *flags)
+    return assets.quantize(whole, folder / "q4_k_m.gguf", "q4_k_m")

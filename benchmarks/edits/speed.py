@@ -18,7 +18,8 @@ from tools.assets import llama_server as program
 from tools.servers import llama_server
 
 from ..common import rounds, table
-from ..speed.jobs import FENCE, MODES
+from ..speed.jobs import FENCE
+from ..speed.trial import MODES
 from .releases import edit_request
 
 Edit = tuple[str, str, str]

@@ -24,9 +24,9 @@ from tools.agents.session import CONTEXT, Exchange, record
 from tools.assets import CACHE, GRANITE, gguf
 
 from ..common import rounds, speed_up, table, timed
-from ..speed.jobs import MODES
 from ..speed.peers import BONUS, forget
 from ..speed.steering import steered_server
+from ..speed.trial import MODES, best_flags
 
 REQUESTS = {"/v1/chat/completions": ChatRequest, "/v1/messages": MessagesRequest, "/v1/responses": ResponsesRequest}
 
@@ -114,20 +114,14 @@ def main() -> None:
     )
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--restarts", type=int, default=2)
-    trial = [f"{mode} {more}" for mode in MODES.values() for more in ("-fa on", "-fa off", "-fa on --no-repack")]
-    parser.add_argument(
-        "--peer", nargs="+", default=trial, help="llama-server's flags; the best of several is used"
-    )
+    parser.add_argument("--peer", help="llama-server's flags, in place of a trial")
     flags = parser.parse_args()
-    file, settings = gguf(GRANITE), flags.peer
+    file, setting = gguf(GRANITE), flags.peer
     with tokentree.load(file, device="cpu") as model:
         for name in flags.agents:
             turns = conversation(name, model)
-            if len(settings) > 1:
-                tried = {setting: theirs(file, setting, turns) for setting in settings}
-                table("The trial", ["flags", "seconds", "edits"], [[key, *one] for key, one in tried.items()])
-                settings = [min(tried, key=tried.__getitem__)]
-            runners = {"ours": partial(ours, model), "theirs": partial(theirs, file, settings[0])}
+            setting = setting or best_flags(lambda tried, own=turns: theirs(file, tried, own)[0], list(MODES))
+            runners = {"ours": partial(ours, model), "theirs": partial(theirs, file, setting)}
             own, other = ([*zip(*one, strict=True)] for one in rounds(runners, [turns] * flags.rounds).values())
             cold, warm = first_tokens(
                 file, next(one for one in turns if one.exchange.kind != "side"), flags.restarts
@@ -140,7 +134,7 @@ def main() -> None:
                     ("First token, against an empty cache_dir", cold, warm),
                 )
             ]
-            table(f"{name}, against {settings[0]}", ["", "their seconds", "ours", "speed-up"], rows)
+            table(f"{name}, against {setting}", ["", "their seconds", "ours", "speed-up"], rows)
             print(f"\nOf {own[2][0]} copied tokens, {sum(own[3]) / sum(own[2]):.1%} came from drafts.")
 
 

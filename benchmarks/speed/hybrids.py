@@ -7,17 +7,18 @@ import argparse
 import random
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 import tokentree
 from tokentree.chat.messages import encode_chat
 from tools.random_models import SHAPES, random_gguf
 
-from ..common import table, tokenizer
+from ..common import tokenizer
 from ..edits.releases import BENCHMARK, pairs, request
-from .jobs import MODES
 from .peers import Job, Runner, Timing, ours, report
 from .steering import steered_server
+from .trial import MODES, best_flags
 
 CONTEXT = 1024
 
@@ -38,20 +39,9 @@ def peer(file: Path, flags: str) -> Iterator[Runner]:
         yield lambda job: Timing(job.max_tokens, server.write(job.prompt, job.target, cache_prompt=False)[0])
 
 
-def best_setting(file: Path, modes: list[str], job: Job) -> tuple[str, str]:
-    """A trial of each way of drafting, and then of the other attention. Returns a name and the flags."""
-    seconds: dict[tuple[str, str], float] = {}
-
-    def try_out(mode: str, flash: str) -> None:
-        with peer(file, f"-fa {flash} {MODES[mode]}") as run:
-            seconds[mode, flash] = run(job).seconds
-
-    for mode in modes:
-        try_out(mode, "on")
-    try_out(min(seconds, key=seconds.__getitem__)[0], "off")
-    table("llama-server's trial", ["mode", "flash", "seconds"], [[*key, one] for key, one in seconds.items()])
-    mode, flash = min(seconds, key=seconds.__getitem__)
-    return f"{mode}, flash {flash}", f"-fa {flash} {MODES[mode]}"
+def seconds_with(file: Path, job: Job, flags: str) -> float:
+    with peer(file, flags) as run:
+        return run(job).seconds
 
 
 def main() -> None:
@@ -65,14 +55,13 @@ def main() -> None:
     trial, *jobs = edit_jobs(flags.rounds + 1, flags.seed)
     for name in flags.models:
         file = random_gguf(name)
-        setting, best = best_setting(file, flags.modes, trial)
+        best = best_flags(partial(seconds_with, file, trial), flags.modes)
         with tokentree.load(file, context=CONTEXT, device="cpu") as model, ExitStack() as stack:
             runners = {"tokentree": ours(model, drafts=True)}
             runners["tokentree"](trial)  # It learns what passes cost.
             if flags.plain:
                 runners["tokentree, no drafts"] = ours(model, drafts=False)
-            runners[setting] = stack.enter_context(peer(file, best))
-            runners[f"{setting}, no repack"] = stack.enter_context(peer(file, f"{best} --no-repack"))
+            runners[best] = stack.enter_context(peer(file, best))
             report(f"Steered edits at the shape of {name}, Q4_K_M", runners, jobs)
 
 

@@ -23,16 +23,6 @@ from .libraries import TOPICS
 from .peers import Job, Runner, Timing
 
 FENCE = "````"
-_SIMPLE = "--spec-type ngram-simple --spec-ngram-simple-size-n {} --spec-ngram-simple-size-m {}"
-MODES = {
-    "plain": "",
-    "ngram-mod": "--spec-type ngram-mod",
-    "ngram-simple": "--spec-type ngram-simple",
-    "ngram-map-k": "--spec-type ngram-map-k",
-    # Its defaults suit a GPU. These shorter matches and drafts suit a CPU.
-    "ngram-simple 4/7": _SIMPLE.format(4, 7),
-    "ngram-simple 6/15": _SIMPLE.format(6, 15),
-}
 SAMPLED = {"temperature": 0.8, "top_k": 0, "top_p": 0.95, "min_p": 0, "seed": 1}
 NO_THINKING = {"enable_thinking": False}
 

@@ -18,8 +18,9 @@ from ..common import rounds, speed_up, table, timed
 from ..decoding import tools
 from ..labelling import records
 from ..labelling.messages import messages
-from .jobs import MODES, edit_jobs, free_jobs, long_jobs, our_labels, peer, peer_labels, ticket_batches
+from .jobs import edit_jobs, free_jobs, long_jobs, our_labels, peer, peer_labels, ticket_batches
 from .peers import Job, forget, ours
+from .trial import MODES, best_flags
 
 Runner = Callable[[Any], Sequence[float]]
 """From a round's input to how much was written, and the seconds that it took."""
@@ -134,25 +135,10 @@ def serve(program: Path, file: Path, work: Work, setting: str) -> Any:
     return llama_server(program, file, *flags.split())
 
 
-def best_setting(start: Serve, work: Work, modes: Sequence[str]) -> str:
-    """Tries the choices of each flag in turn, and keeps the best."""
-    seconds: dict[tuple[str, ...], float] = {}
-    choices = [
-        [MODES[mode] for mode in modes] if work.drafts else [""],
-        ["--repack", "--no-repack"],
-        ["-fa on", "-fa off"],
-    ]
-    best = tuple(values[0] for values in choices)
-    for at, values in enumerate(choices):
-        for setting in ((*best[:at], value, *best[at + 1 :]) for value in values):
-            if setting not in seconds:
-                with start(" ".join(setting)) as url:
-                    run = work.theirs(url)
-                    written, taken = [run(one) for one in work.inputs[:2]][1]
-                seconds[setting] = taken / written
-        best = min(seconds, key=seconds.__getitem__)
-    table("The trial", ["flags", "time"], [[" ".join(key), one / seconds[best]] for key, one in seconds.items()])
-    return " ".join(best)
+def trial(start: Serve, work: Work, setting: str) -> float:
+    with start(setting) as url:
+        written, seconds = list(map(work.theirs(url), work.inputs[:2]))[1]
+    return seconds / written
 
 
 def contest(name: str, start: Serve, work: Work, setting: str) -> None:
@@ -187,7 +173,9 @@ def main() -> None:
         for name in flags.work:
             work = WORKS[name](model, flags.rounds + 1)
             start = partial(serve, flags.program or assets.llama_server(), file, work)
-            setting = flags.peer or best_setting(start, work, flags.modes)
+            setting = flags.peer or best_flags(
+                partial(trial, start, work), flags.modes if work.drafts else ["plain"]
+            )
             if flags.rounds:
                 contest(name, start, work, setting)
 
