@@ -52,13 +52,13 @@ def read(model):
 def test_answers_are_typed_and_have_the_models_probabilities_over_all_spellings():
     shares = {"Yes": 0.3, "yes": 0.3, "NO": 0.2, "billing": 0.01, "Shipping": 0.03, "low": 0.02, "a bit": 0.06}
     model = answering(lambda _: shares)
-    answers = model.decide(LONG, QUESTIONS)
+    answers = model.decide(LONG * 5, QUESTIONS)
     assert [one.value for one in answers.values()] == [Team.SHIPPING, True, "a bit"]
     assert answers["angry"].probabilities == pytest.approx({True: 0.75, False: 0.25}, abs=1e-3)
     assert answers["team"].confidence == pytest.approx(0.75, abs=1e-3)
     assert list(answers["urgency"].probabilities) == ["low", "high", "a bit"]
     assert answers["urgency"].score == pytest.approx(1.5, abs=1e-3)
-    assert asyncio.run(model.aio.decide(LONG, QUESTIONS))["angry"].confidence == answers["angry"].confidence
+    assert asyncio.run(model.aio.decide(LONG * 5, QUESTIONS))["angry"].confidence == answers["angry"].confidence
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -85,9 +85,14 @@ def test_a_long_question_is_read_once_for_many_states():
     assert read(model) < len(LONG) * 2 + 100 * 20
 
 
-def test_a_bias_for_one_label_is_taken_out():
-    model = answering(lambda prompt: {"cat": 0.9, "dog": 0.09 if "u\ndog" in prompt or "woof" in prompt else 0.01})
-    answers = model.decide_many(["woof", "purr"], {0: Question("Which?", ["cat", "dog"])})
+@pytest.mark.parametrize(("question", "leads"), [("Which?", False), (LONG * 2, True)], ids=["short", "long"])
+def test_a_bias_for_one_label_is_taken_out_as_measured_in_the_same_order(question, leads):
+    def weigh(prompt):
+        assert ("Text: " not in prompt) == leads
+        is_dog = any(state in prompt for state in ("u\ndog", "Text: dog", "woof"))
+        return {"cat": 0.7, "dog": 0.3} if is_dog else {"cat": 0.99, "dog": 0.01}
+
+    answers = answering(weigh).decide_many(["woof", "purr"], {0: Question(question, ["cat", "dog"])})
     assert [one[0].value for one in answers] == ["dog", "cat"]
 
 

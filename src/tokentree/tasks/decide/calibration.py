@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 _FOLDS = 5
 _WEIGHT_SPREAD, _BIAS_SPREAD = 1.0, 0.7  # Of the priors, on the logarithm of a weight and on a bias.
+_LIKING_SPREAD = 10.0  # Of the prior on a bias where there are no examples.
 
 
 class Calibration(NamedTuple):
@@ -30,19 +31,26 @@ def calibrated(usual: Calibration, evidence: Floats, right: NDArray[np.intp]) ->
     """The usual calibration, fitted weights, or fitted weights and biases: whichever does best on rows left out."""
     folds = [np.arange(len(right)) % _FOLDS == fold for fold in range(_FOLDS)]
 
-    def held_out_loss(biased: bool) -> float:
-        fits = (_fit(usual, evidence[~out], right[~out], biased) for out in folds)
+    def held_out_loss(bias_spread: float) -> float:
+        fits = (_fit(usual, evidence[~out], right[~out], _WEIGHT_SPREAD, bias_spread) for out in folds)
         return sum(fit.loss(evidence[out], right[out]) for fit, out in zip(fits, folds, strict=True))
 
-    losses = [usual.loss(evidence, right), held_out_loss(False), held_out_loss(True)]
+    losses = [usual.loss(evidence, right), held_out_loss(0), held_out_loss(_BIAS_SPREAD)]
     best = losses.index(min(losses))
-    return _fit(usual, evidence, right, biased=best == 2) if best else usual
+    return _fit(usual, evidence, right, _WEIGHT_SPREAD, _BIAS_SPREAD * (best == 2)) if best else usual
 
 
-def _fit(usual: Calibration, evidence: Floats, right: NDArray[np.intp], biased: bool) -> Calibration:
+def debiased(usual: Calibration, evidence: Floats) -> Calibration:
+    """The biases that let each label win where it is the state itself. `evidence` is for those states, in order."""
+    return _fit(usual, evidence, np.arange(len(evidence)), 0, _LIKING_SPREAD)
+
+
+def _fit(
+    usual: Calibration, evidence: Floats, right: NDArray[np.intp], weight_spread: float, bias_spread: float
+) -> Calibration:
     from scipy.optimize import minimize
 
-    spreads = np.array([_WEIGHT_SPREAD] * 2 + [_BIAS_SPREAD * biased] * len(usual.biases))
+    spreads = np.array([weight_spread] * 2 + [bias_spread] * len(usual.biases))
 
     def moved(steps: Floats) -> Calibration:
         return Calibration(usual.weights * np.exp((spreads * steps)[:2]), usual.biases + (spreads * steps)[2:])

@@ -17,7 +17,7 @@ from ...options import ChoiceOptions, Request, check_many
 from ...results import Answer, Choice
 from ..language_model import LanguageModel, count_tokens
 from ..nearest import same_text
-from .calibration import Calibration, Floats, calibrated
+from .calibration import Calibration, Floats, calibrated, debiased
 from .prompt import asking, prompt
 from .question import Question, text_of
 
@@ -30,6 +30,7 @@ _VOTERS = 128
 _FEW_LABELS = 12  # Of more, the examples' vote picks this many for the model to weigh.
 _LISTED = 50  # The labels that are listed, if all would take over half of the context.
 _LEAST_FITTED, _MOST_FITTED = 30, 150  # Examples that are answered in order to calibrate.
+_LONG_QUESTION, _LONG_STATE = 300, 1000  # Characters.
 # The weights of the model and the vote, where that is of examples, or of the labels' likeness to the state.
 _WITH_EXAMPLES, _WITH_LABELS = (0.5, 5.0), (0.5, 15.0)
 
@@ -44,6 +45,7 @@ class _Asked:
     request: Request
     votes: Floats
     leads: bool
+    has_long_state: bool
 
 
 def decide_many(
@@ -98,8 +100,8 @@ class _Decider:
         if model.tokenizer and len({label.casefold() for label in question.labels}) == self._count:
             self._spelling["ignore_case"] = settings.get("means") not in ("bias", "schema") or None
 
-    def ask(self, state: str, *, leads: bool = False) -> _Asked:
-        """Of the question and the state the longer comes first, since that is the one worth sharing."""
+    def ask(self, state: str, *, leads: bool | None = None) -> _Asked:
+        """Models answer better with the question last, so it leads only where that saves much reading."""
         question, asked, weighed = self._question, self._asked, list(range(self._count))
         shown, votes = self._evidence(state)
         ranked = np.argsort(-votes, kind="stable").tolist()
@@ -107,18 +109,16 @@ class _Decider:
             asked = asking(question, sorted(ranked[:_LISTED]))
         if self._has_vote:
             weighed = sorted({*ranked[:_FEW_LABELS], *(label for _, label in shown)})
-        leads = leads or bool(question.examples) or (self._fits and len(asked) > len(state))
+        if leads is None:
+            leads = bool(question.examples) or (self._fits and len(asked) > max(len(state), _LONG_QUESTION))
         examples = [(text, question.labels[label]) for text, label in shown]
         options = [question.labels[label] for label in weighed]
-        return _Asked(
-            Request(prompt(self._model, asked, examples, state, leads), options=options, **self._spelling),
-            votes,
-            leads,
-        )
+        request = Request(prompt(self._model, asked, examples, state, leads), options=options, **self._spelling)
+        return _Asked(request, votes, leads, len(state) > _LONG_STATE)
 
     def answer(self, asked: _Asked, choice: Choice) -> Answer:
         question = self._question
-        shares = np.exp(self._calibration(asked.leads).log_probabilities(self._read(asked, choice)))
+        shares = np.exp(self._calibration(asked).log_probabilities(self._read(asked, choice)))
         members, best = list(question.members.values()), int(shares.argmax())
         order = range(self._count) if question.kind == "score" else np.argsort(-shares, kind="stable").tolist()
         score = float(shares @ np.arange(self._count)) if question.kind == "score" else None
@@ -154,7 +154,7 @@ class _Decider:
         own = np.array([shares.get(label, 0.0) for label in self._question.labels])
         return np.stack([np.log(own + _UNSEEN), asked.votes], axis=-1)
 
-    def _calibration(self, leads: bool) -> Calibration:
+    def _calibration(self, asked: _Asked) -> Calibration:
         question, unbiased = self._question, np.zeros(self._count)
         if self._has_vote:
             usual = Calibration(np.array(_WITH_EXAMPLES), unbiased)
@@ -163,17 +163,17 @@ class _Decider:
             return Calibration(np.array(_WITH_LABELS), unbiased)
         else:
             usual = Calibration(np.array([1.0, 0.0]), unbiased)
-            needs_passes = (
-                leads and question.kind == "choice" and not question.examples and bool(self._model.tokenizer)
-            )
+            is_bare_choice = question.kind == "choice" and not question.examples
+            needs_passes = is_bare_choice and bool(self._model.tokenizer) and not asked.has_long_state
         if not needs_passes:
             return usual
-        key = question.digest, repr([self._settings.get(name) for name in _SETTINGS if name != "timeout"])
+        settings = repr([self._settings.get(name) for name in _SETTINGS if name != "timeout"])
+        key = question.digest, asked.leads, settings
         with _lock:
             known = _calibrations.setdefault(self._model, LRUCache(4 * MAX_QUESTIONS))
             calibration = known.get(key)
         if not calibration:
-            calibration = self._fitted(usual) if self._has_vote else self._debiased(usual)
+            calibration = self._fitted(usual) if self._has_vote else self._debiased(usual, asked.leads)
             with _lock:
                 known[key] = calibration
         return calibration
@@ -181,23 +181,20 @@ class _Decider:
     def _fitted(self, usual: Calibration) -> Calibration:
         examples = self._question.examples
         sample = random.Random(0).sample(examples, min(len(examples), _MOST_FITTED))
-        found = [
-            (one, label)
-            for one, (_, label) in zip(self._answered(text for text, _ in sample), sample, strict=True)
-            if one is not None
-        ]
+        answered = self._answered((text for text, _ in sample), leads=True)
+        found = [(one, label) for one, (_, label) in zip(answered, sample, strict=True) if one is not None]
         if len(found) < _LEAST_FITTED:
             return usual
         return calibrated(usual, np.array([one for one, _ in found]), np.array([label for _, label in found]))
 
-    def _debiased(self, usual: Calibration) -> Calibration:
-        """A small model favours some labels whatever the state. With each label as the state, they should tie."""
-        found = [one[:, 0] for one in self._answered(self._question.labels) if one is not None]
-        return usual._replace(biases=-np.mean(found, axis=0)) if found else usual
+    def _debiased(self, usual: Calibration, leads: bool) -> Calibration:
+        """A small model favours some labels whatever the state."""
+        found = [one for one in self._answered(self._question.labels, leads) if one is not None]
+        return debiased(usual, np.array(found)) if len(found) == self._count else usual
 
-    def _answered(self, states: Iterable[str]) -> Iterator[Floats | None]:
+    def _answered(self, states: Iterable[str], leads: bool) -> Iterator[Floats | None]:
         """The evidence for each state, or `None` for one that the model cannot take."""
-        asked = [self.ask(state, leads=True) for state in states]
+        asked = [self.ask(state, leads=leads) for state in states]
         choices = self._model.choose_many(
             [one.request for one in asked], ["yes", "no"], on_error="return", **self._settings
         )
