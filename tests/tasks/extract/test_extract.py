@@ -134,6 +134,12 @@ def test_records_of_two_lines_come_once_each_wherever_the_cuts_fall(kind, size):
     assert [one.model_dump() for one in model.extract(text, list[Person], piece_tokens=size).value] == people
 
 
+def test_what_one_piece_misses_in_an_overlap_comes_from_the_other():
+    text = "".join(f"then {chr(65 + at // 26)}{chr(65 + at % 26)} came. " for at in range(60))
+    result = copier(lambda found: list(found)[:-2]).extract(text, list[Quote], piece_tokens=128)
+    assert result.value == re.findall("[A-Z]+", text)[:-2]
+
+
 def test_a_repeated_quote_is_placed_by_the_rest_of_its_record():
     class Dose(pydantic.BaseModel):
         dose: Quote

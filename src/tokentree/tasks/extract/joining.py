@@ -4,10 +4,12 @@ import json
 import math
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from ...constraints.schema.cases import Case
 from ...constraints.schema.nodes import escape
@@ -15,6 +17,13 @@ from ...constraints.schema.validation import identity
 from ...results import Completion, Field, total
 
 Fields = dict[str, Field]
+
+
+class _Item(NamedTuple):
+    value: Any
+    fields: Fields
+    span: slice
+    """From its first quote to its last, in the whole text. Empty if it has none."""
 
 
 def join(
@@ -30,7 +39,7 @@ def join(
             continue
         found = [value if name is None else value.get(name, []) for value in values]
         items, seen = joined.setdefault(name, []), set[Hashable]()
-        for item, own in _once_each(pieces, found, [_by_item(part.fields, pointer) for part in parts]):
+        for item, own, _ in _once_each(pieces, found, [_by_item(part.fields, pointer) for part in parts]):
             if True not in case.each("uniqueItems") or identity(item) not in seen:
                 seen.add(identity(item))
                 fields |= {f"{pointer}/{len(items)}{rest}": field for rest, field in own.items()}
@@ -53,28 +62,42 @@ def join(
 
 def _once_each(
     pieces: Sequence[tuple[int, str]], found: Sequence[list[Any]], fields: Sequence[dict[int, Fields]]
-) -> Iterator[tuple[Any, Fields]]:
+) -> list[_Item]:
     """Each overlap is divided in the middle, and an item belongs to the piece that has its centre.
 
     That piece has seen more around it, so an item that a cut has spoiled in one piece comes whole from the other.
+    Where it found nothing, the other's quoted item counts, unless that touches a cut.
     An item whose place is unknown is dropped only if the piece before had its equal.
     """
     middles = [(start + len(text) + following) / 2 for (start, text), (following, _) in pairwise(pieces)]
     shares = pairwise([-math.inf, *middles, math.inf])
-    before: Counter[Hashable] = Counter()
+    kept, spares, before = list[_Item](), list[_Item](), Counter[Hashable]()
     for (offset, text), items, by_item, (first, end) in zip(pieces, found, fields, shares, strict=True):
         seen: Counter[Hashable] = Counter()
-        for index, item in enumerate(items):
-            own, key = by_item.get(index, {}), identity(item)
-            spans = [field.span for field in own.values() if field.span] or _places(item, text)[seen[key] :][:1]
+        for index, value in enumerate(items):
+            own, key = by_item.get(index, {}), identity(value)
+            quoted = [field.span for field in own.values() if field.span]
+            spans = quoted or _places(value, text)[seen[key] :][:1]
             seen[key] += 1
-            if spans:
-                is_new = first <= offset + (min(spans)[0] + max(stop for _, stop in spans)) / 2 < end
-            else:
-                is_new = seen[key] > before[key]
-            if is_new:
-                yield item, {rest: _moved(field, offset) for rest, field in own.items()}
+            start, stop = (min(spans)[0], max(stop for _, stop in spans)) if spans else (0, 0)
+            moved = {rest: _moved(field, offset) for rest, field in own.items()}
+            item = _Item(value, moved, slice(offset + start, offset + stop) if quoted else slice(0, 0))
+            if first <= offset + (start + stop) / 2 < end if spans else seen[key] > before[key]:
+                kept.append(item)
+            elif quoted and text[:start].strip() and text[stop:].strip():
+                spares.append(item)
         before = seen
+    return _with_spares(kept, spares, pieces[-1][0] + len(pieces[-1][1]))
+
+
+def _with_spares(kept: list[_Item], spares: list[_Item], length: int) -> list[_Item]:
+    """Adds those that overlap no other item. If all items have quotes, they then follow the text's order."""
+    taken, items = np.zeros(length, bool), list[_Item]()
+    for at, item in enumerate([*kept, *spares]):
+        if at < len(kept) or not taken[item.span].any():
+            items.append(item)
+            taken[item.span] = True
+    return sorted(items, key=lambda item: item.span.start) if all(item.span.stop for item in items) else items
 
 
 def _places(item: Any, text: str) -> list[tuple[int, int]]:
