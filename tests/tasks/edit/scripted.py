@@ -8,6 +8,8 @@ from tests.toy import END
 from tokentree import Choice, Completion, Model, Stats
 from tokentree.tasks.edit import edit_files
 
+NOTES = {"English-speaking": "In English: ", "Copy the one line": "Line: ", "Which line of yours": "Cause: "}
+
 
 class Quarters:
     """A tokenizer with four bytes to a token."""
@@ -30,7 +32,7 @@ class Scripted:
         self.rewrite, self.says, self.raw, self.seconds = rewrite, says, raw, seconds
         self.tokenizer = None if hosted else Quarters()
         self.context = None if hosted else context
-        self.prompts, self.texts, self.options, self.questions = [], [], [], []
+        self.prompts, self.texts, self.options, self.questions, self.notes = [], [], [], [], []
 
     def edit_files(self, *arguments, **options):
         return edit_files(self, *arguments, **options)
@@ -47,8 +49,9 @@ class Scripted:
 
     def stream(self, prompt, **options):
         requests = [message["content"] for message in prompt if message["role"] == "user"]
-        for cue, label in ("English-speaking", "In English: "), ("Copy the one line", "Line: "):
+        for cue, label in NOTES.items():
             if cue in requests[-1]:
+                self.notes.append(prompt)
                 said = [saying.removeprefix(label) for saying in self.says if saying.startswith(label)]
                 return nullcontext(Replay(Completion("".join(said), [], "stop", Stats())))
         self.prompts.append(prompt)

@@ -45,15 +45,20 @@ def test_bad_texts_are_refused(given):
 
 
 @pytest.mark.parametrize("text", [SHOP[: SHOP.index("class")], SHOP], ids=["short", "long"])
-def test_a_complaint_goes_back_to_the_model(text):
+def test_the_model_explains_a_complaint_and_then_writes_without_its_old_answer(text):
     def verify(new):
         names = {}
         exec(new, names)
         return None if (got := names["round_cents"](0.12345)) == 0.123 else f"it gave {got}"
 
-    model = Scripted(in_turn(swapping("amount, 2", "amount, 4"), swapping("amount, 2", "amount, 3")))
+    answers = in_turn(swapping("amount, 2", "amount, 4"), swapping("amount, 2", "amount, 3"))
+    model = Scripted(answers, "Cause: One digit too many.")
     assert model.edit(text, "In round_cents, keep three.", verify=verify).text == text.replace("t, 2", "t, 3")
-    assert "it gave 0.1235" in model.prompts[1][-2]["content"]
+    *_, answer, complaint = (message["content"] for message in model.notes[-1])
+    assert "amount, 4" in answer
+    assert "it gave 0.1235" in complaint
+    assert model.prompts[1][-2]["content"].endswith("it gave 0.1235\n\nOne digit too many.")
+    assert "amount, 4" not in str(model.prompts[1])
 
 
 def test_a_check_that_keeps_failing_ends_in_an_error():

@@ -72,9 +72,9 @@ class ModelCalls:
         better = in_doubt() if in_doubt and max(shares) < CLEAR else None
         return better or list(options.values())[shares.index(max(shares))]
 
-    def note(self, messages: Messages, most_tokens: int) -> str:
-        """A line that the model writes for our use."""
-        limit = {"max_tokens": Default(4096)} if self.hosted else {"max_tokens": Default(most_tokens), "stop": "\n"}
+    def note(self, messages: Messages, most_tokens: int, stop: str | None = "\n") -> str:
+        """What the model writes for our use: by default, one line."""
+        limit = {"max_tokens": Default(4096)} if self.hosted else {"max_tokens": Default(most_tokens), "stop": stop}
         return self.write("Planning", messages, most_tokens, self._shared | limit).text
 
     def write(self, step: str, messages: Messages, size: int, options: Mapping[str, Any]) -> Completion:

@@ -18,6 +18,11 @@ from .view import fence_for, words
 _SPARE_TOKENS = 1024  # What an answer may have beyond the length of its request.
 _HOSTED_THOUGHT = 4096  # A hosted model may reason unasked, and that counts against the limit.
 _WORTH_BLOCKS = 4000  # Characters. Below this, copying the text costs a hosted model little.
+_DIAGNOSIS_TOKENS = 160
+_DIAGNOSE = (
+    "The check is right, and is no part of the file. Which line of yours causes this, "
+    "and what must it be instead? Answer in two sentences."
+)
 _BLOCKS = (
     " Or, if few lines change, reply with blocks like this one, each of which must match in just one place:\n"
     "<<<<<<< SEARCH\nwhole lines, copied exactly\n=======\nthe lines to put in their place\n>>>>>>> REPLACE"
@@ -52,6 +57,12 @@ class Conversation:
         for place in places:
             self._turns.pop(place, None)
             self._answers.pop(place, None)
+
+    def diagnosis(self, complaint: str) -> str:
+        """A small model that is only told of a failure copies its answer, so it first says what to change."""
+        request = f"{complaint}\n\n{_DIAGNOSE}"
+        history = self.history(self._calls.count(request) + _DIAGNOSIS_TOKENS)
+        return self._calls.note([*history, *turn(request)], _DIAGNOSIS_TOKENS, None).strip() if history else ""
 
     def write(self, place: Piece, complaint: str = "") -> list[str]:
         """The new lines for `place`, with the old ones, or the last answer, as the prediction."""

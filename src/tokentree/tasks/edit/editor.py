@@ -96,9 +96,11 @@ class _Editor:
             if len(tried) == _ATTEMPTS or tried[-1] in tried[:-1]:
                 raise self._refusal(fault, fault.document or news[0])
             complaint = f"The new text {fault.text}"
-            if fault.document:  # A small model that sees its own damaged answer writes it again.
-                self._conversation.forget(fault.places)
+            if not fault.document:
+                complaint += f"\n\n{self._conversation.diagnosis(complaint)}".rstrip()
             todo = list(fault.places or self._conversation.snippets) or self._choose(complaint)
+            # A small model that sees its own faulty answer writes it again.
+            self._conversation.forget(fault.places if fault.document else todo)
 
     def _first_places(self, snippet: str) -> list[Piece]:
         calls, scope, text = (
