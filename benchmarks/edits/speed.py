@@ -69,7 +69,8 @@ def theirs(file: Path, text: str, setting: str, limit: float, edit: Edit) -> tup
         start, written = time.perf_counter(), ""
         with httpx.stream("POST", f"{url}/completion", json=body, timeout=600) as answer:
             for line in answer.raise_for_status().iter_lines():
-                written += json.loads(line.removeprefix("data: ")).get("content", "") if line else ""
+                if line.startswith("data: "):  # Other lines keep the connection alive.
+                    written += json.loads(line.removeprefix("data: ")).get("content", "")
                 if time.perf_counter() - start > limit:
                     break
         return time.perf_counter() - start, len(written) > 0.95 * len(text)
