@@ -12,7 +12,7 @@ ROWS = "text,label\nwin cash,spam\nhello,ham\nwin win,ham\n@alice hi,ham\n"
 @pytest.fixture
 def model():
     def weigh(prompt):
-        sure = 0.9 if "win" in prompt.rpartition("u\n")[2] else 0.5 if prompt.endswith("ama\n") else 0.2
+        sure = 0.9 if "win" in prompt.rpartition("u\n")[2] else 0.2
         sure = 0.8 if "Text: spam" in prompt else sure  # It knows both labels equally well, and so has no bias.
         return {"spam": sure, "ham": 1 - sure, "yes": sure, "no": 1 - sure}
 
