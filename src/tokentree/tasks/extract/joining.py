@@ -82,7 +82,9 @@ def _once_each(
             start, stop = (min(spans)[0], max(stop for _, stop in spans)) if spans else (0, 0)
             moved = {rest: _moved(field, offset) for rest, field in own.items()}
             item = _Item(value, moved, slice(offset + start, offset + stop) if quoted else slice(0, 0))
-            if first <= offset + (start + stop) / 2 < end if spans else seen[key] > before[key]:
+            centre = offset + (start + stop) / 2
+            belongs_here = (first <= centre < end) if spans else (seen[key] > before[key])
+            if belongs_here:
                 kept.append(item)
             elif quoted and text[:start].strip() and text[stop:].strip():
                 spares.append(item)
@@ -92,11 +94,13 @@ def _once_each(
 
 def _with_spares(kept: list[_Item], spares: list[_Item], length: int) -> list[_Item]:
     """Adds those that overlap no other item. If all items have quotes, they then follow the text's order."""
-    taken, items = np.zeros(length, bool), list[_Item]()
-    for at, item in enumerate([*kept, *spares]):
-        if at < len(kept) or not taken[item.span].any():
-            items.append(item)
-            taken[item.span] = True
+    taken, items = np.zeros(length, bool), list(kept)
+    for item in kept:
+        taken[item.span] = True
+    for spare in spares:
+        if not taken[spare.span].any():
+            items.append(spare)
+            taken[spare.span] = True
     return sorted(items, key=lambda item: item.span.start) if all(item.span.stop for item in items) else items
 
 
