@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from filelock import FileLock
+
 from tools.assets import CACHE
 
 REQUIREMENTS = Path(__file__).with_name("requirements.txt")
@@ -12,9 +14,11 @@ REQUIREMENTS = Path(__file__).with_name("requirements.txt")
 
 def python():
     folder = CACHE / f"clients-{hashlib.sha256(REQUIREMENTS.read_bytes()).hexdigest()[:12]}"
-    if not (folder / "ready").exists():
-        subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
-        install = ["-m", "pip", "install", "--quiet", "--no-compile", "--requirement", REQUIREMENTS]
-        subprocess.run([folder / "bin/python", *install], check=True)
-        (folder / "ready").touch()
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{folder}.lock"):  # Another worker may be building it, and --clear would take its files away.
+        if not (folder / "ready").exists():
+            subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
+            install = ["-m", "pip", "install", "--quiet", "--no-compile", "--requirement", REQUIREMENTS]
+            subprocess.run([folder / "bin/python", *install], check=True)
+            (folder / "ready").touch()
     return folder / "bin/python"
