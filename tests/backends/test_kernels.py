@@ -245,6 +245,51 @@ def test_attention_has_the_same_bits_wherever_the_cells_lie_and_whatever_lies_be
     np.testing.assert_array_equal(attend(**case)[0, 0], whole[0, 0])
 
 
+def convolve(inputs, taps, **how):
+    """Inputs by sequence, channel and token; outputs by sequence, token and channel."""
+    with Graph() as graph:
+        shape = len(inputs), inputs.shape[-1] - taps.shape[-1] + 1, len(taps)
+        return graph.run(graph.node("ssm_conv", graph.tensor(inputs), graph.tensor(taps)), shape, **how)
+
+
+@pytest.mark.parametrize("shape", [(1, 16, 1, 4), (3, 48, 7, 3), (2, 80, 130, 4), (1, 24, 5, 4)], ids=str)
+def test_the_convolution_is_right_and_has_the_same_bits_at_any_width(shape):
+    (sequences, channels, tokens, length), draw = shape, np.random.default_rng(0)
+    inputs = draw.standard_normal((sequences, channels, tokens + length - 1), np.float32)
+    taps = draw.standard_normal((channels, length), np.float32)
+    windows = np.lib.stride_tricks.sliding_window_view(inputs.astype(float), length, -1)
+    whole = convolve(inputs, taps, threads=3)
+    np.testing.assert_allclose(whole, np.einsum("sctk,ck->stc", windows, taps), atol=1e-5)
+    np.testing.assert_array_equal(convolve(inputs[-1:, :, -length:], taps), whole[-1:, -1:])
+
+
+def delta_rule(steps, state, **how):
+    """The outputs and the new state. Each of `steps` is by sequence, token and head."""
+    values = steps[2]
+    with Graph() as graph:
+        node = graph.node("gated_delta_net", *map(graph.tensor, (*steps, state)), 1)
+        both = graph.run(node, values.size + state.size, **how)
+    return both[: values.size].reshape(values.shape), both[values.size :].reshape(state.shape)
+
+
+@pytest.mark.parametrize(
+    "shape", [(1, 1, 1, 1, 16), (2, 9, 6, 2, 48), (1, 70, 2, 2, 128), (1, 3, 2, 1, 24)], ids=str
+)
+def test_the_delta_rule_is_ggmls_and_has_the_same_bits_at_any_width(shape):
+    (sequences, tokens, heads, key_heads, size), draw = shape, np.random.default_rng(0)
+    queries, keys = draw.standard_normal((2, sequences, tokens, key_heads, size), np.float32) / size**0.5
+    gates, betas = draw.random((2, sequences, tokens, heads, 1), np.float32)
+    steps = queries, keys, draw.standard_normal((sequences, tokens, heads, size), np.float32), -gates, betas
+    state = draw.standard_normal((sequences, heads, size, size), np.float32)
+    outputs, last = delta_rule(steps, state, threads=3)
+    for ours, theirs in zip((outputs, last), delta_rule(steps, state, ours=False), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-5, equal_nan=False)
+    for token in range(tokens):
+        output, state = delta_rule([one[-1:, token : token + 1] for one in steps], state[-1:])
+        np.testing.assert_array_equal(output, outputs[-1:, token : token + 1])
+    np.testing.assert_array_equal(state, last[-1:])
+
+
 @pytest.mark.parametrize("flags", sorted({(), kernels.best_flags()}), ids=lambda flags: "VNNI" if flags else "AVX2")
 def test_all_of_these_pass_under_the_sanitisers_and_compile_without_warnings(flags):
     kernels.build([*SANITISED, *flags])

@@ -1,4 +1,4 @@
-"""Our own products and attention for x86 processors, which run inside the stock llama.cpp. See docs/kernels.md."""
+"""Our own kernels for x86 processors, which run inside the stock llama.cpp. See docs/kernels.md."""
 
 import ctypes
 import os

@@ -16,5 +16,7 @@ struct Product : abi::Kernel {
 Product *product_for(ggml_type type);
 abi::Kernel *float_product_for(const ggml_tensor *op);
 abi::Kernel *attention_for(const ggml_tensor *op);
+abi::Kernel *convolution_for(const ggml_tensor *op);
+abi::Kernel *delta_rule_for(const ggml_tensor *op);
 
 }  // namespace tokentree

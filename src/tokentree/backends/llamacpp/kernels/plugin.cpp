@@ -92,6 +92,8 @@ ggml_backend_buffer_t allocate_packed(abi::BufferType *type, size_t bytes) {
 
 abi::Kernel *our_kernel_for(const ggml_tensor *op) {
     if (op->op == GGML_OP_FLASH_ATTN_EXT) return attention_for(op);
+    if (op->op == GGML_OP_SSM_CONV) return convolution_for(op);
+    if (op->op == GGML_OP_GATED_DELTA_NET) return delta_rule_for(op);
     if (!is_product(op)) return nullptr;
     return is_packed(op->src[0]) ? packed_product_for(op) : float_product_for(op);
 }
