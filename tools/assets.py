@@ -25,6 +25,21 @@ def made(target: Path, make: Callable[[Path], Path]) -> Path:
     return target
 
 
+def installed(home: Path, install: Callable[[], None]) -> Path:
+    """As `made`, for a folder that cannot be moved once it is built."""
+    home.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{home}.lock"):
+        if not (home / "ready").exists():
+            install()
+            (home / "ready").touch()
+    return home
+
+
+def make_venv(home: Path, *wanted: str | Path) -> None:
+    _run("-m", "venv", "--clear", home)
+    subprocess.run([home / "bin/python", "-Im", "pip", "install", "--quiet", "--no-compile", *wanted], check=True)
+
+
 def release(name: str, version: str, *, source: bool = False) -> Path:
     """A package's release, unpacked."""
 
@@ -46,18 +61,14 @@ def llama_source() -> Path:
 def llama_server() -> Path:
     """llama-server from that same source, so that it has the same kernels. Compiles for several minutes."""
     build = CACHE / "llama-server"
-    if not (build / "bin/llama-server").exists():
-        switches = [
-            "LLAMA_BUILD_TESTS",
-            "LLAMA_BUILD_EXAMPLES",
-            "LLAMA_OPENSSL",
-            "LLAMA_BUILD_UI",
-            "LLAMA_USE_PREBUILT_UI",
-        ]
-        settings = ["-DCMAKE_BUILD_TYPE=Release", *(f"-D{switch}=OFF" for switch in switches)]
+
+    def compile_it() -> None:
+        switches = "BUILD_TESTS", "BUILD_EXAMPLES", "OPENSSL", "BUILD_UI", "USE_PREBUILT_UI"
+        settings = ["-DCMAKE_BUILD_TYPE=Release", *(f"-DLLAMA_{switch}=OFF" for switch in switches)]
         subprocess.run(["cmake", "-S", llama_source(), "-B", build, *settings], check=True)
         subprocess.run(["cmake", "--build", build, "--target", "llama-server", "-j", "2"], check=True)
-    return build / "bin/llama-server"
+
+    return installed(build, compile_it) / "bin/llama-server"
 
 
 def convert(folder: Path | str, target: Path, kind: str, *flags: str) -> Path:

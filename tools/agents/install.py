@@ -1,10 +1,9 @@
 """The agents' programs, cached outside the repository."""
 
 import subprocess
-import sys
 from pathlib import Path
 
-from tools.assets import CACHE
+from tools.assets import CACHE, installed, make_venv
 
 _NPM = {
     "codex": ("@openai/codex", "0.177.3"),
@@ -18,15 +17,12 @@ def install(name: str) -> Path:
     """The folder that has the program."""
     package, version = _NPM.get(name, ("aider-chat", _AIDER))
     home = CACHE / "agents" / f"{name}-{version}"
-    if not (home / "ready").exists():
+
+    def fill() -> None:
         if name in _NPM:
             command = ["npm", "install", "--silent", "--global", "--prefix", home, f"{package}@{version}"]
             subprocess.run([*command, f"--allow-scripts={package}"], check=True)
         else:
-            subprocess.run([sys.executable, "-m", "venv", "--clear", home], check=True)
-            subprocess.run(
-                [home / "bin/python", "-Im", "pip", "install", "-q", "--no-compile", f"{package}=={version}"],
-                check=True,
-            )
-        (home / "ready").touch()
-    return home / "bin"
+            make_venv(home, f"{package}=={version}")
+
+    return installed(home, fill) / "bin"
