@@ -41,7 +41,7 @@ class Sources:
                 prompt = [token for token, end in zip(prompt, ends, strict=True) if not start < end <= stop]
         if lookup:
             self._corpora.append(Corpus(vocabulary, "prompt", prompt))
-        if lookup and copies and copies.text:
+        if copies and copies.text:
             tokens = tokenizer.continuation(copies.text.encode(), lossy=True)
             self._corpora.append(Corpus(vocabulary, "prompt", tokens, copies.newline))
 

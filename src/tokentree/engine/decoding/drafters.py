@@ -62,7 +62,7 @@ class Drafters:
 
 
 def _copies(plan: Plan) -> Copies | None:
-    if not plan.reply or not plan.reply.calls:
+    if not plan.rules.options.lookup or not plan.reply or not plan.reply.calls:
         return None
     style = plan.reply.styles[0]
     is_bare = (style.pairs and style.pairs.string_end is not None) or style.notation.quote not in ("'", '"')

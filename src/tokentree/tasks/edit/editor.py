@@ -96,11 +96,11 @@ class _Editor:
             if len(tried) == _ATTEMPTS or tried[-1] in tried[:-1]:
                 raise self._refusal(fault, fault.document or news[0])
             complaint = f"The new text {fault.text}"
-            if not fault.document:
+            if fault.is_from_verify:
                 complaint += f"\n\n{self._conversation.diagnosis(complaint)}".rstrip()
             todo = list(fault.places or self._conversation.snippets) or self._choose(complaint)
             # A small model that sees its own faulty answer writes it again.
-            self._conversation.forget(fault.places if fault.document else todo)
+            self._conversation.forget(todo if fault.is_from_verify else fault.places)
 
     def _first_places(self, snippet: str) -> list[Piece]:
         calls, scope, text = (

@@ -23,6 +23,11 @@ class Fault:
     places: Sequence[Piece] = ()
     """Those to write again, if that is known."""
 
+    @property
+    def is_from_verify(self) -> bool:
+        """A guard finds its fault in one document. The caller's check judges them all together."""
+        return self.document is None
+
 
 class Revision:
     """`is_free` says that no scope holds the change in, so that it may reach other definitions and the imports."""
