@@ -23,9 +23,10 @@ def read_rows(file: Path, split: str) -> list[dict]:
 
 def votes(question: tokentree.Question, text: str) -> tuple[str, str]:
     """Without a model: the label that most of the six nearest examples have, and that of our weighted vote."""
-    found, similarities = question.nearest_examples.find(text, 128)
-    labels = np.array([question.examples[at][1] for at in found])
-    ballots = (labels[:6], similarities[:6] ** 3), (labels, question.nearest_examples.weights(found, similarities))
+    found, similarities = question.nearest_voters.find(text, 128)
+    labels = np.array([question.voters[at][1] for at in found])
+    six = np.flatnonzero(np.array(found) < len(question.examples))[:6]
+    ballots = (labels[six], similarities[six] ** 3), (labels, question.nearest_voters.weights(found, similarities))
     plain, weighted = (question.labels[np.bincount(*ballot).argmax()] for ballot in ballots)
     return plain, weighted
 

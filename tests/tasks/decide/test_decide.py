@@ -136,6 +136,17 @@ def test_a_state_is_shown_its_nearest_examples_and_never_itself(count):
     assert "東京は雨ですa\nnou\n" in prompt.split("filler")[-1]
 
 
+def test_an_option_without_examples_wins_the_vote_by_its_description_and_is_not_shown_as_one():
+    prompts = set()
+    model = answering(lambda prompt: prompts.add(prompt) or {"a": 0.6, "b": 0.4})
+    question = Question(
+        "Which?", {"a": None, "b": "stolen card"}, examples=[(f"my bill {at}", "a") for at in range(20)]
+    )
+    answers = model.decide_many(["my card was stolen", "my bill"], {0: question})
+    assert [one[0].value for one in answers] == ["b", "a"]
+    assert {prompt.count("stolen card") for prompt in prompts} == {1}
+
+
 def test_with_a_useless_model_the_examples_decide_and_the_confidence_is_honest():
     draw = random.Random(0)
 

@@ -130,11 +130,12 @@ class _Decider:
         """The examples to show, and each label's vote."""
         question = self._question
         if self._has_vote:
-            found, similarities = question.nearest_examples.find(state, _VOTERS)
-            voters = [question.examples[at] for at in found]
-            weights = question.nearest_examples.weights(found, similarities)
-            votes = np.bincount(np.array([label for _, label in voters], np.intp), weights, self._count)
-            return voters[: self._fitting(voters)][::-1], votes.astype(float)
+            found, similarities = question.nearest_voters.find(state, _VOTERS + self._count)
+            ballots = np.array([question.voters[at][1] for at in found[:_VOTERS]], np.intp)
+            weights = question.nearest_voters.weights(found[:_VOTERS], similarities[:_VOTERS])
+            votes = np.bincount(ballots, weights, self._count)
+            nearest = [question.examples[at] for at in found if at < len(question.examples)]
+            return nearest[: self._fitting(nearest)][::-1], votes.astype(float)
         shown = [one for one in question.examples if same_text(one[0]) != same_text(state)]
         if self._count > _FEW_LABELS and question.kind == "choice":
             return shown, question.nearest_labels.similarities(state).astype(float)

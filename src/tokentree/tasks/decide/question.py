@@ -71,13 +71,23 @@ class Question:
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
     @cached_property
-    def nearest_examples(self) -> Nearest:
-        return Nearest([text for text, _ in self.examples])
+    def voters(self) -> list[tuple[str, int]]:
+        """The examples, and after them each option of a choice, in its own words, as one more."""
+        own_words = [(text, at) for at, text in enumerate(self._wordings)] if self.kind == "choice" else []
+        return self.examples + own_words
+
+    @cached_property
+    def nearest_voters(self) -> Nearest:
+        return Nearest([text for text, _ in self.voters])
 
     @cached_property
     def nearest_labels(self) -> Nearest:
+        return Nearest(self._wordings)
+
+    @property
+    def _wordings(self) -> list[str]:
         pairs = zip(self.labels, self.descriptions, strict=True)
-        return Nearest([f"{label.replace('_', ' ')} {description}" for label, description in pairs])
+        return [f"{label.replace('_', ' ')} {description}" for label, description in pairs]
 
     @cached_property
     def _indices(self) -> dict[str, int]:
