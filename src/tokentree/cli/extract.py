@@ -35,7 +35,9 @@ def extract(
     schema: Annotated[str, Option(help="A JSON Schema: a file, or the JSON itself.")],
     text: Annotated[str | None, Argument(help="With --input, a template such as '{subject}: {body}'.")] = None,
     instruction: Annotated[str, Option(help="What to extract, beyond the schema's descriptions.")] = "",
-    piece_tokens: Annotated[int | None, Option(help="The size of a long text's pieces.  [default: 128]")] = None,
+    piece_tokens: Annotated[
+        int | None, Option(help="The size of a long text's pieces.  [default: 128; 64 for entities]")
+    ] = None,
     as_json: Annotated[bool, Option("--json", help="Print each field's span and confidence too.")] = False,
     quiet: Annotated[bool, Option("--quiet", "-q", help="Print no statistics.")] = False,
 ) -> None:

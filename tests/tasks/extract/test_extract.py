@@ -134,6 +134,22 @@ def test_records_of_two_lines_come_once_each_wherever_the_cuts_fall(kind, size):
     assert [one.model_dump() for one in model.extract(text, list[Person], piece_tokens=size).value] == people
 
 
+@pytest.mark.parametrize(
+    ("item", "size"),
+    [
+        (Entity, 64),
+        (pydantic.create_model("Typed", text=Entity, kind=Literal["a", "b"], sure=bool), 64),
+        (pydantic.create_model("Relation", who=Entity, where=Entity), 128),
+        (pydantic.create_model("Person", name=Entity, age=int), 128),
+        (Quote, 128),
+    ],
+)
+def test_only_entities_are_read_in_smaller_pieces(item, size):
+    text, model = "No one came. " * 20, copier(lambda _: [], context=2000)
+    usual, given = (model.extract(text, list[item], piece_tokens=one).stats for one in (None, size))
+    assert usual.prompt_tokens == given.prompt_tokens
+
+
 def test_what_one_piece_misses_in_an_overlap_comes_from_the_other():
     text = "".join(f"then {chr(65 + at // 26)}{chr(65 + at % 26)} came. " for at in range(60))
     result = copier(lambda found: list(found)[:-2]).extract(text, list[Quote], piece_tokens=128)

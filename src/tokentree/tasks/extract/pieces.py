@@ -2,18 +2,20 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from referencing import Registry
 from referencing.jsonschema import DRAFT202012
 
-from ...constraints.schema.cases import Case
+from ...constraints.schema.cases import Case, with_parts
 from ...constraints.schema.compiled import CompiledSchema
 from ...constraints.schema.nodes import Node
 from ...deadline import check_deadline
 from ...errors import ContextError
 
+# A small model misses more in larger pieces, but an item must fit in their overlap.
+_RECORD_PIECE, _ENTITY_PIECE = 128, 64
 _FILL = 0.9  # A piece is aimed a little short, so that it is seldom counted twice.
 _MOST_REFERENCES = 8
 # Where to cut, best first: between paragraphs, lines, sentences, words, or next to punctuation.
@@ -62,6 +64,18 @@ def lists_in(schema: CompiledSchema) -> dict[str | None, Case] | None:
         return None
     found = {name: only(record.member(name), "array") for name in record.names}
     return None if None in found.values() else {name: case for name, case in found.items() if case}
+
+
+def usual_size(lists: Iterable[Case]) -> int:
+    """A piece's tokens, where the caller gives none."""
+    items = (Case(tuple(with_parts(one.item(0)))) for one in lists)
+    return _ENTITY_PIECE if all(map(_is_labelled_entity, items)) else _RECORD_PIECE
+
+
+def _is_labelled_entity(item: Case) -> bool:
+    """Whether the item is one entity, with at most some enums and booleans beside it."""
+    free = [field for field in map(item.tag, item.names) if field.values is None]
+    return item.is_entity or (len(free) == 1 and free[0].is_entity)
 
 
 def without_minimum(source: str) -> str:

@@ -17,14 +17,12 @@ from ...options import MAX_EXAMPLES, Options, Request, check_many
 from ...results import Completion
 from ..language_model import LanguageModel, count_tokens
 from .joining import join
-from .pieces import cut, lists_in, without_minimum
+from .pieces import cut, lists_in, usual_size, without_minimum
 from .prompt import Prompter
 
 MAX_TOKENS = 2048
 """The default for one record, or for one piece of a long text."""
 _REASONING_TOKENS = 16_384  # Added to that where `think` sets no limit.
-PIECE_TOKENS = 128
-"""The default for a piece of a long text. In larger ones a small model misses more."""
 _LEAST_PIECE = 16
 _MOMENT = 1e-9  # A timeout that is over at once.
 _OWN_OPTIONS = "regex", "grammar", "choices", "schema", "sources", "suffix", "tools"
@@ -171,7 +169,7 @@ class _Extractor:
             raise InputError("piece_tokens needs a schema that is a list, or an object of nothing but lists")
         if not self._lists or not self._model.context:
             return asked or 0
-        return max(min(asked or PIECE_TOKENS, self._prompter.room() // 3), 0)
+        return max(min(asked or usual_size(self._lists.values()), self._prompter.room() // 3), 0)
 
     def _piece_schema(self) -> Any:
         has_minimum = any(case.least("minItems") for case in (self._lists or {}).values())
