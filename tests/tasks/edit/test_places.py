@@ -84,6 +84,15 @@ def test_later_parts_are_written_in_sight_of_the_earlier_ones():
     assert "return value - 1" in second[len(first) - 1]["content"]
 
 
+@pytest.mark.parametrize("is_meant", [False, True])
+def test_neighbouring_methods_change_places_only_if_that_is_meant(is_meant):
+    start, middle, end = (SHOP.index(mark) for mark in ("    # What the", "\n    def close", "\n\nclass Depot"))
+    total, close = SHOP[start:middle], SHOP[middle + 1 : end].replace("Goodbye", "Bye")
+    model = Scripted(lambda _: f"{close}\n{total}", "Shop.total", "Shop.close", *[MEANT] * is_meant)
+    expected = f"{close}\n{total}" if is_meant else f"{total}\n{close}"
+    assert model.edit(SHOP, "Shorten Shop.close, and see to total.").text == SHOP[:start] + expected + SHOP[end:]
+
+
 def test_callers_are_written_again_when_a_function_needs_another_argument():
     rewrite = swapping("price(item)", "price(item, rate)", "price(one)", "price(one, 1)")
     assert Scripted(rewrite).edit(CART, "Give price a rate.").text == rewrite(CART)

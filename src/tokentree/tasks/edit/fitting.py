@@ -40,7 +40,7 @@ def fit(place: Piece, lines: list[str], is_free: Callable[[Part], bool] | None, 
         lines = [
             place.margin + line[len(own) :] if line.strip() and line.startswith(own) else line for line in lines
         ]
-    lines = _without_strays(place, lines, is_free, fitted)
+    lines = _in_old_order(place, _without_strays(place, lines, is_free, fitted), instruction)
     ends = [re.fullmatch(r"(\s*[})\]]+)([,;]?)", "".join(one[-1:])) for one in (place.lines, lines)]
     if ends[0] and ends[1] and ends[0][1] == ends[1][1] and ends[0][2] == ",":
         lines[-1] = ends[0][0]  # The comma belongs to the list around the piece, which the model was not shown.
@@ -98,6 +98,25 @@ def _without_strays(
         fitted.replacements.append(Replacement(outer.end, outer.end, ["", "", *tail]))
         del kept[top:]
     return _trimmed([line for line in kept if line is not None])
+
+
+def _in_old_order(place: Piece, lines: list[str], instruction: Instruction) -> list[str]:
+    """A model tends to write neighbouring methods in the order in which the instruction names them."""
+    document = place.document
+    olds = [one for one in place.owner.children if one.kind == "function" and place.overlaps(one.start, one.end)]
+    ranks = {identity(document, one): one.start for one in olds}
+    if place.owner.kind != "class" or not 1 < len(olds) == len(ranks):
+        return lines
+    new = document.edited([Replacement(place.start, place.end, lines)])
+    inside = (one for one in new.named if place.start <= one.start and one.end <= place.start + len(lines))
+    written = [one for one in inside if identity(new, one) in ranks]
+    ordered = sorted(written, key=lambda one: ranks[identity(new, one)])
+    if ordered == written or instruction.calls_for("put the methods in another order"):
+        return lines
+    lines = list(lines)
+    for slot, part in reversed(list(zip(written, ordered, strict=True))):
+        lines[slot.start - place.start : slot.end - place.start] = new.lines[part.start : part.end]
+    return lines
 
 
 def _replaces(part: Part, before: list[str], own: list[str], twin_line: str) -> bool:
