@@ -82,14 +82,21 @@ def test_the_state_is_read_once_for_400_questions():
 def test_a_long_question_is_read_once_for_many_states():
     model = answering(lambda _: {"yes": 1}, sequences=64)
     assert len(list(model.decide_many(map(str, range(100)), {0: Question(LONG * 2)}))) == 100
-    assert read(model) < len(LONG) * 2 + 100 * 20
+    assert read(model) < len(LONG) * 2 + 100 * 40
+
+
+def test_after_a_long_list_and_the_state_the_question_is_asked_again():
+    prompts = set()
+    model = answering(lambda prompt: prompts.add(prompt) or {"item 1": 1})
+    model.decide("Hello", {0: Question("Which?", [f"item {at}" for at in range(50)])})
+    assert {prompt.partition("Text: Hello")[2].split()[0] for prompt in prompts} == {"Which?"}
 
 
 @pytest.mark.parametrize(("question", "leads"), [("Which?", False), (LONG * 2, True)], ids=["short", "long"])
 def test_a_bias_for_one_label_is_taken_out_as_measured_in_the_same_order(question, leads):
     def weigh(prompt):
-        assert ("Text: " not in prompt) == leads
-        is_dog = any(state in prompt for state in ("u\ndog", "Text: dog", "woof"))
+        assert (prompt.index("- cat") < prompt.index("Text: ")) == leads
+        is_dog = "Text: dog" in prompt or "woof" in prompt
         return {"cat": 0.7, "dog": 0.3} if is_dog else {"cat": 0.99, "dog": 0.01}
 
     answers = answering(weigh).decide_many(["woof", "purr"], {0: Question(question, ["cat", "dog"])})

@@ -18,7 +18,7 @@ from ...results import Answer, Choice
 from ..language_model import LanguageModel, count_tokens
 from ..nearest import same_text
 from .calibration import Calibration, Floats, calibrated, debiased
-from .prompt import asking, prompt
+from .prompt import LONG_QUESTION, asking, prompt
 from .question import Question, text_of
 
 MAX_QUESTIONS = 400
@@ -30,7 +30,7 @@ _VOTERS = 128
 _FEW_LABELS = 12  # Of more, the examples' vote picks this many for the model to weigh.
 _LISTED = 50  # The labels that are listed, if all would take over half of the context.
 _LEAST_FITTED, _MOST_FITTED = 30, 150  # Examples that are answered in order to calibrate.
-_LONG_QUESTION, _LONG_STATE = 300, 1000  # Characters.
+_LONG_STATE = 1000  # Characters.
 # The weights of the model and the vote, where that is of examples, or of the labels' likeness to the state.
 _WITH_EXAMPLES, _WITH_LABELS = (0.5, 5.0), (0.5, 15.0)
 
@@ -110,10 +110,11 @@ class _Decider:
         if self._has_vote:
             weighed = sorted({*ranked[:_FEW_LABELS], *(label for _, label in shown)})
         if leads is None:
-            leads = bool(question.examples) or (self._fits and len(asked) > max(len(state), _LONG_QUESTION))
+            leads = bool(question.examples) or (self._fits and len(asked) > max(len(state), LONG_QUESTION))
         examples = [(text, question.labels[label]) for text, label in shown]
         options = [question.labels[label] for label in weighed]
-        request = Request(prompt(self._model, asked, examples, state, leads), options=options, **self._spelling)
+        written = prompt(self._model, question, asked, examples, state, leads)
+        request = Request(written, options=options, **self._spelling)
         return _Asked(request, votes, leads, len(state) > _LONG_STATE)
 
     def answer(self, asked: _Asked, choice: Choice) -> Answer:
