@@ -22,7 +22,10 @@ def run_processors(
                 f"but {processor!r:.80} returned {result!r:.60}"
             )
         forbidden = result <= max(np.finfo(result.dtype).min, np.finfo(np.float32).min)
-        scores = (np.where(forbidden, -np.inf, result) if forbidden.any() else result).astype(np.float32)
+        if forbidden.any():
+            scores = np.where(forbidden, -np.inf, result).astype(np.float32, copy=False)
+        else:
+            scores = result.astype(np.float32)  # A copy, since the processor may keep its array.
     return scores
 
 

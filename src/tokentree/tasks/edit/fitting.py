@@ -102,10 +102,12 @@ def _without_strays(
 
 def _in_old_order(place: Piece, lines: list[str], instruction: Instruction) -> list[str]:
     """A model tends to write neighbouring methods in the order in which the instruction names them."""
+    if place.owner.kind != "class":
+        return lines
     document = place.document
     olds = [one for one in place.owner.children if one.kind == "function" and place.overlaps(one.start, one.end)]
     ranks = {identity(document, one): one.start for one in olds}
-    if place.owner.kind != "class" or not 1 < len(olds) == len(ranks):
+    if not 1 < len(olds) == len(ranks):
         return lines
     new = document.edited([Replacement(place.start, place.end, lines)])
     inside = (one for one in new.named if place.start <= one.start and one.end <= place.start + len(lines))
