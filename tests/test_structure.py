@@ -67,6 +67,8 @@ async def use(model: tokentree.Model) -> None:
     model.generate("a", schema={"type": "string"}, stop="x", beams=2)
     model.generate("a", max_token=3)
     model.choose("a", ["b"], prune="yes")
+    reveal_type((await model.aio.edit("a", "b", scope="whole", seed=1)).diff)
+    await model.aio.edit("a", "b", scop="whole")
 """
 
 
@@ -75,5 +77,5 @@ def test_mypy_checks_a_callers_program(tmp_path):
     command = [sys.executable, "-m", "mypy", tmp_path / "program.py", "src"]
     said = subprocess.run(command, cwd=Path(__file__).parent.parent, capture_output=True, text=True).stdout
     revealed = [line.split('"')[1].replace("builtins.", "") for line in said.splitlines() if "Revealed" in line]
-    assert revealed == ["program.City", "list[program.City]", "program.City"]
-    assert {line.split(":")[1] for line in said.splitlines() if ": error:" in line} == {"12", "13"}
+    assert revealed == ["program.City", "list[program.City]", "program.City", "str"]
+    assert {line.split(":")[1] for line in said.splitlines() if ": error:" in line} == {"12", "13", "15"}

@@ -2,26 +2,36 @@
 
 import asyncio
 import contextvars
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
+from functools import partial, wraps
+from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar, Unpack, overload
 
 from .deadline import Deadline
-from .keywords import ChooseKeywords, DecideKeywords, DecodingKeywords, ExtractKeywords, GenerateKeywords
+from .keywords import ChooseKeywords, DecideKeywords, ExtractKeywords, GenerateKeywords
 from .options import Prompt, Request
-from .results import Answer, Choice, Completion, Score
+from .results import Answer, Choice, Completion
 from .streams import AsyncStream
 from .sync import SyncModel
 from .tasks.decide import Question
 
-if TYPE_CHECKING:
-    from .tasks.edit import EditResult
-
+P = ParamSpec("P")
 T = TypeVar("T")
 
 # These threads prepare requests and then sleep. One is started only when all the others are busy.
 _threads = ThreadPoolExecutor(1024, thread_name_prefix="tokentree-call")
+
+
+def _awaited(
+    method: Callable[Concatenate[SyncModel, P], T],
+) -> Callable[Concatenate["AsyncModel", P], Coroutine[Any, Any, T]]:
+    """A plain method's twin. Type checkers carry no overloads through this, so those methods are written out."""
+
+    @wraps(method)
+    async def twin(self: "AsyncModel", /, *arguments: P.args, **options: P.kwargs) -> T:
+        return await self._call(method, self._model, *arguments, **options)
+
+    return twin
 
 
 class AsyncModel:
@@ -29,6 +39,14 @@ class AsyncModel:
         """`wake` makes the model's waiting callers look at their deadlines again."""
         self._model = model
         self._wake = wake
+
+    choose = _awaited(SyncModel.choose)
+    decide = _awaited(SyncModel.decide)
+    edit = _awaited(SyncModel.edit)
+    edit_files = _awaited(SyncModel.edit_files)
+    score = _awaited(SyncModel.score)
+    tokenize = _awaited(SyncModel.tokenize)
+    close = _awaited(SyncModel.close)
 
     @overload
     async def generate(
@@ -73,9 +91,6 @@ class AsyncModel:
     def generate_many(self, prompts: Iterable[Prompt | Request], **options: Any) -> AsyncIterator[Any]:
         return self._iterate(partial(self._model.generate_many, prompts, **options))
 
-    async def choose(self, prompt: Prompt, options: Any, **settings: Unpack[ChooseKeywords]) -> Choice:
-        return await self._call(self._model.choose, prompt, options, **settings)
-
     @overload
     def choose_many(
         self,
@@ -96,11 +111,6 @@ class AsyncModel:
     ) -> AsyncIterator[Choice | Exception]: ...
     def choose_many(self, prompts: Iterable[Prompt | Request], options: Any, **settings: Any) -> AsyncIterator[Any]:
         return self._iterate(partial(self._model.choose_many, prompts, options, **settings))
-
-    async def decide(
-        self, state: Any, questions: Mapping[Any, Question], **settings: Unpack[DecideKeywords]
-    ) -> dict[Any, Answer]:
-        return await self._call(self._model.decide, state, questions, **settings)
 
     @overload
     def decide_many(
@@ -124,56 +134,6 @@ class AsyncModel:
         self, states: Iterable[Any], questions: Mapping[Any, Question], **settings: Any
     ) -> AsyncIterator[Any]:
         return self._iterate(partial(self._model.decide_many, states, questions, **settings))
-
-    async def edit(
-        self,
-        text: str,
-        instruction: str = "",
-        *,
-        snippet: str | None = None,
-        scope: str | tuple[int, int] = "auto",
-        filename: str | None = None,
-        check: bool = True,
-        verify: Callable[[str], str | None] | None = None,
-        on_progress: Callable[[str, float], None] | None = None,
-        **options: Unpack[DecodingKeywords],
-    ) -> "EditResult":
-        return await self._call(
-            self._model.edit,
-            text,
-            instruction,
-            snippet=snippet,
-            scope=scope,
-            filename=filename,
-            check=check,
-            verify=verify,
-            on_progress=on_progress,
-            **options,
-        )
-
-    async def edit_files(
-        self,
-        texts: Mapping[str, str],
-        instruction: str = "",
-        *,
-        snippet: str | None = None,
-        scope: str | tuple[int, int] = "auto",
-        check: bool = True,
-        verify: Callable[[dict[str, str]], str | None] | None = None,
-        on_progress: Callable[[str, float], None] | None = None,
-        **options: Unpack[DecodingKeywords],
-    ) -> dict[str, "EditResult"]:
-        return await self._call(
-            self._model.edit_files,
-            texts,
-            instruction,
-            snippet=snippet,
-            scope=scope,
-            check=check,
-            verify=verify,
-            on_progress=on_progress,
-            **options,
-        )
 
     @overload
     async def extract(self, text: str, schema: type[T], **options: Unpack[ExtractKeywords]) -> Completion[T]: ...
@@ -202,17 +162,6 @@ class AsyncModel:
     ) -> AsyncIterator[Completion | Exception]: ...
     def extract_many(self, texts: Iterable[str | Request], schema: object, **options: Any) -> AsyncIterator[Any]:
         return self._iterate(partial(self._model.extract_many, texts, schema, **options))
-
-    async def score(
-        self, prompt: Prompt, continuation: str | Sequence[int], *, timeout: float | None = None
-    ) -> Score:
-        return await self._call(self._model.score, prompt, continuation, timeout=timeout)
-
-    async def tokenize(self, text: str) -> list[int]:
-        return await self._call(self._model.tokenize, text)
-
-    async def close(self) -> None:
-        await self._call(self._model.close)
 
     async def __aenter__(self) -> Self:
         return self
