@@ -2,18 +2,16 @@
 
 import json
 from collections import deque
-from collections.abc import Awaitable, Callable, MutableMapping
-from typing import Any
+from collections.abc import Iterable
+
+from starlette.datastructures import MutableHeaders
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from .. import __version__
 from ..errors import InputError, utf8
 from ..options import MAX_PREDICTION
 from .launch import REGISTERS, Installed, installed
-
-Message = MutableMapping[str, Any]
-Receive = Callable[[], Awaitable[Message]]
-Send = Callable[[Message], Awaitable[None]]
-App = Callable[[Message, Receive, Send], Awaitable[None]]
 
 _MAX_BODY = 64 << 20  # This runs before the API key is checked, so a longer body is passed on unread.
 
@@ -21,13 +19,13 @@ _MAX_BODY = 64 << 20  # This runs before the API key is checked, so a longer bod
 class Predictions:
     """An ASGI middleware."""
 
-    def __init__(self, app: App, vllm: Installed | None = None) -> None:
+    def __init__(self, app: ASGIApp, vllm: Installed | None = None) -> None:
         self._app = app
         self._announcement: dict[str, object] = {"version": __version__, "max_prediction_bytes": MAX_PREDICTION}
         if (vllm or installed()).series < REGISTERS:
             self._announcement |= {"max_allowed_token_ids": 1 << 30, "logprob_token_ids": True}
 
-    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         method, path = scope.get("method"), scope.get("path", "")
         if method == "GET" and path.endswith("/v1/models"):
             await self._app(scope, receive, self._announcing(send))
@@ -50,11 +48,13 @@ class Predictions:
                 for card in listing["data"]:
                     card["tokentree"] = self._announcement
                 body = json.dumps(listing).encode()
-            await _respond(send, start, body)
+            _set_length(start, body)
+            await send(start)
+            await send({"type": "http.response.body", "body": body})
 
         return hold
 
-    async def _complete(self, scope: Message, receive: Receive, send: Send) -> None:
+    async def _complete(self, scope: Scope, receive: Receive, send: Send) -> None:
         messages = deque([await receive()])
         size = len(_body(messages))
         while messages[-1].get("more_body") and size <= _MAX_BODY:
@@ -63,19 +63,12 @@ class Predictions:
         try:
             body = with_prediction_moved(_body(messages))
         except InputError as error:
-            refusal = {
-                "error": {"message": str(error), "type": "BadRequestError", "param": "prediction", "code": 400}
-            }
-            start = {
-                "type": "http.response.start",
-                "status": 400,
-                "headers": [(b"content-type", b"application/json")],
-            }
-            await _respond(send, start, json.dumps(refusal).encode())
+            refusal = {"message": str(error), "type": "BadRequestError", "param": "prediction", "code": 400}
+            await JSONResponse({"error": refusal}, 400)(scope, receive, send)
             return
         if body:
             messages = deque([{"type": "http.request", "body": body}])
-            scope = _with_length(scope, body)
+            _set_length(scope, body)
 
         async def replay() -> Message:
             return messages.popleft() if messages else await receive()
@@ -110,17 +103,11 @@ def _text_of(prediction: object) -> str:
     return content
 
 
-def _body(messages: list[Message] | deque[Message]) -> bytes:
+def _body(messages: Iterable[Message]) -> bytes:
     return b"".join(message.get("body", b"") for message in messages)
 
 
-def _with_length(message: Message, body: bytes) -> Message:
-    headers = [
-        pair for pair in message["headers"] if pair[0].lower() not in (b"content-length", b"transfer-encoding")
-    ]
-    return {**message, "headers": [*headers, (b"content-length", str(len(body)).encode())]}
-
-
-async def _respond(send: Send, start: Message, body: bytes) -> None:
-    await send(_with_length(start, body))
-    await send({"type": "http.response.body", "body": body})
+def _set_length(message: Message, body: bytes) -> None:
+    headers = MutableHeaders(scope=message)
+    del headers["transfer-encoding"]
+    headers["content-length"] = str(len(body))
