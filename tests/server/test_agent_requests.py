@@ -34,6 +34,13 @@ def test_namespaces_are_flattened_and_hosted_tools_left_out(serve):
     assert server.http.post("/v1/responses", json=request | {"tool_choice": request["tools"][0]}).status_code == 400
 
 
+def test_a_tool_outside_any_namespace_keeps_its_whole_name(serve):
+    server = serve(scripted(GRANITE, CALL.replace("weather", "None.weather")))
+    tools = [RESPONSES_TOOL | {"name": "None.weather"}]
+    (call,) = server.client.responses.create(model="x", input="Q", tools=tools, temperature=0).output
+    assert call.name == "None.weather"
+
+
 def test_a_custom_call_whole_streamed_and_sent_back(serve):
     model = scripted(GRANITE, PATCH_CALL)
     server, request = serve(model), {"model": "x", "input": ASK, "tools": [PATCH], "temperature": 0}
@@ -140,6 +147,23 @@ def test_a_stream_pings_while_its_prompt_is_read(serve, monkeypatch):
             if "ping" in names:
                 heard.set()
     assert (names[:2], names[-1]) == (["message_start", "ping"], "message_stop")
+
+
+def test_a_stream_pings_while_its_reasoning_is_hidden(serve, monkeypatch):
+    model, heard = scripted(QWEN, "<think>\n" + "a" * 400), threading.Event()
+    logits = model.runtime.logits
+
+    def slow_until_heard(tokens):
+        heard.wait(0.01)
+        return logits(tokens)
+
+    monkeypatch.setattr("tokentree.server.exchange.PING_SECONDS", 1)
+    monkeypatch.setattr(model.runtime, "logits", slow_until_heard)
+    body = {"messages": ASK, "stream": True, "include_reasoning": False, "lookup": False, "think": 400}
+    with serve(model).http.stream("POST", "/v1/chat/completions", json=body | {"temperature": 0}) as answer:
+        lines = filter(None, answer.iter_lines())
+        assert [next(lines), next(lines)] == [": ping", ": ping"]
+        heard.set()
 
 
 @pytest.mark.parametrize("recurrent", [False, True])

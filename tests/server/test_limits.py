@@ -1,6 +1,8 @@
 """Each limit, just inside it and just outside."""
 
+import asyncio
 import json
+import logging
 import random
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +11,7 @@ import pytest
 
 from tests.server.test_load import LONG, Stepped, raw_request, until
 from tests.toy import BYTES, Toy, tokenizer
+from tokentree.server.app import create_app
 from tokentree.server.limits import count_values
 from tokentree.server.wire import encode, encode_in_pieces
 
@@ -103,6 +106,20 @@ def test_values_are_counted_outside_strings_only():
         assert count_values(bytearray(json.dumps(data, ensure_ascii=draw.random() < 0.5).encode())) == marks
 
 
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: [{"type": "additional_tools", "tools": [{"type": f"hosted_{at}"} for at in range(100_000)]}],
+        lambda: [{"role": "system", "content": "x" * 80}] * 100_000,
+    ],
+    ids=["tools", "system messages"],
+)
+def test_many_items_are_not_compared_or_copied_pair_by_pair(serve, make):
+    """That would take minutes."""
+    body = {"input": [*make(), {"role": "user", "content": "x" * MB}], "timeout": 20}
+    assert "1 MB" in serve(Toy()).http.post("/v1/responses/input_tokens", json=body).text
+
+
 def test_too_many_values_are_refused_before_parsing(serve):
     http = serve(Toy()).http
     assert http.post("/v1/completions", json=LONG | {"metadata": [[]] * 400_001}).status_code == 413
@@ -127,6 +144,23 @@ def test_a_body_that_never_comes_is_given_up(serve, monkeypatch):
     with socket.create_connection(serve(Toy()).address) as connection:
         connection.sendall(b"POST /v1/completions HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\n{")
         assert connection.recv(100).startswith(b"HTTP/1.1 408")
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_client_that_stops_reading_is_given_up(monkeypatch, caplog, stream):
+    monkeypatch.setattr("tokentree.server.exchange.SILENCE_SECONDS", 0.05)
+    caplog.set_level(logging.INFO, "tokentree.server")
+    unread = [{"type": "http.request", "body": json.dumps(LONG | {"stream": stream, "max_tokens": 9}).encode()}]
+
+    async def never(*_):
+        await asyncio.Event().wait()
+
+    async def receive():
+        return unread.pop() if unread else await never()
+
+    scope = {"type": "http", "method": "POST", "path": "/v1/completions", "headers": [], "query_string": b""}
+    asyncio.run(asyncio.wait_for(create_app(Toy(), "toy")(scope, receive, never), 30))
+    assert "(the client stopped reading)" in caplog.text
 
 
 def test_a_client_that_leaves_during_preparation_costs_no_pass(serve):
@@ -160,6 +194,7 @@ def test_large_bodies_take_turns_and_small_ones_pass_them(serve, monkeypatch):
             until(server, "active_requests 2")
             assert server.http.post("/tokenize", json={"content": "a"}).status_code == 200
             assert server.http.post("/v1/completions", json=hasty).status_code == 408
+            assert server.http.post("/tokenize", json=large | {"timeout": 0.01}).status_code == 408
             assert not second.done()
         assert second.result().status_code == 200
     toy.free()

@@ -1,7 +1,8 @@
 """The routes."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from fastapi import APIRouter, Depends, FastAPI, Request
@@ -14,28 +15,36 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import Response
 
 from .. import Error, Model, __version__
-from . import playground
-from .chat import Chat, ChatRequest
-from .choose import Choose, ChooseRequest
-from .completions import CompletionRequest, Completions
-from .decisions import Decisions, DecisionsRequest, SystemOne, SystemOneRequest
-from .guards import Access, BodyLimits, checked_keys
-from .llama import Infill, InfillRequest, Llama, LlamaRequest
-from .messages import Messages, MessagesRequest
-from .metrics import Measured, Metrics
-from .responses import Responses, ResponsesRequest
+from . import chat, choose, completions, decisions, llama, messages, playground, responses, texts, tokens
+from .call import Call
+from .exchange import EventStream, Exchange, send_whole
+from .fields import Body
+from .guards import Guards, checked_keys
+from .metrics import Measured
 from .service import Service
-from .texts import Edit, EditRequest, Extract, ExtractRequest
-from .tokens import (
-    ApplyTemplate,
-    CountTokens,
-    Detokenize,
-    DetokenizeRequest,
-    InputTokens,
-    Tokenize,
-    TokenizeRequest,
-)
 from .wire import Json, Plain, Rejection, failure
+
+Route = Callable[[Call, Any], Any]
+"""A function that returns the answer, or a kind of `Generating`. The OpenAPI page shows its docstring."""
+
+_ROUTES: dict[str, tuple[type[Body], Route]] = {
+    "/v1/chat/completions": (chat.ChatRequest, chat.Chat),
+    "/v1/completions": (completions.CompletionRequest, completions.Completions),
+    "/v1/responses": (responses.ResponsesRequest, responses.Responses),
+    "/v1/responses/input_tokens": (responses.ResponsesRequest, tokens.input_tokens),
+    "/apply-template": (chat.ChatRequest, tokens.apply_template),
+    "/v1/messages": (messages.MessagesRequest, messages.Messages),
+    "/v1/messages/count_tokens": (messages.MessagesRequest, tokens.count_tokens),
+    "/v1/edit": (texts.EditRequest, texts.edit),
+    "/v1/extract": (texts.ExtractRequest, texts.extract),
+    "/v1/decisions": (decisions.DecisionsRequest, decisions.decisions),
+    "/v1/systemone": (decisions.SystemOneRequest, decisions.system_one),
+    "/v1/choose": (choose.ChooseRequest, choose.choose),
+    "/completion": (llama.LlamaRequest, llama.Llama),
+    "/infill": (llama.InfillRequest, llama.Infill),
+    "/tokenize": (tokens.TokenizeRequest, tokens.tokenize),
+    "/detokenize": (tokens.DetokenizeRequest, tokens.detokenize),
+}
 
 
 def create_app(
@@ -48,9 +57,7 @@ def create_app(
     defaults: Mapping[str, Any] | None = None,
 ) -> FastAPI:
     """`defaults` has `think` and `template_args` for the chats that say nothing of them."""
-    metrics = Metrics()
-    service = Service(model, name, metrics, queue, dict(defaults or {}))
-    metrics.active.set_function(lambda: service.active)
+    service = Service(model, name, queue, dict(defaults or {}))
     app = FastAPIOffline(
         title="tokentree",
         version=__version__,
@@ -60,15 +67,23 @@ def create_app(
         responses={"4XX": {"description": "An error object in OpenAI's shape, or in Anthropic's on its routes."}},
         exception_handlers={RequestValidationError: _invalid, HTTPException: _refused, Error: _failed},
     )
-    # `Access` checks the key. Declaring it here gives the OpenAPI page a field for one.
+    # `Guards` checks the key. Declaring it here gives the OpenAPI page a field for one.
     declared = [Depends(HTTPBearer(auto_error=False))] if keys else []
-    app.include_router(_call_routes(service), dependencies=declared)
-    app.include_router(_model_routes(service), dependencies=declared)
-    app.include_router(_status_routes(metrics))
-    app.include_router(playground.router)
+    for path, (body, route) in _ROUTES.items():
+        names: Json = {"name": route.__name__.lower(), "summary": (route.__doc__ or "").removesuffix(".")}
+        app.post(path, dependencies=declared, **names)(_endpoint(service, body, route))
+    app.include_router(_model_routes(model, name), dependencies=declared)
 
-    app.add_middleware(BodyLimits)
-    app.add_middleware(Access, keys=checked_keys(keys), origins=origins)
+    @app.get("/health", summary="Whether the server is up")
+    async def health() -> Json:
+        return {"status": "ok"}
+
+    @app.get("/metrics", summary="Prometheus metrics", response_class=Response)
+    async def measurements() -> Response:
+        return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    app.include_router(playground.router)
+    app.add_middleware(Guards, keys=checked_keys(keys), origins=origins)
     if origins:
         app.add_middleware(
             CORSMiddleware,
@@ -77,134 +92,62 @@ def create_app(
             allow_headers=["*"],
             expose_headers=["Retry-After"],
         )
-    app.add_middleware(Measured, metrics=metrics)
+    app.add_middleware(Measured, metrics=service.metrics)
     return app
 
 
-def _call_routes(service: Service) -> APIRouter:
-    router = APIRouter()
+def _endpoint(service: Service, body: Any, route: Route) -> Callable[..., Any]:
+    async def endpoint(request: body, http: Request) -> Response:
+        call = Call(service, http.scope, request)
+        if not isinstance(route, type):
+            return Exchange(call, partial(send_whole, call, lambda: route(call, request)))
+        reply = route(call, request)
+        if request.stream:
+            return Exchange(call, EventStream(reply))
+        return Exchange(call, partial(send_whole, call, lambda: reply.whole(reply.run())))
 
-    @router.post("/v1/chat/completions", summary="Answer chat messages")
-    async def chat(request: ChatRequest) -> Response:
-        return Chat(service, request)
-
-    @router.post("/v1/completions", summary="Continue a prompt, or fill in before a suffix")
-    async def completions(request: CompletionRequest) -> Response:
-        return Completions(service, request)
-
-    @router.post("/v1/responses", summary="Answer as OpenAI's Responses API does, storing nothing")
-    async def responses(request: ResponsesRequest) -> Response:
-        return Responses(service, request)
-
-    @router.post("/v1/responses/input_tokens", summary="Count the prompt of a Responses request")
-    async def input_tokens(request: ResponsesRequest) -> Response:
-        return InputTokens(service, request)
-
-    @router.post("/apply-template", summary="A chat as the text that the model would read")
-    async def apply_template(request: ChatRequest) -> Response:
-        return ApplyTemplate(service, request)
-
-    @router.post("/v1/messages", summary="Answer as Anthropic's Messages API does")
-    async def messages(request: MessagesRequest) -> Response:
-        return Messages(service, request)
-
-    @router.post("/v1/messages/count_tokens", summary="Count the prompt of a Messages request")
-    async def count_tokens(request: MessagesRequest) -> Response:
-        return CountTokens(service, request)
-
-    @router.post("/v1/edit", summary="Edit a text as an instruction says")
-    async def edit(request: EditRequest) -> Response:
-        return Edit(service, request)
-
-    @router.post("/v1/extract", summary="Extract a record from a text, with quotes and confidence")
-    async def extract(request: ExtractRequest) -> Response:
-        return Extract(service, request)
-
-    @router.post("/v1/decisions", summary="Answer typed questions, as OpenAI's Decisions API does")
-    async def decisions(request: DecisionsRequest) -> Response:
-        return Decisions(service, request)
-
-    @router.post("/v1/systemone", summary="Answer typed questions, as TypeSafe's API does")
-    async def system_one(request: SystemOneRequest) -> Response:
-        return SystemOne(service, request)
-
-    @router.post("/v1/choose", summary="Pick among options, with probabilities")
-    async def choose(request: ChooseRequest) -> Response:
-        return Choose(service, request)
-
-    @router.post("/completion", summary="Continue a prompt, as llama-server does")
-    async def completion(request: LlamaRequest) -> Response:
-        return Llama(service, request)
-
-    @router.post("/infill", summary="Complete at an editor's cursor, as llama-server does")
-    async def infill(request: InfillRequest) -> Response:
-        return Infill(service, request)
-
-    @router.post("/tokenize", summary="The token ids of a text or a chat, as vLLM and llama-server give them")
-    async def tokenize(request: TokenizeRequest) -> Response:
-        return Tokenize(service, request)
-
-    @router.post("/detokenize", summary="The text of token ids")
-    async def detokenize(request: DetokenizeRequest) -> Response:
-        return Detokenize(service, request)
-
-    return router
+    return endpoint
 
 
-def _model_routes(service: Service) -> APIRouter:
+def _model_routes(model: Model, name: str) -> APIRouter:
     """These are not async, because a remote model may have to ask its server."""
     router = APIRouter()
     started = int(time.time())
 
     def card() -> Json:
         return {
-            "id": service.name,
+            "id": name,
             "object": "model",
             "created": started,
             "owned_by": "tokentree",
-            "max_model_len": service.model.context,
-            "meta": {"n_ctx": service.model.context},
+            "max_model_len": model.context,
+            "meta": {"n_ctx": model.context},
             # Anthropic's clients read these.
             "type": "model",
             "lifecycle": "active",
-            "display_name": service.name,
+            "display_name": name,
             "created_at": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(started)),
         }
 
     @router.get("/props", summary="The context's size and the chat template, as llama-server gives them")
     def properties() -> Json:
-        tokenizer = service.model.tokenizer
         return {
-            "model_alias": service.name,
-            "default_generation_settings": {"n_ctx": service.model.context},
-            "chat_template": (tokenizer and tokenizer.template) or "",
+            "model_alias": name,
+            "default_generation_settings": {"n_ctx": model.context},
+            "chat_template": (model.tokenizer and model.tokenizer.template) or "",
             "modalities": {"vision": False, "audio": False},
         }
 
     @router.get("/v1/models", summary="The served model")
     def models() -> Json:
-        for_typesafe = {"name": service.name, "description": "", "release_date": card()["created_at"][:10]}
+        for_typesafe = {"name": name, "description": "", "release_date": card()["created_at"][:10]}
         return {"object": "list", "data": [card()], "has_more": False, "models": [for_typesafe]}
 
     @router.get("/v1/models/{id:path}", summary="The served model, by its name")
     def one_model(id: str) -> Json:
-        if id != service.name:
-            raise Rejection(404, f"there is no model {id!r:.200}; this server has {service.name!r}", "model")
+        if id != name:
+            raise Rejection(404, f"there is no model {id!r:.200}; this server has {name!r}", "model")
         return card()
-
-    return router
-
-
-def _status_routes(metrics: Metrics) -> APIRouter:
-    router = APIRouter()
-
-    @router.get("/health", summary="Whether the server is up")
-    async def health() -> Json:
-        return {"status": "ok"}
-
-    @router.get("/metrics", summary="Prometheus metrics", response_class=Response)
-    async def measurements() -> Response:
-        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     return router
 

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from .. import Chunk, Completion, PartialCall, Prompt, TokenLogprob
+from .call import Call
 from .conversation import ConversationBody
 from .generating import Generating, Samples
-from .service import Service
 from .wire import Json, Rejection
 
 
@@ -19,6 +19,8 @@ class Block:
     text: str = ""
     """For a tool call, its arguments' JSON."""
     call: PartialCall | None = None
+    index: int = 0
+    """Its place in a stream."""
     cut: bool = False
     logprobs: list[TokenLogprob] = field(default_factory=list)
     id: str = field(default_factory=lambda: secrets.token_hex(12))
@@ -47,63 +49,43 @@ class InBlocks(Generating):
 
     names_events = True
 
-    def __init__(self, service: Service, request: ConversationBody) -> None:
-        super().__init__(service, request)
+    def __init__(self, call: Call, request: ConversationBody) -> None:
+        super().__init__(call, request)
         self.blocks: list[Block] = []
-        self._is_open = False
 
     @abstractmethod
-    def opening(self) -> Iterable[Json]: ...
+    def block_start(self, block: Block) -> Iterable[Json]: ...
 
     @abstractmethod
-    def block_start(self, index: int, block: Block) -> Iterable[Json]: ...
+    def block_delta(self, block: Block, chunk: Chunk) -> Json: ...
 
     @abstractmethod
-    def block_delta(self, index: int, block: Block, chunk: Chunk) -> Json: ...
-
-    @abstractmethod
-    def block_end(self, index: int, block: Block) -> Iterable[Json]: ...
+    def block_end(self, block: Block) -> Iterable[Json]: ...
 
     @abstractmethod
     def closing(self, sample: Completion) -> Iterable[Json]: ...
 
-    @abstractmethod
-    def ping(self) -> Json: ...
-
-    def waiting_events(self) -> Iterator[Json]:
-        yield from self._opened()
-        yield self.ping()
-
-    def _opened(self) -> Iterable[Json]:
-        was_open, self._is_open = self._is_open, True
-        return () if was_open else self.opening()
-
-    def read_prompts(self) -> list[Prompt]:
-        return [self.request.chat()]
-
-    def read_keywords(self) -> Json:
-        keywords = self.service.with_defaults(super().read_keywords())
+    def read(self, keywords: Json) -> tuple[list[Prompt], Json]:
         if keywords.get("n", 1) != 1 or keywords.get("trace"):
             raise Rejection(400, "this route has no place for n or trace; use /v1/chat/completions")
-        return {"think": "auto"} | keywords
+        return [self.request.chat()], {"think": "auto"} | self.call.with_defaults(keywords)
 
     def events(self, chunk: Chunk) -> Iterator[Json]:
         last = self.blocks[-1] if self.blocks else None
         if not last or (last.kind, last.call) != (chunk.kind, chunk.call):
-            yield from self.block_end(len(self.blocks) - 1, last) if last else self._opened()
-            last = Block(chunk.kind, call=chunk.call)
+            if last:
+                yield from self.block_end(last)
+            last = Block(chunk.kind, call=chunk.call, index=len(self.blocks))
             self.blocks.append(last)
-            yield from self.block_start(len(self.blocks) - 1, last)
+            yield from self.block_start(last)
         if chunk.text:
             last.text += chunk.text
             last.logprobs += chunk.logprobs
-            yield self.block_delta(len(self.blocks) - 1, last, chunk)
+            yield self.block_delta(last, chunk)
 
     def last_events(self, result: Samples) -> Iterator[Json]:
         if self.blocks:
             last = self.blocks[-1]
             last.cut = _is_cut(last, result[0])
-            yield from self.block_end(len(self.blocks) - 1, last)
-        else:
-            yield from self._opened()
+            yield from self.block_end(last)
         yield from self.closing(result[0])

@@ -7,11 +7,11 @@ from pydantic import Field
 
 from .. import Chunk, Completion, Model, PartialCall, Prompt, TokenLogprob
 from ..constraints.custom_tools import custom_input
+from .call import Call
 from .completions import Completions, OpenAIBody
 from .conversation import ConversationBody, chat_of
 from .fields import Objects, present
 from .logprobs import entries
-from .service import Service
 from .wire import Json, Rejection
 
 
@@ -54,23 +54,22 @@ class ChatRequest(OpenAIBody, ConversationBody):
 
 
 class Chat(Completions):
+    """Answer chat messages."""
+
     prefix = "chatcmpl"
     kind = "chat.completion"
     chunk_kind = "chat.completion.chunk"
 
-    def __init__(self, service: Service, request: ChatRequest) -> None:
-        super().__init__(service, request)
+    def __init__(self, call: Call, request: ChatRequest) -> None:
+        super().__init__(call, request)
         self._hides_reasoning = request.include_reasoning is False
         self._begun: set[int] = set()
         self._arguments: dict[tuple[int, int], str] = {}
         """What has been streamed of each call, by its sample and its index."""
 
-    def read_prompts(self) -> list[Prompt]:
-        return [self.request.chat()]
-
-    def read_keywords(self) -> Json:
-        keywords = self.service.with_defaults(super().read_keywords())
-        return keywords if self.request.reasoning_format == "none" else {"think": "auto"} | keywords
+    def read(self, keywords: Json) -> tuple[list[Prompt], Json]:
+        apart = {} if self.request.reasoning_format == "none" else {"think": "auto"}
+        return [self.request.chat()], apart | self.call.with_defaults(keywords)
 
     def content(self, sample: Completion) -> Json:
         message: Json = sample.message | {"refusal": None}

@@ -1,7 +1,5 @@
 """OpenAI's `/v1/completions`, and what its chat route shares with it."""
 
-import secrets
-import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
@@ -10,10 +8,10 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import BaseModel, Field
 
 from .. import Chunk, Completion, Model, Prompt, Stats, TokenLogprob
+from .call import Call
 from .fields import Prompts
 from .generating import GenerateBody, Generating, Samples, joined, prompts_of, raw
 from .logprobs import Columns, trace_step
-from .service import Service
 from .wire import Json, Rejection
 
 
@@ -75,28 +73,23 @@ class CompletionRequest(OpenAIBody):
 
     fills_context: ClassVar[bool] = False
 
-    def asked(self, model: Model) -> Json:
-        return raw(super().asked(model))
-
 
 class Completions(Generating):
+    """Continue a prompt, or fill in before a suffix."""
+
     farewell = b"data: [DONE]\n\n"
     prefix = "cmpl"
     kind = chunk_kind = "text_completion"
 
-    def __init__(self, service: Service, request: OpenAIBody) -> None:
-        super().__init__(service, request)
-        self._head = {
-            "id": f"{self.prefix}-{secrets.token_hex(12)}",
-            "created": int(time.time()),
-            "model": service.name,
-        }
+    def __init__(self, call: Call, request: OpenAIBody) -> None:
+        super().__init__(call, request)
+        self._head = {"id": f"{self.prefix}-{self.id}", "created": self.created, "model": call.name}
         self._columns: defaultdict[int, Columns] = defaultdict(Columns)
         self._listed: Counter[int] = Counter()
         """For each choice, the log-probabilities that were sent."""
 
-    def read_prompts(self) -> list[Prompt]:
-        return prompts_of(self.request.prompt)
+    def read(self, keywords: Json) -> tuple[list[Prompt], Json]:
+        return prompts_of(self.request.prompt), raw(keywords)
 
     def content(self, sample: Completion) -> Json:
         return {"text": sample.text}
@@ -133,8 +126,8 @@ class Completions(Generating):
         return {"index": index, **content, "finish_reason": None, "logprobs": logprobs}
 
     def _totals(self, result: Samples) -> Json:
-        first = result[0]
-        return {"usage": usage(self.stats), "stats": asdict(self.stats), "heal": first.heal, "means": first.means}
+        first, stats = result[0], self.call.stats
+        return {"usage": usage(stats), "stats": asdict(stats), "heal": first.heal, "means": first.means}
 
 
 def usage(stats: Stats) -> Json:

@@ -28,10 +28,6 @@ class ConversationBody(GenerateBody):
     def effort(self) -> Effort | None:
         return self.reasoning_effort
 
-    def budget(self) -> int | None:
-        budgets = self.thinking_budget_tokens, self.thinking_token_budget
-        return next((budget for budget in budgets if budget not in (None, -1)), None)
-
     def offered(self) -> tuple[Any, Any]:
         """The tools and the `tool_choice`, in one of OpenAI's shapes."""
         return self.tools, self.tool_choice
@@ -55,11 +51,12 @@ class ConversationBody(GenerateBody):
 
     def _think(self, template: str, arguments: Json) -> bool | int | None:
         """Where the template has no levels of effort, the lower ones are budgets."""
-        effort, budget = self.effort(), self.budget()
+        effort = self.effort()
         if effort == "none" or self.enable_thinking is False:
             return False
-        if budget is not None:
-            return budget
+        for budget in self.thinking_budget_tokens, self.thinking_token_budget:
+            if budget not in (None, -1):
+                return budget
         if effort:
             return True if "reasoning_effort" in template else _BUDGETS.get(effort, True)
         switches = [arguments.get(name) for name in _SWITCHES if name in template]

@@ -1,18 +1,16 @@
 """Typed questions about one input: OpenAI's `/v1/decisions`, and TypeSafe's `/v1/systemone`."""
 
 import json
-from abc import abstractmethod
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, StrictBool, StrictStr
 
 from .. import Answer, Question
 from ..tasks.decide.decider import MAX_QUESTIONS
-from .exchange import Emit, Exchange
-from .fields import Body, Objects, present
+from .call import Call
+from .fields import Body, Objects
 from .limits import MAX_OPTIONS, check_text
 from .response_items import chat_from, response_usage
-from .service import Service
 from .wire import Json, Rejection
 
 Content = str | Json | list[Any]
@@ -56,9 +54,10 @@ class DecisionQuestion(BaseModel):
     def question(self) -> Question:
         (message,) = chat_from([{"role": "user", "content": self.instructions}], "questions")
         if self.type == "score":
-            return Question(
-                message["content"], levels=_levels([(one.label, one.description) for one in self.levels])
-            )
+            levels = {one.label: one.description for one in self.levels}
+            if len(levels) < len(self.levels):
+                raise Rejection(400, "the levels of a question must differ", "questions")
+            return Question(message["content"], levels=levels)
         options = {label: one.description for label, one in self.labels().items()}
         return Question(message["content"], options if self.type == "choice" else None)
 
@@ -100,10 +99,8 @@ class SystemOneQuestion(BaseModel):
         head = {"type": self.type, "confidence": answer.confidence}
         if self.type == "choice":
             return head | {"choice": answer.value, "probabilities": answer.probabilities}
-        legend, shares = (
-            {str(at): one for at, one in enumerate(own or ())}
-            for own in (self.criteria, answer.probabilities.values())
-        )
+        # JSON writes these keys as strings.
+        legend, shares = dict(enumerate(self.criteria or ())), dict(enumerate(answer.probabilities.values()))
         return head | {"score": answer.score, "legend": legend, "probabilities": shares}
 
 
@@ -112,62 +109,36 @@ class SystemOneRequest(DecideBody):
     questions: dict[str, SystemOneQuestion] = Field(min_length=1, max_length=MAX_QUESTIONS)
 
 
+def decisions(call: Call, request: DecisionsRequest) -> Json:
+    """Answer typed questions, as OpenAI's Decisions API does."""
+    state = request.input if isinstance(request.input, str) else chat_from(request.input, "input")
+    answers = _decide(call, request, state, dict(enumerate(one.question() for one in request.questions)))
+    shapes = [one.shape(answers[at]) for at, one in enumerate(request.questions)]
+    return {"model": call.name, "answers": shapes, "usage": response_usage(call.stats)} | _estimated(answers)
+
+
+def system_one(call: Call, request: SystemOneRequest) -> Json:
+    """Answer typed questions, as TypeSafe's API does."""
+    questions = {name: one.question(name) for name, one in request.questions.items()}
+    answers = _decide(call, request, request.state, questions)
+    shapes = {name: one.shape(answers[name]) for name, one in request.questions.items()}
+    usage = {"input_tokens": call.stats.prompt_tokens, "output_tokens": call.stats.completion_tokens}
+    return {"model": call.name, "answers": shapes, "usage": usage} | _estimated(answers)
+
+
+def _decide(call: Call, request: DecideBody, state: Content, questions: dict[Any, Question]) -> Answers:
+    check_text(_text(state), "the input")
+    if sum(len(question.labels) for question in questions.values()) > MAX_OPTIONS:
+        raise Rejection(400, f"the questions may have up to {MAX_OPTIONS:,} options together", "questions")
+    settings = call.salted(call.with_defaults(request.sent("think", "template_args", "cache_salt")))
+    answers = call.model.decide(state, questions, **settings)
+    call.count(answer.stats for answer in answers.values())
+    return answers
+
+
+def _estimated(answers: Answers) -> Json:
+    return {"estimated": True} if any(answer.estimated for answer in answers.values()) else {}
+
+
 def _text(content: Content | None) -> str:
     return content or "" if isinstance(content, str | None) else json.dumps(content, ensure_ascii=False)
-
-
-def _levels(pairs: list[tuple[str, str | None]]) -> dict[str, str | None]:
-    if len(dict(pairs)) < len(pairs):
-        raise Rejection(400, "the levels of a question must differ", "questions")
-    return dict(pairs)
-
-
-class _Deciding(Exchange[Answers]):
-    def __init__(self, service: Service, request: Any) -> None:
-        super().__init__(service, request.timeout)
-        self.request = request
-        self._asked: tuple[Any, dict[Any, Question]]
-
-    @abstractmethod
-    def read(self) -> tuple[Any, dict[Any, Question]]:
-        """The state and the questions."""
-
-    def prepare(self) -> None:
-        self.request.check_unknown()
-        self._asked = state, questions = self.read()
-        check_text(_text(state), "the input")
-        if sum(len(question.labels) for question in questions.values()) > MAX_OPTIONS:
-            raise Rejection(400, f"the questions may have up to {MAX_OPTIONS:,} options together", "questions")
-
-    async def run(self, emit: Emit) -> Answers:
-        given = present({name: getattr(self.request, name) for name in ("think", "template_args", "cache_salt")})
-        answers = await self.service.model.aio.decide(
-            *self._asked, **self.salted(self.service.with_defaults(given))
-        )
-        self.count([answer.stats for answer in answers.values()])
-        return answers
-
-    def answered(self, answers: Any, result: Answers, usage: Json) -> Json:
-        estimated = {"estimated": True} if any(answer.estimated for answer in result.values()) else {}
-        return {"model": self.service.name, "answers": answers, "usage": usage} | estimated
-
-
-class Decisions(_Deciding):
-    def read(self) -> tuple[Any, dict[Any, Question]]:
-        given = self.request.input
-        state = given if isinstance(given, str) else chat_from(given, "input")
-        return state, dict(enumerate(one.question() for one in self.request.questions))
-
-    def whole(self, result: Answers) -> Json:
-        answers = [one.shape(result[at]) for at, one in enumerate(self.request.questions)]
-        return self.answered(answers, result, response_usage(self.stats))
-
-
-class SystemOne(_Deciding):
-    def read(self) -> tuple[Any, dict[Any, Question]]:
-        return self.request.state, {name: one.question(name) for name, one in self.request.questions.items()}
-
-    def whole(self, result: Answers) -> Json:
-        answers = {name: one.shape(result[name]) for name, one in self.request.questions.items()}
-        usage = {"input_tokens": self.stats.prompt_tokens, "output_tokens": self.stats.completion_tokens}
-        return self.answered(answers, result, usage)

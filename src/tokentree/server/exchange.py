@@ -1,156 +1,111 @@
-"""One request, from its place in the queue to its last byte."""
+"""Sends an answer, whole or as events, for as long as the client listens."""
 
 import asyncio
-import hashlib
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
-from itertools import takewhile
-from typing import Any, Generic, TypeVar
+from itertools import chain
+from typing import Any
 
-from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
-from .. import AsyncStream, CallTimeoutError, Chunk, Stats
-from ..results import total
+from .. import AsyncStream
+from ..deadline import check_deadline
+from ..results import Emit
+from .call import Call
+from .generating import Generating
 from .limits import SILENCE_SECONDS
-from .service import Service
-from .wire import Json, Rejection, describe, encode, encode_in_pieces, failure
-
-Result = TypeVar("Result")
-Emit = Callable[[Chunk], bool | None]
+from .wire import Json, describe, encode, encode_in_pieces, failure
 
 _EVENTS = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
 _PART = 1 << 20
-_FOR_EVER = 1e9
 _FIRST_PING = 0.5
 PING_SECONDS = 10.0
 
 
-class Exchange(Response, ABC, Generic[Result]):
-    """A route says how to run its request, and gives the shapes of its answer."""
+class _DeafError(Exception):
+    """The client reads no more."""
 
-    streams = False
-    names_events = False
-    """Whether each event is announced by its type, as on the Responses and Messages routes."""
-    farewell = b""
 
-    def __init__(self, service: Service, timeout: float | None = None) -> None:
+class Exchange(Response):
+    """Runs `answer`, which sends the response, and cancels it if the client leaves."""
+
+    def __init__(self, call: Call, answer: Callable[[Send], Awaitable[None]]) -> None:
         super().__init__()
-        self._timeout = timeout and min(timeout, _FOR_EVER)
-        self._over = False
-        """Whether nobody waits for the answer any more."""
-        self.service = service
-        self.stats = Stats()
-        self._scope: Scope = {}
-        self._began = self.is_reading = False
-        self._silence = 0.0
-        self._sending = asyncio.Lock()
-
-    def prepare(self) -> None:
-        """Check the request. This may take a while, so it runs off the event loop."""
-
-    @abstractmethod
-    async def run(self, emit: Emit) -> Result:
-        """Call the model. Cancelling this stops its work."""
-
-    @abstractmethod
-    def whole(self, result: Result) -> object: ...
-
-    def events(self, chunk: Chunk) -> Iterable[Json]:
-        return ()
-
-    def waiting_events(self) -> Iterable[Json]:
-        """What shows that the answer is still to come. Without any, a comment does."""
-        return ()
-
-    def last_events(self, result: Result) -> Iterable[Json]:
-        return ()
-
-    def error_events(self, error: Json) -> Iterable[Json]:
-        return [error]
-
-    def salted(self, keywords: Json) -> Json:
-        """The call's keywords with a `cache_salt` that no other key has, whatever salt its client sends."""
-        own, asked = self._scope.get("salt", ""), keywords.get("cache_salt", "")
-        if not isinstance(asked, str):
-            raise Rejection(400, "cache_salt must be a string", "cache_salt")
-        if not own:
-            return keywords
-        return keywords | {"cache_salt": hashlib.sha256((own + asked).encode(errors="surrogatepass")).hexdigest()}
-
-    def count(self, costs: Sequence[Stats]) -> None:
-        """Note what the request cost, for its answer, the metrics and the log."""
-        self.stats = total(costs)
-        self._scope["stats"] = self.stats
-        self.service.metrics.add(self.stats)
+        self._call = call
+        self._answer = answer
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self._scope = scope
-        answering = asyncio.create_task(self._answer(receive, _impatient(send)))
+        async def impatient(message: Message) -> None:
+            try:
+                async with asyncio.timeout(SILENCE_SECONDS):
+                    await send(message)
+            except OSError as error:
+                raise _DeafError from error
+
+        answering = asyncio.ensure_future(self._answer(impatient))
         leaving = asyncio.create_task(_disconnection(receive))
         try:
             await asyncio.wait([answering, leaving], return_when=asyncio.FIRST_COMPLETED)
-            if answering.done():
-                with suppress(OSError):  # The client has gone, or reads no more.
-                    answering.result()
-            else:
+            if not answering.done():
                 scope["ending"] = "the client left"
-                self.service.metrics.cancelled.inc()
+                self._call.metrics.cancelled.inc()
+            elif isinstance(error := answering.exception(), _DeafError):
+                scope["ending"] = "the client stopped reading"
+            elif error:
+                with suppress(_DeafError):
+                    await failure(error, scope["path"])(scope, receive, impatient)
         finally:
-            self._over = True
             answering.cancel()
             leaving.cancel()
 
-    async def _answer(self, receive: Receive, send: Send) -> None:
+
+async def send_whole(call: Call, route: Callable[[], object], send: Send) -> None:
+    answer = await call.run(route)
+    body = await call.on_thread(lambda: _joined(encode_in_pieces(answer)))
+    headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+    await send({"type": "http.response.start", "status": 200, "headers": headers})
+    await _send_body(send, body, last=True)
+
+
+class EventStream:
+    """The model does not wait for the reader, so a slow one keeps no place in the queue."""
+
+    def __init__(self, reply: Generating) -> None:
+        self._reply = reply
+        self._began = False
+        self._silence = 0.0
+        self._sending = asyncio.Lock()
+
+    async def __call__(self, send: Send) -> None:
+        reply, call = self._reply, self._reply.call
         try:
-            await (self._answer_in_events(send) if self.streams else self._answer_whole(send))
-        except _DeafError:
-            self._scope["ending"] = "the client stopped reading"
+            samples = await self._send_chunks(send)
+            body = await call.on_thread(lambda: self._encoded(reply.last_events(samples)))
         except Exception as error:
-            if not self._began:
-                await failure(error, self._scope["path"])(self._scope, receive, send)
-                return
-            status, body = describe(error, self._scope["path"])
-            self._scope["ending"] = f"failed with {status}"
-            await self._send_events(send, self._encoded(self.error_events(body)), last=True)
+            if not self._began or isinstance(error, _DeafError):
+                raise
+            status, described = describe(error, call.scope["path"])
+            call.scope["ending"] = f"failed with {status}"
+            body = self._encoded(reply.error_events(described))
+        await self._send(send, body + reply.farewell, last=True)
 
-    async def _work(self, emit: Emit) -> Any:
-        try:
-            async with asyncio.timeout(self._timeout), self.service.place(self._scope["large"]):
-                await run_in_threadpool(self.prepare)
-                return await self.run(emit)
-        except TimeoutError:
-            raise CallTimeoutError(f"the request was not done after {self._timeout} s; raise timeout") from None
+    async def _generate(self, emit: Emit) -> Any:
+        return await self._reply.call.run(lambda: self._reply.run(emit))
 
-    def _joined(self, pieces: Iterable[bytes]) -> bytearray:
-        """A large answer takes seconds to write, so this stops once the client has left."""
-        body = bytearray()
-        for piece in takewhile(lambda _: not self._over, pieces):
-            body += piece
-        return body
-
-    async def _answer_whole(self, send: Send) -> None:
-        result = await self._work(lambda _: None)
-        body = await run_in_threadpool(lambda: self._joined(encode_in_pieces(self.whole(result))))
-        headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
-        await send({"type": "http.response.start", "status": 200, "headers": headers})
-        await _send_body(send, body, last=True)
-
-    async def _answer_in_events(self, send: Send) -> None:
-        """The model does not wait for the reader, so a slow one keeps no place in the queue."""
-        stream: AsyncStream[Any] = AsyncStream(self._work, None)
+    async def _send_chunks(self, send: Send) -> Any:
+        """Returns the samples."""
+        stream: AsyncStream[Any] = AsyncStream(self._generate, None)
         pinging = asyncio.create_task(self._ping(send))
         try:
             async with stream:
                 async for chunk in stream:
-                    await self._send_events(send, self._encoded(self.events(chunk)))
+                    if body := self._encoded(self._reply.events(chunk)):
+                        await self._send(send, body)
                     await asyncio.sleep(0)  # Sending need not yield, and many chunks may be waiting.
-                result: Any = await stream.result
+                return await stream.result
         finally:
             pinging.cancel()
-        await self._send_events(send, await run_in_threadpool(self._encoded, self.last_events(result)), last=True)
 
     async def _ping(self, send: Send) -> None:
         """Clients hang up on silence. A prompt that is being read is known to fit, so its status can go out."""
@@ -158,37 +113,33 @@ class Exchange(Response, ABC, Generic[Result]):
             while True:
                 await asyncio.sleep(_FIRST_PING)
                 self._silence += _FIRST_PING
-                if self._silence >= PING_SECONDS or (self.is_reading and not self._began):
-                    await self._send_events(send, self._encoded(self.waiting_events()) or bytearray(b": ping\n\n"))
+                if self._silence >= PING_SECONDS or (self._reply.is_reading and not self._began):
+                    await self._send(send, self._encoded(self._reply.ping()) or bytearray(b": ping\n\n"))
 
     def _encoded(self, events: Iterable[Json]) -> bytearray:
-        if self.names_events:
-            return self._joined(b"event: %s\ndata: %s\n\n" % (one["type"].encode(), encode(one)) for one in events)
-        return self._joined(b"data: %s\n\n" % encode(one) for one in events)
+        if not self._began:
+            events = chain(self._reply.opening(), events)
+        if self._reply.names_events:
+            return _joined(b"event: %s\ndata: %s\n\n" % (one["type"].encode(), encode(one)) for one in events)
+        return _joined(b"data: %s\n\n" % encode(one) for one in events)
 
-    async def _send_events(self, send: Send, body: bytearray, *, last: bool = False) -> None:
+    async def _send(self, send: Send, body: bytearray, *, last: bool = False) -> None:
         """The headers wait for the first text or ping, so that an early error still has its own status."""
         self._silence = 0.0
         async with self._sending:
             if not self._began:
                 self._began = True
                 await send({"type": "http.response.start", "status": 200, "headers": _EVENTS})
-            await _send_body(send, body + self.farewell if last else body, last=last)
+            await _send_body(send, body, last=last)
 
 
-class _DeafError(OSError):
-    """The client reads no more."""
-
-
-def _impatient(send: Send) -> Send:
-    async def limited(message: Message) -> None:
-        try:
-            async with asyncio.timeout(SILENCE_SECONDS):
-                await send(message)
-        except OSError as error:
-            raise _DeafError from error
-
-    return limited
+def _joined(pieces: Iterable[bytes]) -> bytearray:
+    """A large answer takes seconds to write, so this stops once the client has left."""
+    body = bytearray()
+    for piece in pieces:
+        check_deadline()
+        body += piece
+    return body
 
 
 async def _send_body(send: Send, body: bytearray, *, last: bool) -> None:

@@ -63,21 +63,22 @@ class Body(BaseModel):
     def check_unknown(self) -> None:
         """Refuse a field that would change the answer if we had it, or that looks like a slip for one of ours."""
         ours = [field.alias or name for name, field in type(self).model_fields.items()]
-        for name, value in (self.model_extra or {}).items():
+        unknown = self.model_extra or {}
+        for name, value in unknown.items():
             if value is None or (value in _OFF[name] if name in _OFF else not value):
                 continue
             if name in _OFF or name in _LACKED or name in Options.names():
                 raise Rejection(400, f"{name!r:.60} is not supported; leave it out", name)
-            if len(self.model_extra or ()) <= _MOST_UNKNOWN and (
-                close := get_close_matches(name[:60], ours, 1, 0.9)
-            ):
+            if len(unknown) <= _MOST_UNKNOWN and (close := get_close_matches(name[:60], ours, 1, 0.9)):
                 raise Rejection(400, f"{name!r:.60} is not supported; did you mean {close[0]!r}?", name[:60])
 
     def given(self, kind: type[Options | ChoiceOptions]) -> Json:
         """The library's options that were sent."""
-        self.check_unknown()
         fields = ((name, field) for name, field in kind.model_fields.items() if name not in _NOT_PASSED)
         return present({field.alias or name: getattr(self, name) for name, field in fields})
+
+    def sent(self, *names: str) -> Json:
+        return present({name: getattr(self, name) for name in names})
 
 
 def present(values: Json) -> Json:

@@ -1,8 +1,10 @@
 """What the routes that generate text share: vLLM's and llama-server's names for options, and the call."""
 
 import math
-from abc import abstractmethod
-from contextlib import aclosing
+import secrets
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
@@ -11,10 +13,10 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from .. import Chunk, Completion, Model, Prompt, Request
 from ..options import Options
-from .exchange import Emit, Exchange
+from ..results import Emit
+from .call import Call
 from .fields import OptionsBody, Prompts, Texts, present
 from .limits import MAX_LOGPROBS, MAX_PROMPTS, output_room, within_limits
-from .service import Service
 from .wire import Json, Rejection
 
 Samples = dict[int, Completion]
@@ -126,32 +128,45 @@ def prompts_of(prompt: Prompts) -> list[Prompt]:
     return several
 
 
-class Generating(Exchange[Samples]):
-    def __init__(self, service: Service, request: GenerateBody) -> None:
-        super().__init__(service, request.timeout)
-        self.streams = bool(request.stream)
+class Generating(ABC):
+    """Runs a request. A route's subclass gives the shapes of its answer: whole, and as events."""
+
+    names_events = False
+    """Whether each event is announced by its type, as on the Responses and Messages routes."""
+    farewell = b""
+
+    def __init__(self, call: Call, request: GenerateBody) -> None:
+        self.call = call
         self.request = request
+        self.id = secrets.token_hex(12)
+        self.created = int(time.time())
         self.prompts: list[Prompt] = []
         self.keywords: Json = {}
         self.options = Options()
-        self._room_was_imposed = False
-        """Whether the request's own `max_tokens` was lowered to the room for log-probabilities."""
+        self.is_reading = False
 
     @abstractmethod
-    def read_prompts(self) -> list[Prompt]: ...
+    def read(self, keywords: Json) -> tuple[list[Prompt], Json]:
+        """The request's prompts, and its keywords with what the route adds to them."""
 
-    def read_keywords(self) -> Json:
-        keywords: Json = self.request.keywords(self.service.model)
-        return keywords
+    @abstractmethod
+    def whole(self, result: Samples) -> object: ...
 
-    def prepare(self) -> None:
-        model = self.service.model
-        self.keywords = self.salted(self.read_keywords())
-        self.prompts = self.read_prompts()
-        self.options = within_limits(self.keywords, len(self.prompts))
-        if (room := output_room(self.options, len(self.prompts), model.context)) is not None:
-            self._room_was_imposed = self.request.asked(model).get("max_tokens", -1) not in (-1, -2)
-            self.keywords["max_tokens"] = room
+    @abstractmethod
+    def events(self, chunk: Chunk) -> Iterable[Json]: ...
+
+    @abstractmethod
+    def last_events(self, result: Samples) -> Iterable[Json]: ...
+
+    def opening(self) -> Iterable[Json]:
+        return ()
+
+    def ping(self) -> Iterable[Json]:
+        """What shows that the answer is still to come. Without any, a comment does."""
+        return ()
+
+    def error_events(self, error: Json) -> Iterable[Json]:
+        return [error]
 
     def is_custom(self, tool: str) -> bool:
         return any(one.is_custom and one.name == tool for one in self.options.tools)
@@ -160,7 +175,24 @@ class Generating(Exchange[Samples]):
         """On the thread that decodes. Returning `True` ends the sample."""
         return emit(chunk)
 
-    async def run(self, emit: Emit) -> Samples:
+    def run(self, emit: Emit = lambda _: None) -> Samples:
+        model = self.call.model
+        self.prompts, self.keywords = self.read(self.call.salted(self.request.keywords(model)))
+        self.options = within_limits(self.keywords, len(self.prompts))
+        room = output_room(self.options, len(self.prompts), model.context)
+        if room is None:
+            return self._generate(emit)
+        self.keywords["max_tokens"] = room
+        samples = self._generate(emit)
+        # Most samples end long before the `max_tokens` that was asked for, so only one that was cut is an error.
+        cut = (one for one in samples.values() if one.finish_reason == "length")
+        outgrown = any(len(one.logprobs or one.tokens) >= room for one in cut)
+        if outgrown and self.request.asked(model).get("max_tokens", -1) not in (-1, -2):
+            limit = f"an answer holds up to {MAX_LOGPROBS:,} log-probabilities"
+            raise Rejection(400, f"{limit}; lower max_tokens to {room:,}, or ask for fewer", "max_tokens")
+        return samples
+
+    def _generate(self, emit: Emit) -> Samples:
         def heard(first: int, chunk: Chunk) -> bool | None:
             return self.hear(replace(chunk, index=first + chunk.index) if first else chunk, emit)
 
@@ -172,28 +204,13 @@ class Generating(Exchange[Samples]):
             Request(prompt, on_chunk=partial(heard, at * self.options.n), on_prefill=reading, **self.keywords)
             for at, prompt in enumerate(self.prompts)
         ]
-        aio = self.service.model.aio
-        if len(requests) == 1:
-            results = [await aio.generate(requests[0].prompt, **requests[0].options)]
+        if len(requests) == 1:  # A remote model then works on this thread, and waits for none of its own.
+            results = [self.call.model.generate(requests[0].prompt, **requests[0].options)]
         else:
-            many: Any = aio.generate_many(requests)
-            async with aclosing(many):
-                results = [result async for result in many]
-        self.count([result.stats for result in results])
-        samples = {
+            results = list(self.call.model.generate_many(requests))
+        self.call.count(result.stats for result in results)
+        return {
             index: sample
             for at, result in enumerate(results)
             for index, sample in enumerate(result.alternatives, at * self.options.n)
         }
-        self._check_whole(samples)
-        return samples
-
-    def _check_whole(self, samples: Samples) -> None:
-        """Most samples end long before `max_tokens`, so only one that was cut by the room is an error."""
-        if not self._room_was_imposed:
-            return
-        room = self.keywords["max_tokens"]
-        for sample in samples.values():
-            if sample.finish_reason == "length" and len(sample.logprobs or sample.tokens) >= room:
-                limit = f"an answer holds up to {MAX_LOGPROBS:,} log-probabilities"
-                raise Rejection(400, f"{limit}; lower max_tokens to {room:,}, or ask for fewer", "max_tokens")

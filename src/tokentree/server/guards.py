@@ -14,7 +14,7 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from .. import InputError
-from .limits import MAX_BODIES, MAX_BODY, MAX_CONTAINERS, MAX_VALUES, SILENCE_SECONDS, SMALL_BODY, count_values
+from .limits import MAX_BODIES, MAX_BODY, SILENCE_SECONDS, SMALL_BODY, weight
 from .wire import Rejection, failure
 
 if sys.version_info >= (3, 14):
@@ -36,28 +36,46 @@ def checked_keys(keys: Sequence[str]) -> list[bytes]:
     return checked
 
 
-class Access:
-    """Checks the origin and the key. Sets `scope["key"]` to the key's number, and `scope["salt"]` to its hash."""
+class Guards:
+    """Checks the origin and the key, and then bounds both the body and all the bodies being served.
+
+    Leaves in the scope the key's number as `key`, its hash as `salt`, and as `large` a large body's size, or 0.
+    """
 
     def __init__(self, app: ASGIApp, keys: Sequence[bytes], origins: Sequence[str]) -> None:
         self._app = app
         self._keys = keys
         self._origins = origins
+        self._held = 0
+        """The large bodies together."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        app = self._app
-        if scope["type"] == "http":
-            headers, path = Headers(scope=scope), scope["path"]
-            try:
-                if not path.startswith("/playground/"):  # The page needs its scripts to explain a refusal.
-                    self._check_origin(headers)
-                if self._keys and path not in _OPEN_PATHS and not path.startswith(_OPEN_FOLDERS):
-                    key = self._find_key(headers)
-                    scope["key"] = self._keys.index(key) + 1
-                    scope["salt"] = hmac.new(key, b"cache_salt", hashlib.sha256).hexdigest()
-            except Rejection as error:
-                app = failure(error, path)
-        await app(scope, receive, send)
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+
+        async def replay() -> Message:
+            return unread.pop() if unread else await receive()
+
+        headers, path = Headers(scope=scope), scope["path"]
+        scope["large"] = 0
+        try:
+            if not path.startswith("/playground/"):  # The page needs its scripts to explain a refusal.
+                self._check_origin(headers)
+            if self._keys and path not in _OPEN_PATHS and not path.startswith(_OPEN_FOLDERS):
+                key = self._find_key(headers)
+                scope["key"] = self._keys.index(key) + 1
+                scope["salt"] = hmac.new(key, b"cache_salt", hashlib.sha256).hexdigest()
+            unread = [await self._read(scope, headers, receive)]
+        except Rejection as error:
+            await failure(error, path)(scope, receive, send)
+        else:
+            # curl calls its body a form unless told otherwise. Forms from other sites have been stopped.
+            others = [pair for pair in scope["headers"] if pair[0] != b"content-type"]
+            scope["headers"] = [*others, (b"content-type", b"application/json")]
+            await self._app(scope, replay, send)
+        finally:
+            self._held -= scope["large"]
 
     def _check_origin(self, headers: Headers) -> None:
         origin = headers.get("origin")
@@ -82,69 +100,30 @@ class Access:
                     return key
         raise Rejection(401, "the API key is missing or wrong; send it as 'Authorization: Bearer KEY'")
 
-
-class BodyLimits:
-    """Reads the body, and bounds both its size and that of all the bodies being served.
-
-    Sets `scope["large"]` to the size of a large body, and to 0 for a small one.
-    """
-
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-        self._held: dict[object, int] = {}
-        """The size of each large body, by its request."""
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            await self._app(scope, receive, send)
-            return
-        request = object()
-
-        async def replay() -> Message:
-            return unread.pop() if unread else await receive()
-
-        try:
-            unread = [await self._read(request, Headers(scope=scope), receive)]
-        except Rejection as error:
-            await failure(error, scope["path"])(scope, receive, send)
-        else:
-            scope["large"] = self._held.get(request, 0)
-            # curl calls its body a form unless told otherwise. `Access` has stopped forms from other sites.
-            others = [pair for pair in scope["headers"] if pair[0] != b"content-type"]
-            scope["headers"] = [*others, (b"content-type", b"application/json")]
-            await self._app(scope, replay, send)
-        finally:
-            self._held.pop(request, None)
-
-    async def _read(self, request: object, headers: Headers, receive: Receive) -> Message:
+    async def _read(self, scope: Scope, headers: Headers, receive: Receive) -> Message:
         _check_size(int(headers.get("content-length", 0)))
         body = bytearray()
         while (message := await _next_part(receive))["type"] == "http.request":
             body += message.get("body", b"")
-            _check_size(len(body))
-            self._hold(request, len(body))
+            self._hold(scope, len(body))
             if message.get("more_body"):
                 continue
             if encoding := headers.get("content-encoding", "").lower().replace("identity", ""):
                 body = _decompressed(body, encoding)
-                self._hold(request, len(body))
+                self._hold(scope, len(body))
             if len(body) > SMALL_BODY:
-                values, containers = await run_in_threadpool(count_values, body)
-                share = max(values / MAX_VALUES, containers / MAX_CONTAINERS)
-                if share > 1:
-                    limit = f"{MAX_VALUES:,} JSON values, or {MAX_CONTAINERS:,} arrays and objects"
-                    raise Rejection(413, f"the body is over the limit of {limit}")
-                self._hold(request, max(len(body), int(share * MAX_BODY)))
+                self._hold(scope, await run_in_threadpool(weight, body))
             return {"type": "http.request", "body": bytes(body)}
         return message
 
-    def _hold(self, request: object, size: int) -> None:
+    def _hold(self, scope: Scope, size: int) -> None:
         """Small bodies are not counted, so that large ones can never lock them out."""
+        _check_size(size)
         if size > SMALL_BODY:
-            self._held[request] = size
-            if sum(self._held.values()) > MAX_BODIES:
-                del self._held[request]
+            others = self._held - scope["large"]
+            if others + size > MAX_BODIES:
                 raise Rejection(429, f"{MAX_BODIES >> 20} MB of requests are being served; try again shortly")
+            self._held, scope["large"] = others + size, size
 
 
 def _decompressed(body: bytearray, encoding: str) -> bytearray:
@@ -152,11 +131,9 @@ def _decompressed(body: bytearray, encoding: str) -> bytearray:
     if encoding != "zstd":
         raise Rejection(415, f"the Content-Encoding {encoding!r:.40} is not supported; use zstd, or none")
     try:
-        plain = zstd.ZstdDecompressor().decompress(body, MAX_BODY + 1)
+        return bytearray(zstd.ZstdDecompressor().decompress(body, MAX_BODY + 1))
     except zstd.ZstdError as error:
         raise Rejection(400, f"the body is not valid zstd: {error}") from None
-    _check_size(len(plain))
-    return bytearray(plain)
 
 
 def _check_size(size: int) -> None:

@@ -41,6 +41,16 @@ def count_values(body: bytearray) -> tuple[int, int]:
     return commas + arrays + objects, arrays + objects
 
 
+def weight(body: bytearray) -> int:
+    """A body's size, or more if it is dense with values. Too many are refused before they are parsed."""
+    values, containers = count_values(body)
+    share = max(values / MAX_VALUES, containers / MAX_CONTAINERS)
+    if share > 1:
+        limit = f"{MAX_VALUES:,} JSON values, or {MAX_CONTAINERS:,} arrays and objects"
+        raise Rejection(413, f"the body is over the limit of {limit}")
+    return max(len(body), int(share * MAX_BODY))
+
+
 def size(text: str) -> int:
     """In bytes. Text that is not valid Unicode is left for the library to refuse."""
     return len(text.encode(errors="surrogatepass"))
@@ -58,9 +68,8 @@ def within_limits(keywords: Mapping[str, Any], prompts: int = 1) -> Options:
             raise Rejection(400, f"{name} is over this server's limit of {limit}", name)
     for name, texts in ("prediction", [options.prediction or ""]), ("sources", options.sources):
         if prompts * sum(map(size, texts)) > MAX_PREDICTION:
-            raise Rejection(
-                400, f"{name}, once for each prompt, is over the limit of {MAX_PREDICTION >> 20} MB", name
-            )
+            reason = f"{name}, once for each prompt, is over the limit of {MAX_PREDICTION >> 20} MB"
+            raise Rejection(400, reason, name)
     for name in "stop", "banned", "banned_tokens":
         entries = getattr(options, name)
         if max([len(entries), *map(len, entries)]) > MAX_LIST:

@@ -12,11 +12,11 @@ from pydantic import BaseModel, Field
 
 from .. import Chunk, Completion, Model, Prompt, Stats, TokenLogprob
 from ..chat.cursor import at_cursor
-from .exchange import Emit
+from ..results import Emit
+from .call import Call
 from .fields import Prompts, Texts, present
 from .generating import GenerateBody, Generating, Samples, prompts_of, raw
 from .logprobs import entry
-from .service import Service
 from .wire import Json, Rejection
 
 _LINE_START = re.compile(r"\n([ \t]*)(?=[^ \t])")
@@ -37,9 +37,8 @@ class LlamaRequest(GenerateBody):
         if isinstance(temperature := keywords.get("temperature"), int | float):
             keywords["temperature"] = max(temperature, 0)
         if self.beams and (self.n_indent or self.t_max_predict_ms):
-            raise Rejection(
-                400, "a search cannot end early; leave out beams, or n_indent and t_max_predict_ms", "beams"
-            )
+            reason = "a search cannot end early; leave out beams, or n_indent and t_max_predict_ms"
+            raise Rejection(400, reason, "beams")
         return keywords
 
 
@@ -89,13 +88,15 @@ class _Cutoff:
 
 
 class Llama(Generating):
-    def __init__(self, service: Service, request: LlamaRequest) -> None:
-        super().__init__(service, request)
+    """Continue a prompt, as llama-server does."""
+
+    def __init__(self, call: Call, request: LlamaRequest) -> None:
+        super().__init__(call, request)
         self.truncated = False
         self._cutoffs: defaultdict[int, _Cutoff] = defaultdict(lambda: _Cutoff(request))
 
-    def read_prompts(self) -> list[Prompt]:
-        return prompts_of(self.request.prompt)
+    def read(self, keywords: Json) -> tuple[list[Prompt], Json]:
+        return prompts_of(self.request.prompt), keywords
 
     def hear(self, chunk: Chunk, emit: Emit) -> bool:
         cutoff = self._cutoffs[chunk.index]
@@ -127,11 +128,11 @@ class Llama(Generating):
         settings |= {"n_predict": options.max_tokens, "repeat_penalty": options.repetition_penalty}
         return {
             "index": index,
-            "content": "" if self.streams else cutoff.text,
+            "content": "" if self.request.stream else cutoff.text,
             "tokens": sample.tokens if self.request.return_tokens else [],
             "id_slot": 0,
             "stop": True,
-            "model": self.service.name,
+            "model": self.call.name,
             "tokens_predicted": len(sample.tokens),
             "tokens_evaluated": stats.prompt_tokens,
             "generation_settings": settings,
@@ -147,15 +148,17 @@ class Llama(Generating):
 
 
 class Infill(Llama):
-    def read_prompts(self) -> list[Prompt]:
-        model, request = self.service.model, self.request
+    """Complete at an editor's cursor, as llama-server does."""
+
+    def read(self, keywords: Json) -> tuple[list[Prompt], Json]:
+        model, request = self.call.model, self.request
         if not model.tokenizer or not model.context or request.suffix is not None:
             raise Rejection(400, "/infill needs a model with a tokenizer, and input_suffix in place of suffix")
         files = [(extra.filename, extra.text) for extra in request.input_extra or ()]
-        prompt, self.keywords["suffix"], self.truncated = at_cursor(
+        prompt, suffix, self.truncated = at_cursor(
             model.tokenizer, request.input_prefix + request.prompt, request.input_suffix, files, model.context
         )
-        return [prompt]
+        return [prompt], keywords | {"suffix": suffix}
 
 
 def _probabilities(tokens: Sequence[TokenLogprob]) -> Json:

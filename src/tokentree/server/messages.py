@@ -1,8 +1,7 @@
 """Anthropic's `/v1/messages`."""
 
 import json
-import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
@@ -13,7 +12,6 @@ from .completions import ResponseFormat
 from .conversation import ConversationBody, result_text, text_of
 from .fields import Objects, Texts, present
 from .generating import Samples, joined
-from .service import Service
 from .wire import Json, Rejection
 
 _STOP_REASONS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use"}
@@ -111,74 +109,62 @@ class MessagesRequest(ConversationBody):
         if self.tool_choice and self.tool_choice.disable_parallel_tool_use:
             keywords["parallel_tool_calls"] = False
         shape = self.output_config and self.output_config.format
-        renamed = {
-            "stop": self.stop_sequences,
-            "schema": shape.wanted() if shape else None,
-        }
-        return joined(keywords, renamed)
+        return joined(keywords, {"stop": self.stop_sequences, "schema": shape.wanted() if shape else None})
 
 
 class Messages(InBlocks):
-    def __init__(self, service: Service, request: MessagesRequest) -> None:
-        super().__init__(service, request)
-        self._head = {
-            "id": f"msg_{secrets.token_hex(12)}",
-            "type": "message",
-            "role": "assistant",
-            "model": service.name,
-        }
+    """Answer as Anthropic's Messages API does."""
 
     def whole(self, result: Samples) -> Json:
         content = [_content(block) for block in blocks_of(result[0])]
-        return self._head | {"content": content, "usage": self._usage()} | self._ending(result[0])
+        return self._head() | {"content": content, "usage": self._usage()} | self._ending(result[0])
 
     def opening(self) -> Iterator[Json]:
         empty: Json = {"content": [], "stop_reason": None, "stop_sequence": None}
         usage = {"input_tokens": 0, "output_tokens": 0}  # The last delta has the counts.
-        yield {"type": "message_start", "message": self._head | empty | {"usage": usage}}
+        yield {"type": "message_start", "message": self._head() | empty | {"usage": usage}}
 
-    def block_start(self, index: int, block: Block) -> Iterator[Json]:
-        yield {"type": "content_block_start", "index": index, "content_block": _content(block)}
+    def block_start(self, block: Block) -> Iterator[Json]:
+        yield {"type": "content_block_start", "index": block.index, "content_block": _content(block)}
 
-    def block_delta(self, index: int, block: Block, chunk: Chunk) -> Json:
+    def block_delta(self, block: Block, chunk: Chunk) -> Json:
         if block.call:
             delta = {"type": "input_json_delta", "partial_json": chunk.text}
         elif block.kind == "reasoning":
             delta = {"type": "thinking_delta", "thinking": chunk.text}
         else:
             delta = {"type": "text_delta", "text": chunk.text}
-        return {"type": "content_block_delta", "index": index, "delta": delta}
+        return {"type": "content_block_delta", "index": block.index, "delta": delta}
 
-    def block_end(self, index: int, block: Block) -> Iterator[Json]:
-        yield {"type": "content_block_stop", "index": index}
+    def block_end(self, block: Block) -> Iterator[Json]:
+        yield {"type": "content_block_stop", "index": block.index}
 
-    def closing(self, sample: Completion) -> Iterable[Json]:
-        return {"type": "message_delta", "delta": self._ending(sample), "usage": self._usage()}, {
-            "type": "message_stop"
-        }
+    def closing(self, sample: Completion) -> Iterator[Json]:
+        yield {"type": "message_delta", "delta": self._ending(sample), "usage": self._usage()}
+        yield {"type": "message_stop"}
 
-    def ping(self) -> Json:
-        return {"type": "ping"}
+    def ping(self) -> Iterator[Json]:
+        yield {"type": "ping"}
+
+    def _head(self) -> Json:
+        return {"id": f"msg_{self.id}", "type": "message", "role": "assistant", "model": self.call.name}
 
     def _ending(self, sample: Completion) -> Json:
         if sample.finish_reason == "stop" and sample.stop is not None:
             return {"stop_reason": "stop_sequence", "stop_sequence": sample.stop}
-        context = self.service.model.context
-        is_full = (
-            sample.finish_reason == "length"
-            and context
-            and self.stats.prompt_tokens + len(sample.tokens) >= context
-        )
+        context, length = self.call.model.context, self.call.stats.prompt_tokens + len(sample.tokens)
+        is_full = sample.finish_reason == "length" and context and length >= context
         reason = "model_context_window_exceeded" if is_full else _STOP_REASONS[sample.finish_reason]
         return {"stop_reason": reason, "stop_sequence": None}
 
     def _usage(self) -> Json:
         """Anthropic's `input_tokens` leaves out the cached ones."""
+        stats = self.call.stats
         return {
-            "input_tokens": self.stats.prompt_tokens - self.stats.cached_tokens,
-            "cache_read_input_tokens": self.stats.cached_tokens,
+            "input_tokens": stats.prompt_tokens - stats.cached_tokens,
+            "cache_read_input_tokens": stats.cached_tokens,
             "cache_creation_input_tokens": 0,
-            "output_tokens": self.stats.completion_tokens,
+            "output_tokens": stats.completion_tokens,
         }
 
 

@@ -1,5 +1,7 @@
 """The input items and the usage of OpenAI's Responses and Decisions APIs."""
 
+from itertools import groupby
+
 from .. import Stats
 from .conversation import result_text, text_of
 from .offered_tools import full_name
@@ -10,13 +12,11 @@ _NOT_MESSAGES = "additional_tools", "web_search_call", "tool_search_call", "tool
 
 def chat_from(items: list[Json], field: str) -> list[Json]:
     """As chat messages. `field` is where the items came."""
-    if all(item.get("type") in _NOT_MESSAGES for item in items):
+    messages = [_message(item, field) for item in items if item.get("type") not in _NOT_MESSAGES]
+    if not messages:
         raise Rejection(400, f"{field} is empty; give a string or some items", field)
-    chat: list[Json] = []
-    for message in (_message(item, field) for item in items if item.get("type") not in _NOT_MESSAGES):
-        if not (chat and _merge(chat[-1], message)):
-            chat.append(message)
-    return [{"content": ""} | message for message in chat]
+    groups = groupby(messages, lambda message: message["role"])
+    return [{"content": ""} | message for role, group in groups for message in _together(role, list(group))]
 
 
 def _message(item: Json, field: str) -> Json:
@@ -39,19 +39,21 @@ def _message(item: Json, field: str) -> Json:
     raise Rejection(400, f"{item['type']!r:.40} items are not supported; send text and function calls", field)
 
 
-def _merge(last: Json, message: Json) -> bool:
-    """Joins the items of one reply, and system messages, as many templates take only one. Says if it did."""
-    if last["role"] != message["role"] or last["role"] not in ("system", "assistant"):
-        return False
-    if last["role"] == "system":
-        last["content"] += f"\n\n{message['content']}"
-    elif "tool_calls" in message:
-        last.setdefault("tool_calls", []).extend(message["tool_calls"])
-    elif "content" in message and "content" not in last:
-        last["content"] = message["content"]
-    else:
-        return False
-    return True
+def _together(role: str, parts: list[Json]) -> list[Json]:
+    """Joins the items of one reply, and system messages, as many templates take only one."""
+    if role == "system":
+        return [{"role": role, "content": "\n\n".join(part["content"] for part in parts)}]
+    if role != "assistant":
+        return parts
+    replies = parts[:1]
+    for part in parts[1:]:
+        if "tool_calls" in part:
+            replies[-1].setdefault("tool_calls", []).extend(part["tool_calls"])
+        elif "content" in part and "content" not in replies[-1]:
+            replies[-1]["content"] = part["content"]
+        else:
+            replies.append(part)
+    return replies
 
 
 def response_usage(stats: Stats) -> Json:

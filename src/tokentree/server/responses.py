@@ -1,9 +1,8 @@
 """OpenAI's `/v1/responses`, without stored state."""
 
-import secrets
-import time
+import json
 from collections.abc import Iterator
-from itertools import chain, count
+from itertools import count
 from typing import Any
 
 from pydantic import BaseModel, Field
@@ -11,14 +10,14 @@ from pydantic import BaseModel, Field
 from .. import Chunk, Completion, Model
 from ..constraints.custom_tools import custom_input
 from .blocks import Block, InBlocks, blocks_of
+from .call import Call
 from .completions import ResponseFormat
 from .conversation import ConversationBody, Effort
-from .fields import Objects, Texts, present
+from .fields import Objects, Texts
 from .generating import Samples, joined
 from .logprobs import entries
 from .offered_tools import SEPARATOR
 from .response_items import chat_from, response_usage
-from .service import Service
 from .wire import Json, Rejection
 
 _PREFIXES = {"text": "msg", "reasoning": "rs", "tool_call": "fc"}
@@ -51,16 +50,14 @@ class ResponsesRequest(ConversationBody):
 
     def offered(self) -> tuple[Any, Any]:
         items = [] if isinstance(self.input, str) else self.input
-        more = [
-            item["tools"]
-            for item in items
-            if item.get("type") in ("additional_tools", "tool_search_output")
-            and isinstance(item.get("tools"), list)
-        ]
+        loading = (item for item in items if item.get("type") in ("additional_tools", "tool_search_output"))
+        more = [tool for item in loading if isinstance(item.get("tools"), list) for tool in item["tools"]]
         if not more or not isinstance(self.tools, list | None):
             return self.tools, self.tool_choice
-        every = [*(self.tools or ()), *chain.from_iterable(more)]
-        return [tool for at, tool in enumerate(every) if tool not in every[:at]], self.tool_choice
+        distinct: dict[str, Any] = {}
+        for tool in [*(self.tools or ()), *more]:
+            distinct.setdefault(json.dumps(tool, sort_keys=True), tool)
+        return list(distinct.values()), self.tool_choice
 
     def asked(self, model: Model) -> Json:
         if self.previous_response_id or self.conversation:
@@ -86,10 +83,10 @@ class ResponsesRequest(ConversationBody):
 
 
 class Responses(InBlocks):
-    def __init__(self, service: Service, request: ResponsesRequest) -> None:
-        super().__init__(service, request)
-        self._id = f"resp_{secrets.token_hex(12)}"
-        self._created = int(time.time())
+    """Answer as OpenAI's Responses API does, storing nothing."""
+
+    def __init__(self, call: Call, request: ResponsesRequest) -> None:
+        super().__init__(call, request)
         self._numbers = count()
         self._sent = 0
         """The characters of a custom call's input that have been streamed."""
@@ -101,25 +98,24 @@ class Responses(InBlocks):
         for name in "created", "in_progress":
             yield self._event(name, response=self._response("in_progress"))
 
-    def block_start(self, index: int, block: Block) -> Iterator[Json]:
+    def block_start(self, block: Block) -> Iterator[Json]:
         self._sent = 0
-        item = self._item(block) | {"status": "in_progress"}
-        yield self._event(
-            "output_item.added", output_index=index, item=item if block.call else item | {"content": []}
-        )
+        empty: Json = {} if block.call else {"content": []}
+        item = self._item(block) | {"status": "in_progress"} | empty
+        yield self._event("output_item.added", output_index=block.index, item=item)
         if not block.call:
-            yield self._event("content_part.added", **_place(index, block), part=_part(block))
+            yield self._event("content_part.added", **_place(block), part=_part(block))
 
-    def block_delta(self, index: int, block: Block, chunk: Chunk) -> Json:
+    def block_delta(self, block: Block, chunk: Chunk) -> Json:
         if self._is_custom(block):
             delta = custom_input(block.text).text[self._sent :]
             self._sent += len(delta)
-            return self._event("custom_tool_call_input.delta", **_place(index, block), delta=delta)
+            return self._event("custom_tool_call_input.delta", **_place(block), delta=delta)
         more = {"logprobs": entries(chunk.logprobs)} if block.kind == "text" else {}
-        return self._event(f"{_EVENT_NAMES[block.kind]}.delta", **_place(index, block), delta=chunk.text, **more)
+        return self._event(f"{_EVENT_NAMES[block.kind]}.delta", **_place(block), delta=chunk.text, **more)
 
-    def block_end(self, index: int, block: Block) -> Iterator[Json]:
-        name, place = f"{_EVENT_NAMES[block.kind]}.done", _place(index, block)
+    def block_end(self, block: Block) -> Iterator[Json]:
+        name, place = f"{_EVENT_NAMES[block.kind]}.done", _place(block)
         if self._is_custom(block):
             yield self._event("custom_tool_call_input.done", **place, input=custom_input(block.text).text)
         elif block.call:
@@ -128,7 +124,7 @@ class Responses(InBlocks):
             more = {"logprobs": entries(block.logprobs)} if block.kind == "text" else {}
             yield self._event(name, **place, text=block.text, **more)
             yield self._event("content_part.done", **place, part=_part(block))
-        yield self._event("output_item.done", output_index=index, item=self._item(block))
+        yield self._event("output_item.done", output_index=block.index, item=self._item(block))
 
     def closing(self, sample: Completion) -> Iterator[Json]:
         response = self._finished(sample, self.blocks)
@@ -141,8 +137,8 @@ class Responses(InBlocks):
         failed = {"error": {"code": "server_error", "message": details["message"]}}
         yield self._event("failed", response=self._response("failed") | failed)
 
-    def ping(self) -> Json:
-        return self._event("in_progress", response=self._response("in_progress"))
+    def ping(self) -> Iterator[Json]:
+        yield self._event("in_progress", response=self._response("in_progress"))
 
     def _is_custom(self, block: Block) -> bool:
         return bool(block.call and self.is_custom(block.call.name))
@@ -161,7 +157,9 @@ class Responses(InBlocks):
     def _names(self, full: str) -> Json:
         """A tool's name and namespace, as the client knows them."""
         namespace = next((one.get("namespace") for one in self.keywords["tools"] if one.get("name") == full), None)
-        return present({"name": full.removeprefix(f"{namespace}{SEPARATOR}"), "namespace": namespace})
+        if not namespace:
+            return {"name": full}
+        return {"name": full.removeprefix(f"{namespace}{SEPARATOR}"), "namespace": namespace}
 
     def _event(self, name: str, /, **fields: object) -> Json:
         return {"type": f"response.{name}", "sequence_number": next(self._numbers), **fields}
@@ -170,10 +168,10 @@ class Responses(InBlocks):
         request, options = self.request, self.options
         shape = request.text.format if request.text else None
         return {
-            "id": self._id,
+            "id": f"resp_{self.id}",
             "object": "response",
-            "created_at": self._created,
-            "model": self.service.name,
+            "created_at": self.created,
+            "model": self.call.name,
             "status": status,
             "output": [],
             "error": None,
@@ -194,7 +192,7 @@ class Responses(InBlocks):
         return self._response("incomplete" if cut else "completed") | {
             "output": [self._item(block) for block in blocks],
             "incomplete_details": {"reason": "max_output_tokens"} if cut else None,
-            "usage": response_usage(self.stats),
+            "usage": response_usage(self.call.stats),
         }
 
 
@@ -202,8 +200,9 @@ def _item_id(block: Block) -> str:
     return f"{_PREFIXES[block.kind]}_{block.id}"
 
 
-def _place(index: int, block: Block) -> Json:
-    return present({"item_id": _item_id(block), "output_index": index, "content_index": None if block.call else 0})
+def _place(block: Block) -> Json:
+    place = {"item_id": _item_id(block), "output_index": block.index}
+    return place if block.call else place | {"content_index": 0}
 
 
 def _part(block: Block) -> Json:

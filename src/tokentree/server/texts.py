@@ -1,6 +1,6 @@
 """`/v1/edit` and `/v1/extract`, which take a text and write their own prompt for it."""
 
-from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Annotated, Any
 
@@ -8,11 +8,10 @@ from pydantic import Field, StrictInt
 
 from .. import Completion
 from ..options import Options
+from .call import Call
 from .completions import ending, usage
-from .exchange import Emit, Exchange
-from .fields import OptionsBody, present
+from .fields import OptionsBody
 from .limits import MAX_EXAMPLES, check_text, within_limits
-from .service import Service
 from .wire import Json, Rejection
 
 
@@ -36,64 +35,43 @@ class ExtractRequest(TextRequest):
     piece_tokens: StrictInt | None = None
 
 
-class _OnText(Exchange[Completion]):
-    kind: str
-
-    def __init__(self, service: Service, request: TextRequest) -> None:
-        super().__init__(service, request.timeout)
-        self.request = request
-        self._keywords: Json = {}
-
-    @abstractmethod
-    async def call(self, keywords: Json) -> Completion: ...
-
-    @abstractmethod
-    def fields(self, sample: Any) -> Json: ...
-
-    def prepare(self) -> None:
-        for name in "text", "instruction", "snippet":
-            check_text(getattr(self.request, name, None) or "", name)
-        self._keywords = self.salted(self.service.with_defaults(self.request.given(Options)))
-        options = within_limits(self._keywords)
-        if options.logprobs is not None or options.trace:
-            name = "trace" if options.trace else "logprobs"
-            raise Rejection(400, f"this route has no place for {name}; leave it out", name)
-
-    async def run(self, emit: Emit) -> Completion:
-        result = await self.call(self._keywords)
-        self.count([result.stats])
-        return result
-
-    def whole(self, result: Completion) -> Json:
-        answer = {"object": self.kind, "model": self.service.name, **self.fields(result), **ending(result)}
-        if len(result.alternatives) > 1:
-            answer["alternatives"] = [self.fields(one) | ending(one) for one in result.alternatives]
-        return answer | {"reasoning": result.reasoning, "usage": usage(self.stats), "stats": asdict(self.stats)}
+def edit(call: Call, request: EditRequest) -> Json:
+    """Edit a text as an instruction says."""
+    check_text(request.snippet or "", "snippet")
+    keywords = _keywords(call, request) | request.sent("snippet", "scope", "filename", "check")
+    return _answer(call, "edit", call.model.edit(request.text, request.instruction, **keywords), _edited)
 
 
-class Edit(_OnText):
-    kind = "edit"
-
-    async def call(self, keywords: Json) -> Completion:
-        request = self.request
-        own = present({name: getattr(request, name) for name in ("snippet", "scope", "filename", "check")})
-        return await self.service.model.aio.edit(request.text, request.instruction, **own, **keywords)
-
-    def fields(self, sample: Any) -> Json:
-        changes = [asdict(change) for change in sample.changes]
-        return {"text": sample.text, "diff": sample.diff, "changes": changes, "parts": sample.parts}
+def extract(call: Call, request: ExtractRequest) -> Json:
+    """Extract a record from a text, with quotes and confidence."""
+    keywords = _keywords(call, request) | request.sent("instruction", "examples", "piece_tokens")
+    return _answer(call, "extraction", call.model.extract(request.text, **keywords), _record)
 
 
-class Extract(_OnText):
-    kind = "extraction"
+def _keywords(call: Call, request: TextRequest) -> Json:
+    check_text(request.text, "text")
+    check_text(request.instruction, "instruction")
+    keywords = call.salted(call.with_defaults(request.given(Options)))
+    options = within_limits(keywords)
+    if options.logprobs is not None or options.trace:
+        name = "trace" if options.trace else "logprobs"
+        raise Rejection(400, f"this route has no place for {name}; leave it out", name)
+    return keywords
 
-    async def call(self, keywords: Json) -> Completion:
-        request = self.request
-        own: Json = {"instruction": request.instruction, "examples": request.examples or ()}
-        own |= present({"piece_tokens": request.piece_tokens})
-        result: Completion = await self.service.model.aio.extract(request.text, **own, **keywords)
-        return result
 
-    def fields(self, sample: Completion) -> Json:
-        """`ending` fills in `fields`, unless the record is empty."""
-        return {"text": sample.text, "value": sample.value, "fields": {}}
+def _answer(call: Call, kind: str, result: Completion, shape: Callable[[Any], Json]) -> Json:
+    call.count([result.stats])
+    answer = {"object": kind, "model": call.name, **shape(result), **ending(result)}
+    if len(result.alternatives) > 1:
+        answer["alternatives"] = [shape(one) | ending(one) for one in result.alternatives]
+    return answer | {"reasoning": result.reasoning, "usage": usage(call.stats), "stats": asdict(call.stats)}
+
+
+def _edited(sample: Any) -> Json:
+    changes = [asdict(change) for change in sample.changes]
+    return {"text": sample.text, "diff": sample.diff, "changes": changes, "parts": sample.parts}
+
+
+def _record(sample: Completion) -> Json:
+    """`ending` fills in `fields`, unless the record is empty."""
+    return {"text": sample.text, "value": sample.value, "fields": {}}

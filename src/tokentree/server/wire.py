@@ -28,11 +28,14 @@ _HEADERS = {
     408: {"X-Should-Retry": "false"},  # The official clients would try again, with the same `timeout`.
     429: {"Retry-After": "1"},
 }
-_CODES: dict[type[Error], str] = {
-    ContextError: "context_length_exceeded",
-    EditError: "edit_refused",
-    IncompleteError: "incomplete",
-    CallTimeoutError: "timeout",
+# The status and OpenAI's `code`. The first kind that an error is of counts.
+_KINDS: dict[type[Error], tuple[int, str | None]] = {
+    ContextError: (400, "context_length_exceeded"),
+    InputError: (400, None),
+    ConstraintError: (400, None),
+    IncompleteError: (400, "incomplete"),
+    CallTimeoutError: (408, "timeout"),
+    EditError: (422, "edit_refused"),
 }
 
 
@@ -79,7 +82,8 @@ class Plain(JSONResponse):
 
 def describe(error: BaseException, path: str) -> tuple[int, Json]:
     """The status, and the error in the shape that the clients of this path expect."""
-    status, message = _status(error), str(error)
+    status, code = _classified(error)
+    message = str(error)
     if status == 500:
         logging.getLogger("uvicorn.error").error("A request failed", exc_info=error)
         if not isinstance(error, Error):
@@ -92,29 +96,19 @@ def describe(error: BaseException, path: str) -> tuple[int, Json]:
     if anthropic:
         kind = _ANTHROPIC_TYPES.get(status, "invalid_request_error" if status < 500 else "api_error")
         return status, {"type": "error", "error": {"type": kind, "message": message}}
-    details = {
-        "message": message,
-        "type": _OPENAI_TYPES.get(status, "invalid_request_error" if status < 500 else "server_error"),
-        "param": getattr(error, "param", None),
-        "code": next((code for kind, code in _CODES.items() if isinstance(error, kind)), None),
-    }
+    kind = _OPENAI_TYPES.get(status, "invalid_request_error" if status < 500 else "server_error")
+    details = {"message": message, "type": kind, "param": getattr(error, "param", None), "code": code}
     if isinstance(error, EditError | IncompleteError):
         details["text"] = error.text
     return status, {"error": details}
 
 
-def _status(error: BaseException) -> int:
+def _classified(error: BaseException) -> tuple[int, str | None]:
     if isinstance(error, Rejection):
-        return error.status
-    if isinstance(error, InputError | ConstraintError | IncompleteError):
-        return 400
-    if isinstance(error, CallTimeoutError):
-        return 408
-    if isinstance(error, EditError):
-        return 422
+        return error.status, None
     if isinstance(error, RemoteError):
-        return error.status if error.status and error.status in (400, 429) else 502
-    return 500
+        return error.status if error.status and error.status in (400, 429) else 502, None
+    return next((found for kind, found in _KINDS.items() if isinstance(error, kind)), (500, None))
 
 
 def failure(error: BaseException, path: str) -> Plain:
