@@ -4,6 +4,7 @@ from dataclasses import replace
 import pytest
 
 import tokentree
+from tests.chat.templates import shown, tokenizer_for
 from tests.tiny import tiny
 from tokentree.chat.messages import encode_chat
 from tokentree.engine.decoding.plan import prompt_tokens
@@ -59,6 +60,16 @@ def test_special_tokens_in_content_and_arguments_stay_text(real):
     assert [token for token in tokens if token < 17] == [1, 2]
     assert words.vocabulary.spell(tokens).decode() == text + "<|endoftext|>"
     assert real.tokenize("a<|im_end|>")[-1] == 2
+
+
+@pytest.mark.parametrize(
+    ("source", "first", "second"), [("{a}{b}", "<", "s>"), ("<{a}>{b}", "s", ""), ("{a}s>{b}", "<", "")]
+)
+def test_a_value_is_no_part_of_a_special_token(source, first, second):
+    words = tokenizer_for(TEMPLATES[0])
+    filled = tokentree.Template(f"</s>{source}</s>").fill(a=first, b=second)
+    for prompt in filled, copy.deepcopy(filled):
+        assert shown(words, prompt_tokens(words, prompt)) == "⟦</s>⟧<s>⟦</s>⟧"
 
 
 def test_an_unfinished_message_keeps_its_trailing_space(on_transformers):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ..errors import utf8
 from ..tokenizer.tokenizer import Tokenizer
-from .prompts import AtCursor
+from .template import Filled
 
 _BEFORE, _AFTER = 1536, 512  # Tokens. What follows the cursor is read again at every keystroke.
 _REPOSITORY = "<|repo_name|>", "<repo_name>", "<reponame>"
@@ -13,7 +13,7 @@ _FILE = "<|file_sep|>", "<file_sep>", "<|file_separator|>"
 
 def at_cursor(
     tokenizer: Tokenizer, before: str, after: str, files: Sequence[tuple[str, str]], context: int
-) -> tuple[AtCursor, str, bool]:
+) -> tuple[Filled, str, bool]:
     """The prompt, the suffix, and whether anything was left out: far lines first, and the oldest `files`."""
     scale = min(1.0, context / 2 / (_BEFORE + _AFTER))
     head = _fit(tokenizer, before, int(scale * _BEFORE), "the text before the cursor", from_end=True)
@@ -37,7 +37,7 @@ def at_cursor(
     lead = [token for tokens in reversed(kept) for token in tokens]
     if kept and separator:
         lead = [*repository, *plain("project\n" * len(repository)), *lead, *separator, *plain("file\n")]
-    return AtCursor(head, lead), tail, (head, tail, len(kept)) != (before, after, len(files))
+    return Filled(["", ""], [head], lead), tail, (head, tail, len(kept)) != (before, after, len(files))
 
 
 def _fit(tokenizer: Tokenizer, text: str, limit: int, name: str, *, from_end: bool) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 from numbers import Integral
-from typing import Any, Self, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,40 +12,10 @@ from ..errors import ContextError, InputError, utf8
 from ..options import Prompt
 from ..tokenizer.tokenizer import Tokenizer
 from .messages import Encoded, Turn, encode_turn, unused_characters
+from .template import Filled as Filled
+from .template import interleave
 
 _SLICE = 1 << 15  # Characters that are counted at a time.
-
-
-class Filled(str):
-    """A string prompt made from a template. Its own text may spell special tokens, and the values never do."""
-
-    texts: Sequence[str]
-    values: Sequence[str]
-
-    def __new__(cls, texts: Sequence[str], values: Sequence[str]) -> Self:
-        filled = super().__new__(cls, _interleave(texts, values))
-        filled.texts, filled.values = texts, values
-        return filled
-
-    def tokens(self, tokenizer: Tokenizer) -> list[int]:
-        escape, _ = unused_characters(self)
-        values = [tokenizer.disarm(value, escape) for value in self.values]
-        return tokenizer.encode(_interleave(self.texts, values), escape=escape)
-
-
-class AtCursor(Filled):
-    """A file's text before the cursor, and the tokens of other files that lead up to it."""
-
-    lead: list[int]
-
-    def __new__(cls, text: str, lead: list[int]) -> Self:
-        prompt = super().__new__(cls, ["", ""], [text])
-        prompt.lead = lead
-        return prompt
-
-
-def _interleave(texts: Sequence[str], values: Sequence[str]) -> str:
-    return "".join(text + value for text, value in zip(texts, [*values, ""], strict=True))
 
 
 def encode_prompt(
@@ -86,12 +56,12 @@ def encode_request(
     if isinstance(prompt, str):
         check_size(tokenizer, len(utf8(prompt, "the prompt")) + len(suffix or ""), context)
         _check_tokens(tokenizer, context, prompt + utf8(suffix or "", "suffix").decode())
-        tokens = prompt.tokens(tokenizer) if isinstance(prompt, Filled) else tokenizer.encode(prompt)
+        tokens = _encode_filled(tokenizer, prompt) if isinstance(prompt, Filled) else tokenizer.encode(prompt)
         if suffix is not None:
             if not tokenizer.infill:
                 raise InputError("this model has no infill tokens; leave out suffix, or use a code model that has")
             tokens = tokenizer.infill.arrange(tokens, tokenizer.continuation(utf8(suffix, "suffix")))
-        tokens = tokenizer.with_prefix(prompt.lead + tokens if isinstance(prompt, AtCursor) else tokens)
+        tokens = tokenizer.with_prefix([*prompt.lead, *tokens] if isinstance(prompt, Filled) else tokens)
         encoded = Encoded(tokens, open_ended=True)
     elif is_chat:
         messages = cast("Sequence[Mapping[str, Any]]", prompt)
@@ -102,6 +72,15 @@ def encode_request(
     if len(encoded.tokens) >= context:
         raise too_long(len(encoded.tokens), context)
     return encoded if encoded.tokens else Encoded([tokenizer.start])
+
+
+def _encode_filled(tokenizer: Tokenizer, prompt: Filled) -> list[int]:
+    """A special token's name stays text if any part of it comes from a value."""
+    escape, _ = unused_characters(prompt)
+    origins = interleave(["t" * len(text) for text in prompt.texts], ["v" * len(value) for value in prompt.values])
+    return tokenizer.encode(
+        tokenizer.disarm(prompt, escape, lambda start, end: "v" in origins[start:end]), escape=escape
+    )
 
 
 def token_ids(tokenizer: Tokenizer, values: Sequence[Any], name: str) -> list[int]:

@@ -1,11 +1,32 @@
 """Prompts with blanks for users' text."""
 
 import re
-from collections.abc import Mapping
-
-from .prompts import Filled
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
 _FIELD = re.compile(r"\{\{|\}\}|\{([^{}\"\n]*)\}")
+
+
+class Filled(str):
+    """A string prompt made from a template. Its own text may spell special tokens, and the values never do."""
+
+    texts: Sequence[str]
+    values: Sequence[str]
+    lead: Sequence[int]
+    """Tokens that go first, such as those of other files before an infill prompt."""
+
+    def __new__(cls, texts: Sequence[str], values: Sequence[str], lead: Sequence[int] = ()) -> Self:
+        filled = super().__new__(cls, interleave(texts, values))
+        filled.texts, filled.values, filled.lead = texts, values, lead
+        return filled
+
+    def __getnewargs__(self) -> Any:
+        """For `copy` and `pickle`."""
+        return self.texts, self.values
+
+
+def interleave(texts: Sequence[str], values: Sequence[str]) -> str:
+    return "".join(text + value for text, value in zip(texts, [*values, ""], strict=True))
 
 
 class Template:
@@ -29,7 +50,7 @@ class Template:
                 self._texts.append("")
         self._texts[-1] += source[end:]
 
-    def fill(self, values: Mapping[str, str] | None = None, /, **named: str) -> str:
+    def fill(self, values: Mapping[str, str] | None = None, /, **named: str) -> Filled:
         """The prompt with these values. A field that has none is left empty."""
         given = {**(values or {}), **named}
         return Filled(self._texts, [str(given.get(field, "")) for field in self.fields])

@@ -54,11 +54,12 @@ class Tokenizer:
         """Let go of the runtime's tokenizer, which keeps a GGUF file's weights loaded."""
         self.native = _closed
 
-    def disarm(self, text: str, escape: str) -> str:
-        """Put `escape` inside every special token's name, so that `encode` keeps it as text."""
+    def disarm(self, text: str, escape: str, where: Callable[[int, int], bool] = lambda start, end: True) -> str:
+        """Put `escape` inside special tokens' names, so that `encode` keeps them as text. `where` picks by span."""
         if not self.special_pattern.search(text):
             return text
-        return re.sub(f"(?s)(?={self.special_pattern.pattern})(.)", rf"\2{escape}", text)
+        starts = f"(?s)(?={self.special_pattern.pattern})(.)"
+        return re.sub(starts, lambda found: found[2] + escape if where(*found.span(1)) else found[2], text)
 
     def with_prefix(self, tokens: list[int]) -> list[int]:
         return tokens if tokens[: len(self.prefix)] == list(self.prefix) else [*self.prefix, *tokens]
