@@ -195,6 +195,16 @@ def test_a_key_that_first_comes_late_is_kept(classify, run, toy, tmp_path):
     assert json.loads(classify(data, name="in.jsonl").out.splitlines()[-1])["input_choice"] == "mine"
 
 
+@pytest.mark.parametrize("name", ["out.tsv", "out.tab"])
+def test_the_outputs_name_gives_its_format(classify, tmp_path, name):
+    classify('{"text": "x"}\n', "--output", tmp_path / name, name="in.jsonl")
+    assert (tmp_path / name).read_text().startswith("text\tchoice\t")
+
+
+def test_a_message_shows_a_files_control_characters(classify):
+    assert "there are: text, \\x1b[2J" in classify("text,\x1b[2J\na,b\n", "--gold", "label").err
+
+
 def test_quotes_in_tsv_do_not_join_rows(classify):
     cells = [['"Best', "a"], ["fine", "b"], ["ok", "c"], ['pipe 6"', "d"], ['"x', '7"']]
     data = "text\tnote\n" + "".join("\t".join(row) + "\n" for row in cells)

@@ -6,6 +6,7 @@ import json
 import os
 import shlex
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -66,6 +67,14 @@ def test_a_failed_write_takes_back_the_others(run, edit, files, monkeypatch):
     done = edit(swapping("1", "2"))
     assert (done.code, "No space left" in done.err, files()) == (1, True, OLD)
     assert "nothing to undo" in run(None, "edit", "a.py", "--undo").err
+
+
+def test_a_file_that_cannot_be_put_back_keeps_its_copy(run, edit, files):
+    done = edit(swapping("1", "2"), "--test", "rm a.py; mkdir a.py; exit 1")
+    assert (done.code, "Is a directory" in done.err) == (1, True)
+    os.rmdir("a.py")
+    Path("a.py").write_text("x = 2\n")
+    assert (run(None, "edit", "a.py", "--undo").code, files()) == (0, OLD)
 
 
 @pytest.mark.filterwarnings("ignore:no copy can be kept")

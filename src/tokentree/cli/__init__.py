@@ -10,6 +10,7 @@ import typer
 from .. import Error, __version__
 from .choose import choose
 from .decide import decide
+from .display import note
 from .edit import edit
 from .extract import extract
 from .generate import generate
@@ -29,19 +30,11 @@ for command in generate, edit, decide, choose, extract, serve:
 app.command(context_settings=PASS_THROUGH)(vllm)
 
 
-def _print_version(asked: bool) -> None:
+@app.callback(invoke_without_command=True)
+def _version(asked: Annotated[bool, typer.Option("--version", help="Print the version and exit.")] = False) -> None:
     if asked:
         print(f"tokentree {__version__}")
         raise typer.Exit
-
-
-@app.callback()
-def _common(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
-    ] = False,
-) -> None:
-    pass
 
 
 def main() -> None:
@@ -52,5 +45,5 @@ def main() -> None:
     try:
         app()
     except (Error, OSError, MemoryError) as error:
-        print(f"error: {str(error) or 'out of memory'}", file=sys.stderr)
+        note(f"error: {str(error) or 'out of memory'}")
         sys.exit(1)

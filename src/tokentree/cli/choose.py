@@ -3,24 +3,22 @@
 import hashlib
 import json
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from .. import Choice, InputError
+from ..chat.template import Filled
 from . import display
-from .files import read_prompt, read_text
+from .files import read_options, read_prompt
 from .flags import ChatFlags, ModelFlags, ThinkFlags, with_groups
 from .gold import NO_ANSWER, Comparison
-from .rows import InputRow, as_text, column_key
-from .sheet import ResultColumns
-from .table import Job, Result, TableFlags, check_some_known, digest, exit_status, read_examples, run_table, tidy
-
-if TYPE_CHECKING:
-    from .. import Model
+from .rows import InputRow, column_key
+from .sheet import Result, ResultColumns
+from .table import Job, TableFlags
 
 _LOW_MASS = 0.05
 _MOST_SHOWN = 1000  # Examples, since all go in every prompt.
@@ -50,8 +48,7 @@ def choose(
     """Pick the likeliest continuation of a prompt of your own. `decide` writes the prompt for you."""
     from ..options import ChoiceOptions, labels
 
-    listed = read_text(options_file).splitlines() if options_file else []
-    options = [*(option or []), *filter(None, map(str.strip, listed))]
+    options = [*(option or ()), *read_options(options_file)]
     if not options:
         raise InputError("give the options, as in --option yes --option no")
     labels(options, "options")
@@ -67,23 +64,19 @@ def choose(
     ChoiceOptions.parse(settings)
     table.check(options_file)
     if table.source:
-        job = _Classify(prompt or "{}", options, settings, table, talk, loading, wide=probabilities)
-        failed = run_table(job, table, loading, as_json=as_json, quiet=quiet)
-        job.warn_of_low_mass()
-        exit_status(failed)
+        job = _Classify(prompt, options, settings, table, talk, loading, wide=probabilities)
+        job.run(table.source, as_json=as_json, quiet=quiet)
         return
     if table.examples:
         raise InputError("--examples goes with --input; for one prompt, write the examples into it")
     question = talk.prompt(read_prompt(prompt))
     result = loading.load().choose(question, options, **settings)
     if as_json:
-        display.write(json.dumps(asdict(result), ensure_ascii=False) + "\n")
+        display.write_json(asdict(result))
+    elif sys.stdout.isatty() and result.probabilities:
+        display.write(display.chart(result.probabilities))
     else:
-        display.write(
-            display.chart(result.probabilities)
-            if sys.stdout.isatty() and result.probabilities
-            else f"{result.value}\n"
-        )
+        display.write(f"{result.value}\n")
     if not quiet and result.mass is not None:
         doubt = "; the prompt may not lead to them" if result.mass + result.unscored < _LOW_MASS else ""
         left = f", and at most {result.unscored:.1%} is unscored" if result.unscored > 5e-4 else ""
@@ -92,10 +85,11 @@ def choose(
 
 class _Classify(Job):
     verb = "classified"
+    usual_column = ""
 
     def __init__(
         self,
-        source: str,
+        template: str | None,
         options: list[str],
         settings: dict[str, Any],
         table: TableFlags,
@@ -104,45 +98,39 @@ class _Classify(Job):
         *,
         wide: bool,
     ) -> None:
-        from .. import Template
-
-        self._template = Template(source)
-        self.fields = self._template.fields
-        if not self.fields:
-            raise InputError("with --input the prompt is a template; put a column's name in it, as in {text}")
-        self._options = options
+        super().__init__(template, table, loading)
+        self.labels = options
         self._by_key = {column_key(option): option for option in reversed(options)}
         self._settings = settings
         self._talk = talk
-        self._examples = [self._example(*one) for one in read_examples(table, self.fields, most=_MOST_SHOWN)]
+        self._examples = [self._example(*one) for one in self.examples(most=_MOST_SHOWN)]
         self._mass, self._counted = 0.0, 0
-        setups = [digest(loading, source, options, talk.prompt(""), settings, self._examples)]
+        setups = [self.digest(options, talk.prompt(""), settings, self._examples)]
         if not self._examples and settings.keys() <= _FIRST_SETTINGS:
-            setups.append(_first_digest(loading, source, options, talk, settings))
+            setups.append(self._first_digest())
         shares = [f"p({option})" for option in dict.fromkeys(options)] if wide else []
         self.layout = ResultColumns([*_ADDED[:3], *shares, *_ADDED[3:]], [*_ADDED, "probabilities"], setups)
 
-    def run(self, model: "Model", rows: Iterable[InputRow]) -> Iterator[Result | Exception]:
+    def answer(self, rows: Iterable[InputRow]) -> Iterator[Result | Exception]:
         settings = self._settings | ({"calibrate": self._prompt({})} if self._settings.get("calibrate") else {})
-        prompts: Any = (None if row.problem else self._prompt(_tidy(row)) for row in rows)
-        choices = model.choose_many(prompts, self._options, on_error="return", **settings)
+        prompts: Any = (None if row.problem else self._prompt(row.tidy) for row in rows)
+        choices = self.loading.load().choose_many(prompts, self.labels, on_error="return", **settings)
         return (one if isinstance(one, Exception) else _result(one) for one in choices)
 
     def compare(self, result: Result, gold: Any) -> dict[str, Comparison]:
         if result.get("error"):
-            return {"": Comparison(self._label(gold), NO_ANSWER)}
+            return {"": Comparison(self.label(gold), NO_ANSWER)}
         share = result["probability"]
-        return {"": Comparison(self._label(gold), result["choice"], None if share in (None, "") else float(share))}
+        return {"": Comparison(self.label(gold), result["choice"], None if share in (None, "") else float(share))}
 
-    def check_gold(self, answers: Sequence[Any]) -> None:
-        check_some_known(answers, lambda answer: self._label(answer) in self._options, self._options)
-
-    def observe(self, result: Result) -> None:
-        if result["mass"] not in (None, ""):
+    def count(self, row: InputRow, result: Result) -> None:
+        super().count(row, result)
+        if result.get("mass") not in (None, ""):
             self._mass += float(result["mass"])
             self._counted += 1
 
-    def warn_of_low_mass(self) -> None:
+    def report(self, *, quiet: bool) -> None:
+        super().report(quiet=quiet)
         if self._counted and (mean := self._mass / self._counted) < _LOW_MASS:
             flags = "--examples" if "ignore_case" in self._settings else "--ignore-case or --examples"
             display.note(
@@ -150,44 +138,36 @@ class _Classify(Job):
                 f"name them in the prompt, or try {flags}"
             )
 
-    def _label(self, answer: Any) -> str:
-        """The option that a cell means, whatever its letter case."""
-        text = as_text(answer).strip()
-        return text if text in self._options else self._by_key.get(column_key(text), text)
+    def label(self, answer: Any) -> str:
+        text = super().label(answer)
+        return text if text in self.labels else self._by_key.get(column_key(text), text)
 
     def _example(self, row: InputRow, answer: Any) -> tuple[dict[str, str], str]:
-        if (label := self._label(answer)) not in self._options:
+        if (label := self.label(answer)) not in self.labels:
             raise InputError(f"--examples, line {row.line}: {label!r:.60} is not one of the options")
-        return _tidy(row), label
+        return row.tidy, label
 
     def _prompt(self, values: Mapping[str, str]) -> Any:
         """In a chat each example is an earlier turn. In plain text it is an earlier paragraph."""
-        from .. import Template
+        prompt = self._talk.prompt(filled := self.template.fill(values))
+        shown = [(self.template.fill(one), label) for one, label in self._examples]
+        if isinstance(prompt, str):
+            gap = "" if filled.texts[-1][-1:].isspace() else " "
+            texts = [text for one, _ in shown for text in (*one.texts, gap, "\n\n")]
+            given = [value for one, label in shown for value in (*one.values, "", label, "")]
+            return Filled([*texts, *filled.texts], [*given, *filled.values])
+        turns = [
+            {"role": role, "content": content}
+            for text, label in shown
+            for role, content in (("user", text), ("assistant", label))
+        ]
+        return [*prompt[:-1], *turns, prompt[-1]]
 
-        prompt = self._talk.prompt(self._template.fill(values))
-        if not self._examples:
-            return prompt
-        if not isinstance(prompt, str):
-            turns = [
-                {"role": role, "content": content}
-                for shown, label in self._examples
-                for role, content in (("user", self._template.fill(shown)), ("assistant", label))
-            ]
-            return [*prompt[:-1], *turns, prompt[-1]]
-        # The template is repeated, with a blank for every value, so that no value can spell a special token.
-        texts = self._template.fill(dict.fromkeys(self.fields, "\0")).split("\0")
-        parts: list[tuple[str, str]] = []
-        for shown, label in self._examples:
-            parts += zip(texts, [*map(shown.__getitem__, self.fields), ""], strict=True)
-            parts += [("" if texts[-1][-1:].isspace() else " ", label), ("\n\n", "")]
-        parts += zip(texts, [*(values.get(field, "") for field in self.fields), ""], strict=True)
-        escaped = (text.replace("{", "{{").replace("}", "}}") for text, _ in parts)
-        whole = Template("".join(f"{text}{{{at}}}" for at, text in enumerate(escaped)))
-        return whole.fill({str(at): value for at, (_, value) in enumerate(parts)})
-
-
-def _tidy(row: InputRow) -> dict[str, str]:
-    return {name: tidy(text) for name, text in row.values.items()}
+    def _first_digest(self) -> str:
+        """The digest that version 0.1.0 wrote. It left out some settings, so those cannot be checked."""
+        flags = [self._settings.get(name, False) for name in ("normalize", "calibrate")]
+        setup = [self.loading.model, self.loading.url, self.source, self.labels, asdict(self._talk), *flags]
+        return f"s{hashlib.sha256(json.dumps(setup).encode()).hexdigest()[:7]}"
 
 
 def _result(choice: Choice) -> Result:
@@ -199,14 +179,3 @@ def _result(choice: Choice) -> Result:
         "probabilities": shares,
         **{f"p({option})": share for option, share in shares.items()},
     }
-
-
-def _first_digest(
-    loading: ModelFlags, source: str, options: list[str], talk: ChatFlags, settings: dict[str, Any]
-) -> str:
-    """The digest that version 0.1.0 wrote. It left out some settings, so those cannot be checked in its files."""
-    flags = [settings.get(name, False) for name in ("normalize", "calibrate")]
-    setup = json.dumps(
-        [loading.model, loading.url, source, options, {"chat": talk.chat, "system": talk.system}, *flags]
-    )
-    return f"s{hashlib.sha256(setup.encode()).hexdigest()[:7]}"

@@ -1,8 +1,7 @@
 """`tokentree decide`."""
 
-import json
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,15 +9,15 @@ from typer import Argument, BadParameter, Option
 
 from .. import Answer, InputError
 from . import display
-from .files import read_prompt, read_text
+from .files import parse_json, read_options, read_prompt, read_text
 from .flags import ModelFlags, ThinkFlags, with_groups
 from .gold import NO_ANSWER, Comparison
-from .rows import InputRow, as_text, column_key
-from .sheet import ResultColumns
-from .table import Job, Result, TableFlags, check_some_known, digest, exit_status, read_examples, run_table, tidy
+from .rows import InputRow, as_text, column_key, tidy
+from .sheet import Result, ResultColumns
+from .table import Job, TableFlags
 
 if TYPE_CHECKING:
-    from .. import Model, Question
+    from .. import Question
 
 Spec = dict[str, Any]
 """A question as `--questions` has it."""
@@ -53,22 +52,22 @@ def decide(
 ) -> None:
     """Answer typed questions about a text, or about each row of a file, with probabilities."""
     texts = list(arguments or ())
-    listed = [*(option or ()), *filter(str.strip, read_text(options_file).splitlines() if options_file else ())]
+    listed = [*(option or ()), *read_options(options_file)]
     if len(texts) + bool(questions) not in (1, 2) or (questions and (listed or level)):
         raise BadParameter("give a question with its options, or else --questions; and then at most one text")
     own = {"options": _described(listed), "levels": _described(level or ())}
     specs = _read_questions(questions) if questions else {"": {"question": texts.pop(0), **own}}
     table.check(options_file, questions)
-    source = texts[0] if texts and table.source else "{}"
-    job = _Decide(source, specs, thinking.options(), table, loading, wide=probabilities)
+    text = texts[0] if texts else None
+    job = _Decide(text, specs, thinking.options(), table, loading, wide=probabilities)
     if table.source:
-        exit_status(run_table(job, table, loading, as_json=as_json, quiet=quiet))
+        job.run(table.source, as_json=as_json, quiet=quiet)
         return
-    state = tidy(read_prompt(texts[0] if texts else None))
+    state = tidy(read_prompt(text))
     answers = loading.load().decide(state, job.questions, **job.settings)
     described = {name: _described_answer(job.questions[name], answer) for name, answer in answers.items()}
     if as_json:
-        display.write(json.dumps(described if questions else described[""], ensure_ascii=False) + "\n")
+        display.write_json(described if questions else described[""])
         return
     for name, one in described.items():
         if sys.stdout.isatty():
@@ -85,10 +84,7 @@ def _described(entries: Iterable[str]) -> dict[str, str] | None:
 
 
 def _read_questions(path: Path) -> dict[str, Spec]:
-    try:
-        found = json.loads(read_text(path))
-    except (json.JSONDecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON: {error}") from None
+    found = parse_json(read_text(path), str(path))
     if not isinstance(found, dict) or not found or not all(found):
         raise InputError(f"{path} must hold questions by their names, as in {_SHAPE}")
     specs = {name: {"question": one} if isinstance(one, str) else one for name, one in found.items()}
@@ -116,11 +112,10 @@ class _Decide(Job):
     """The only question has the name "". With several, each one's columns start with its name."""
 
     verb = "decided"
-    usual_column = "text"
 
     def __init__(
         self,
-        source: str,
+        template: str | None,
         specs: dict[str, Spec],
         settings: dict[str, Any],
         table: TableFlags,
@@ -128,51 +123,46 @@ class _Decide(Job):
         *,
         wide: bool,
     ) -> None:
-        from .. import Template
-
-        self._template = Template(source)
-        self.fields = self._template.fields
-        if not self.fields:
-            raise InputError("with --input the text is a template; put a column's name in it, as in {text}")
+        super().__init__(template, table, loading)
         self.settings = settings
-        self.questions = {name: self._question(name, spec, table) for name, spec in specs.items()}
+        self.questions = {name: self._question(name, spec) for name, spec in specs.items()}
         if table.examples and not any(question.examples for question in self.questions.values()):
             raise InputError(
                 f"{table.examples} needs a column of answers, named after one of: {', '.join(specs):.200}"
             )
         gold = column_key(table.gold or "")
-        self._scored = [name for name in specs if column_key(name) in ("", gold)]
-        if gold and not self._scored:
+        self._scored = next((name for name in specs if column_key(name) in ("", gold)), "")
+        if self._scored in specs:
+            self.labels = self.questions[self._scored].labels
+        elif gold:
             raise InputError(f"--gold must be a column that is named after one of: {', '.join(specs):.200}")
         columns, keys = [], []
         for name, question in self.questions.items():
             own = ["answer", "confidence", *["score"] * (question.kind == "score")]
             columns += [_column(name, one) for one in (*own, *(f"p({label})" for label in question.labels if wide))]
             keys += [_column(name, one) for one in (*own, "probabilities")]
-        setup = digest(loading, source, {name: one.digest for name, one in self.questions.items()}, settings)
+        setup = self.digest({name: one.digest for name, one in self.questions.items()}, settings)
         self.layout = ResultColumns([*columns, "error", "setup"], [*keys, "error", "setup"], [setup])
 
-    def run(self, model: "Model", rows: Iterable[InputRow]) -> Iterator[Result | Exception]:
+    def answer(self, rows: Iterable[InputRow]) -> Iterator[Result | Exception]:
         states = (None if row.problem else self._text(row) for row in rows)
-        for answers in model.decide_many(states, self.questions, on_error="return", **self.settings):
-            yield answers if isinstance(answers, Exception) else self._result(answers)
+        answers = self.loading.load().decide_many(states, self.questions, on_error="return", **self.settings)
+        return (one if isinstance(one, Exception) else self._result(one) for one in answers)
 
     def compare(self, result: Result, gold: Any) -> dict[str, Comparison]:
-        name = self._scored[0]
-        index = self.questions[name].index(gold)
-        label = as_text(gold).strip() if index is None else self.questions[name].labels[index]
         if result.get("error"):
-            return {"": Comparison(label, NO_ANSWER)}
-        return {"": Comparison(label, result[_column(name, "answer")], float(result[_column(name, "confidence")]))}
+            return {"": Comparison(self.label(gold), NO_ANSWER)}
+        given, confidence = (result[_column(self._scored, key)] for key in ("answer", "confidence"))
+        return {"": Comparison(self.label(gold), given, float(confidence))}
 
-    def check_gold(self, answers: Sequence[Any]) -> None:
-        question = self.questions[self._scored[0]]
-        check_some_known(answers, lambda answer: question.index(answer) is not None, question.labels)
+    def label(self, answer: Any) -> str:
+        index = self.questions[self._scored].index(answer)
+        return super().label(answer) if index is None else self.labels[index]
 
-    def _question(self, name: str, spec: Spec, table: TableFlags) -> "Question":
+    def _question(self, name: str, spec: Spec) -> "Question":
         from .. import Question
 
-        rows = read_examples(table, self.fields, self.usual_column, column=name)
+        rows = self.examples(column=name)
         options, levels = spec.get("options"), spec.get("levels")
         question = Question(spec["question"], options, levels=levels)
         unknown = [(row, answer) for row, answer in rows if question.index(answer) is None]
@@ -180,15 +170,13 @@ class _Decide(Job):
             row, answer = unknown[0]
             raise InputError(f"--examples, line {row.line}: {answer!r:.60} is not one of the options")
         if unknown:
-            options = {
-                column_key(as_text(answer)): as_text(answer).strip() for _, answer in reversed(rows)
-            }.values()
-        return Question(
-            spec["question"], options, levels=levels, examples=[(self._text(row), answer) for row, answer in rows]
-        )
+            spellings = [as_text(answer).strip() for _, answer in reversed(rows)]
+            options = {column_key(spelling): spelling for spelling in spellings}.values()
+        examples = [(self._text(row), answer) for row, answer in rows]
+        return Question(spec["question"], options, levels=levels, examples=examples)
 
     def _text(self, row: InputRow) -> str:
-        return "".join(self._template.fill({name: tidy(text) for name, text in row.values.items()}))
+        return str(self.template.fill(row.tidy))
 
     def _result(self, answers: dict[str, Answer]) -> Result:
         result: Result = {}

@@ -1,35 +1,46 @@
 """Results on standard output; progress and statistics on standard error."""
 
+import json
 import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import typer
 
-from .. import Chunk, Stats
+from .. import Stats
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-    from .. import Stream
-
-COLOURS = {"healed": "magenta", "prediction": "green", "lookup": "cyan", "draft": "blue", "forced": "yellow"}
-_LONG_PROMPT = 256
-
 
 def write(text: str, colour: str | None = None, *, dim: bool = False) -> None:
-    """Exact UTF-8 bytes to a pipe. On a terminal, control characters are shown rather than obeyed."""
-    if sys.stdout.isatty():
-        text = re.sub(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], text)
+    """Exact UTF-8 bytes to a pipe, and printable text to a terminal."""
+    text = _printable(text) if sys.stdout.isatty() else text
     styled = typer.style(text, fg=colour, dim=dim or None) if colour or dim else text
     sys.stdout.buffer.write(styled.encode(errors="surrogateescape"))
     sys.stdout.buffer.flush()
 
 
-def note(text: str) -> None:
-    print(text, file=sys.stderr)
+def write_bytes(data: bytes, encoding: str = "utf-8") -> None:
+    if sys.stdout.isatty():
+        write(data.decode(encoding))
+    else:
+        typer.echo(data, nl=False)
+
+
+def write_json(value: Any) -> None:
+    write(json.dumps(value, ensure_ascii=False) + "\n")
+
+
+def note(text: str, end: str = "\n") -> None:
+    print(_printable(text), end=end, file=sys.stderr, flush=True)
+
+
+def _printable(text: str) -> str:
+    """With control characters shown, so that a terminal does not obey them."""
+    return re.sub(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], text)
 
 
 @contextmanager
@@ -44,19 +55,6 @@ def progress_bar(*, shown: bool = True) -> Iterator["Progress"]:
         redirect_stdout=False,
     ) as bar:
         yield bar
-
-
-def chunks(stream: "Stream") -> Iterator[Chunk]:
-    """The stream's chunks, with a bar while a long prompt is read."""
-    with progress_bar() as bar:
-        task = bar.add_task("Reading the prompt", visible=False)
-        stream.on_prefill(
-            lambda done, total: bar.update(task, completed=done, total=total, visible=total > _LONG_PROMPT)
-        )
-        first = next(stream, None)
-    if first:
-        yield first
-        yield from stream
 
 
 def summary(stats: Stats) -> str:
@@ -75,10 +73,10 @@ def summary(stats: Stats) -> str:
     return ", ".join(parts)
 
 
-def chart(probabilities: dict[str, float], most: int = 20) -> str:
+def chart(probabilities: dict[str, float]) -> str:
     from rich.cells import cell_len, set_cell_size
 
-    shown = list(probabilities.items())[:most]
+    shown = list(probabilities.items())[:20]
     width = min(max(cell_len(option) for option, _ in shown), 36)
     lines = []
     for option, share in shown:

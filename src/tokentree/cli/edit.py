@@ -2,8 +2,6 @@
 
 import re
 import sys
-from collections.abc import Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,12 +11,11 @@ from .. import EditError, InputError
 from . import display
 from .files import STDIN, TextFile, read_text
 from .flags import DecodingFlags, ModelFlags, ThinkFlags, with_groups
-from .testing import complaint
-from .undo import Swaps, recall
-from .writing import check_writable, written
+from .undo import recall
+from .writing import check_writable, write_files
 
 if TYPE_CHECKING:
-    from .. import EditResult, Model
+    from .. import EditResult
 
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -55,7 +52,10 @@ def edit(
     if undo:
         if instruction or snippet or lines or inside or whole or test:
             raise BadParameter("--undo takes only files")
-        _undo([Path(argument) for argument in arguments], force=force)
+        swaps = recall([Path(argument) for argument in arguments], force=force)
+        write_files(swaps, force=force)  # A write like any other, so a second undo brings the edit back.
+        for path in swaps:
+            display.note(f"{path}: restored")
         return
     paths, instruction = _split(arguments, instruction, has_snippet=bool(snippet))
     if STDIN in paths and (write or len(paths) > 1):
@@ -64,10 +64,8 @@ def edit(
         raise BadParameter("--test takes a command to run on the written files, so it needs --write")
     if filename and paths != [STDIN]:
         raise BadParameter("--filename names standard input; give - as the file")
-    options = decoding.options(**thinking.options()) | {
-        "scope": _scope(lines, inside, whole=whole),
-        "check": not force,
-    }
+    options = decoding.options(**thinking.options())
+    options |= {"scope": _scope(lines, inside, whole=whole), "check": not force}
     options["snippet"] = read_text(snippet) if snippet else None
     sources = [TextFile.read(path, encoding) for path in paths]
     for path in paths if write else ():
@@ -75,39 +73,22 @@ def edit(
     if paths == [STDIN]:
         _filter(loading, sources[0], instruction, filename or "", options, quiet=quiet)
         return
+
+    def save(texts: dict[str, str]) -> str | None:
+        if test and not quiet:
+            display.note(f"Running {test}")
+        changed = [source for source in sources if texts[str(source.path)] != source.text]
+        swaps = {source.path: (source.data, source.encode(texts[str(source.path)])) for source in changed}
+        return write_files(swaps, force=force, test=test)
+
     if test:
-        options["verify"] = partial(_try, sources, test, force=force, quiet=quiet)
-    texts = {str(source.path): source.text for source in sources}
-    results = _edit(loading.load(), texts, instruction, options, quiet=quiet)
+        options["verify"] = save
+    results = _edit(loading, {str(one.path): one.text for one in sources}, instruction, options, quiet=quiet)
     for result in results.values():
-        _print_diff(result.diff)
+        for line in re.findall(r"[^\n]*\n", result.diff):
+            display.write(line, _COLOURS.get(line[0]) if sys.stdout.isatty() else None)
     if write and not test:
-        with written(_swaps(sources, {name: result.text for name, result in results.items()}), force=force):
-            pass
-
-
-def _swaps(sources: Sequence[TextFile], texts: Mapping[str, str]) -> Swaps:
-    changed = [source for source in sources if texts[str(source.path)] != source.text]
-    return {source.path: (source.data, source.encode(texts[str(source.path)])) for source in changed}
-
-
-class _TestFailed(Exception):
-    pass
-
-
-def _try(
-    sources: Sequence[TextFile], command: str, texts: dict[str, str], *, force: bool, quiet: bool
-) -> str | None:
-    """The files stay written if the command passes."""
-    if not quiet:
-        display.note(f"Running {command}")
-    try:
-        with written(_swaps(sources, texts), force=force):
-            if said := complaint(command):
-                raise _TestFailed(said)
-    except _TestFailed as failure:
-        return str(failure)
-    return None
+        save({name: result.text for name, result in results.items()})
 
 
 def _split(arguments: list[str], instruction: str | None, *, has_snippet: bool) -> tuple[list[Path], str]:
@@ -143,10 +124,11 @@ def _scope(lines: str | None, inside: str | None, *, whole: bool) -> str | tuple
 
 
 def _edit(
-    model: "Model", texts: dict[str, str], instruction: str, options: dict[str, Any], *, quiet: bool
+    loading: ModelFlags, texts: dict[str, str], instruction: str, options: dict[str, Any], *, quiet: bool
 ) -> dict[str, "EditResult"]:
     from rich.markup import escape
 
+    model = loading.load()
     title = f"{len(texts)} files" if len(texts) > 1 else next(iter(texts)) or "standard input"
     with display.progress_bar(shown=not quiet) as bar:
         task, last = bar.add_task(escape(title), total=1), ""
@@ -164,9 +146,8 @@ def _edit(
         except EditError as error:
             can_force = options["check"] and "verify" not in options and error.text not in texts.values()
             raise EditError(f"{error}{'; --force accepts it' * can_force}", error.text) from None
-    stats = next(iter(results.values())).stats
     if not quiet:
-        display.note(display.summary(stats))
+        display.note(display.summary(next(iter(results.values())).stats))
     if not any(result.changes for result in results.values()):
         parts = ", ".join([part for result in results.values() for part in result.parts][:5])
         display.note(f"{title}: no change" + f"; the model changed nothing in {parts}" * bool(parts))
@@ -179,26 +160,6 @@ def _filter(
     """If the edit fails, the input is printed as it was, so that an editor's buffer is not emptied."""
     data = source.data
     try:
-        data = source.encode(
-            _edit(loading.load(), {name: source.text}, instruction, options, quiet=quiet)[name].text
-        )
+        data = source.encode(_edit(loading, {name: source.text}, instruction, options, quiet=quiet)[name].text)
     finally:
-        if sys.stdout.isatty():
-            display.write(data.decode(source.encoding))
-        else:
-            sys.stdout.buffer.write(data)
-            sys.stdout.buffer.flush()
-
-
-def _print_diff(diff: str) -> None:
-    for line in re.findall(r"[^\n]*\n", diff):
-        display.write(line, _COLOURS.get(line[0]) if sys.stdout.isatty() else None)
-
-
-def _undo(paths: list[Path], *, force: bool) -> None:
-    """An undo is a write like any other, so a second one brings the edit back."""
-    swaps = recall(paths, force=force)
-    with written(swaps, force=force):
-        pass
-    for path in swaps:
-        display.note(f"{path}: restored")
+        display.write_bytes(data, source.encoding)

@@ -5,21 +5,18 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from .. import Completion, InputError
 from . import display
-from .files import read_prompt, read_text
+from .files import parse_json, read_prompt, read_text
 from .flags import BeamFlags, DecodingFlags, ModelFlags, ThinkFlags, with_groups
 from .gold import NO_ANSWER, Comparison
 from .rows import InputRow, as_text, column_key
-from .sheet import ResultColumns
-from .table import Job, Result, TableFlags, digest, exit_status, read_examples, run_table
-
-if TYPE_CHECKING:
-    from .. import Model
+from .sheet import Result, ResultColumns
+from .table import Job, TableFlags
 
 _ADDED = "value", "confidence", "fields", "error", "setup"
 _MAX_PROPERTY_COLUMNS = 200
@@ -43,65 +40,54 @@ def extract(
 ) -> None:
     """Turn a text, or each row of a file, into a JSON record whose quotes are exact."""
     path = None if schema.lstrip().startswith("{") else Path(schema)
-    try:
-        described = json.loads(read_text(path) if path else schema)
-    except (json.JSONDecodeError, RecursionError) as error:
-        raise InputError(f"the schema is not valid JSON: {error}") from None
+    described = parse_json(read_text(path) if path else schema, "the schema")
     if not isinstance(described, dict):
         raise InputError("a schema is a JSON object")
     table.check(path)
     options = decoding.options(**asdict(beams), **thinking.options()) | {"instruction": instruction}
     options |= {"piece_tokens": piece_tokens} if piece_tokens is not None else {}
-    job = _Extract((text or "{}") if table.source else "{}", described, options, table, loading)
+    job = _Extract(text, described, options, table, loading)
     if table.source:
-        exit_status(run_table(job, table, loading, as_json=as_json, quiet=quiet))
+        job.run(table.source, as_json=as_json, quiet=quiet)
         return
     source = read_prompt(text)
     completion = loading.load().extract(source, described, **job.options)
     result = _result(completion)
-    shown = {key: result[key] for key in _ADDED[:3]} if as_json else result["value"]
-    display.write(json.dumps(shown, ensure_ascii=False) + "\n")
+    display.write_json({key: result[key] for key in _ADDED[:3]} if as_json else result["value"])
     if not quiet:
         display.note(display.summary(completion.stats))
 
 
 class _Extract(Job):
     verb = "extracted"
-    usual_column = "text"
 
     def __init__(
-        self, source: str, schema: dict[str, Any], options: dict[str, Any], table: TableFlags, loading: ModelFlags
+        self,
+        template: str | None,
+        schema: dict[str, Any],
+        options: dict[str, Any],
+        table: TableFlags,
+        loading: ModelFlags,
     ) -> None:
-        from .. import Template
-
-        self._template = Template(source)
-        self.fields = self._template.fields
-        if not self.fields:
-            raise InputError("with --input the text is a template; put a column's name in it, as in {text}")
+        super().__init__(template, table, loading)
         self._schema = schema
-        self._gold = table.gold or ""
         listed = schema.get("properties")
         self._properties = list(listed) if isinstance(listed, dict) else []
-        examples = [
-            (self._text(row), _parse(answer, f"--examples, line {row.line}"))
-            for row, answer in read_examples(table, self.fields, self.usual_column)
-        ]
+        examples = [(self._text(row), _example_answer(row, answer)) for row, answer in self.examples()]
         self.options: dict[str, Any] = options | {"examples": examples}
         settings = {name: value for name, value in self.options.items() if value and name != "lookup"}
         settings |= {name: options[name] for name in ("think", "seed") if name in options}
         columns = [f"value.{name}" for name in self._properties[:_MAX_PROPERTY_COLUMNS]]
-        self.layout = ResultColumns(
-            [*columns, *_ADDED], _ADDED, [digest(loading, source, json.dumps(schema), settings)]
-        )
+        self.layout = ResultColumns([*columns, *_ADDED], _ADDED, [self.digest(json.dumps(schema), settings)])
 
-    def run(self, model: "Model", rows: Iterable[InputRow]) -> Iterator[Result | Exception]:
+    def answer(self, rows: Iterable[InputRow]) -> Iterator[Result | Exception]:
         texts: Any = (None if row.problem else self._text(row) for row in rows)
-        completions = model.extract_many(texts, self._schema, on_error="return", **self.options)
+        completions = self.loading.load().extract_many(texts, self._schema, on_error="return", **self.options)
         return (one if isinstance(one, Exception) else _result(one) for one in completions)
 
     def compare(self, result: Result, gold: Any) -> dict[str, Comparison]:
         """The gold column holds the whole record as JSON, or the one property that it is named after."""
-        named = [name for name in self._properties if column_key(name) == column_key(self._gold)]
+        named = [name for name in self._properties if column_key(name) == column_key(self.table.gold or "")]
         named = named or (self._properties if len(self._properties) == 1 else [])
         expected = _loosely(gold)
         if named and not (isinstance(expected, dict) and named[0] in expected):
@@ -109,17 +95,14 @@ class _Extract(Job):
         elif self._properties and not isinstance(expected, dict):
             raise InputError("its gold answer is not a JSON object, and the column is named after no property")
         value = _loosely(result.get("value"))
-        if isinstance(expected, dict):
-            pairs = {
-                name: (one, value.get(name) if isinstance(value, dict) else None) for name, one in expected.items()
-            }
-        else:
-            pairs = {"": (expected, value)}
         failed = bool(result.get("error"))
-        return {name: _compared(one, given, failed=failed) for name, (one, given) in pairs.items()}
+        if not isinstance(expected, dict):
+            return {"": _compared(expected, value, failed=failed)}
+        given = value if isinstance(value, dict) else {}
+        return {name: _compared(one, given.get(name), failed=failed) for name, one in expected.items()}
 
     def _text(self, row: InputRow) -> str:
-        return "".join(self._template.fill(row.values))
+        return str(self.template.fill(row.values))
 
 
 def _compared(gold: Any, given: Any, *, failed: bool) -> Comparison:
@@ -151,9 +134,9 @@ def _loosely(cell: Any) -> Any:
         return cell
 
 
-def _parse(cell: Any, where: str) -> Any:
+def _example_answer(row: InputRow, cell: Any) -> Any:
     if isinstance(cell, str) and isinstance(_loosely(cell), str) and cell.lstrip().startswith(("{", "[")):
-        raise InputError(f"{where}: its answer is not valid JSON")
+        raise InputError(f"--examples, line {row.line}: its answer is not valid JSON")
     return _loosely(cell)
 
 

@@ -1,13 +1,16 @@
-"""Text from files and from standard input. It is UTF-8 unless the user names another encoding."""
+"""Reading and writing files. Text is UTF-8 unless the user names another encoding."""
 
 import io
+import json
+import os
 import re
 import sys
+import tempfile
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from .. import InputError
 
@@ -64,10 +67,22 @@ def read_text(path: Path) -> str:
     return _decode(read_bytes(path), name_of(path), None).removeprefix("\ufeff")
 
 
+def read_options(path: Path | None) -> list[str]:
+    """One from each line that is not blank."""
+    return [line.strip() for line in read_text(path).splitlines() if line.strip()] if path else []
+
+
+def parse_json(text: str, name: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{name} is not valid JSON: {error}") from None
+
+
 def read_prompt(argument: str | None) -> str:
     """The argument, or else standard input byte for byte."""
-    if argument not in (None, "-"):
-        return argument or ""
+    if argument is not None and argument != "-":
+        return argument
     if argument is None and sys.stdin.isatty():
         raise InputError("give a prompt as an argument, or on standard input")
     return _decode(read_bytes(STDIN), name_of(STDIN), None)
@@ -91,6 +106,26 @@ def read_lines(file: BinaryIO, name: str, encoding: str | None) -> Iterator[Line
     finally:
         if not text.closed:
             text.detach()  # Otherwise it would close the caller's file.
+
+
+@contextmanager
+def scratch_file(parent: Path, data: bytes) -> Iterator[Path]:
+    """A new file with `data`, for the block to rename. Otherwise it is deleted."""
+    handle, name = tempfile.mkstemp(dir=parent, prefix=".tokentree-")
+    os.close(handle)
+    try:
+        write_through(Path(name), data)
+        yield Path(name)
+    finally:
+        Path(name).unlink(missing_ok=True)
+
+
+def write_through(path: Path, data: bytes) -> None:
+    with path.open("r+b") as file:
+        file.write(data)
+        file.truncate()
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def _decode(data: bytes, name: str, encoding: str | None) -> str:

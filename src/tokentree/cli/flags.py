@@ -8,13 +8,11 @@ import sys
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, is_dataclass
 from importlib.util import find_spec
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from .. import InputError
-from .files import read_text
 
 if TYPE_CHECKING:
     from .. import Model
@@ -119,23 +117,6 @@ def _template_argument(pair: str) -> tuple[str, Any]:
         return key, json.loads(value.lower() if value in ("True", "False") else value)
     except (ValueError, RecursionError):
         return key, value
-
-
-@dataclass
-class FormatFlags:
-    regex: Annotated[str | None, Option(help="The output must match this.")] = None
-    schema: Annotated[str | None, Option(help="A JSON Schema: a file, or the JSON itself.")] = None
-    grammar: Annotated[Path | None, Option(help="A file with a Lark or GBNF grammar.")] = None
-    choices: Annotated[
-        list[str] | None, Option("--choice", "--choices", help="The output is one of these. Repeatable.")
-    ] = None
-
-    def options(self) -> dict[str, Any]:
-        inline = self.schema is None or self.schema.lstrip().startswith("{")
-        return asdict(self) | {
-            "schema": self.schema if inline else read_text(Path(self.schema or "")),
-            "grammar": read_text(self.grammar) if self.grammar else None,
-        }
 
 
 @dataclass

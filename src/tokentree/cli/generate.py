@@ -1,29 +1,28 @@
 """`tokentree generate`."""
 
-import json
 import sys
-from collections import deque
 from collections.abc import Iterable
 from dataclasses import asdict
-from itertools import groupby
+from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from .. import Chunk, Completion, TokenLogprob, TraceStep
+from .. import Chunk, Completion, TokenLogprob
 from . import display
 from .files import read_prompt, read_text
-from .flags import BeamFlags, ChatFlags, DecodingFlags, FormatFlags, ModelFlags, ThinkFlags, with_groups
-from .tree import draw
+from .flags import BeamFlags, ChatFlags, DecodingFlags, ModelFlags, ThinkFlags, with_groups
+from .tree import print_tree
 
 _HEAL_SPELLINGS = {"0": "off", "1": "last", "d1": "dynamic-once", "d": "dynamic"}
+_COLOURS = {"healed": "magenta", "prediction": "green", "lookup": "cyan", "draft": "blue", "forced": "yellow"}
+_LONG_PROMPT = 256
 
 
 @with_groups
 def generate(
     talk: ChatFlags,
-    form: FormatFlags,
     thinking: ThinkFlags,
     search: BeamFlags,
     decoding: DecodingFlags,
@@ -41,6 +40,12 @@ def generate(
     tree: Annotated[bool, Option("--tree", help="Draw the search, pruned branches dimmed.")] = False,
     color: Annotated[bool, Option("--color", help="Colour the text by where it came from.")] = False,
     quiet: Annotated[bool, Option("--quiet", "-q", help="Print no statistics.")] = False,
+    regex: Annotated[str | None, Option(help="The output must match this.")] = None,
+    schema: Annotated[str | None, Option(help="A JSON Schema: a file, or the JSON itself.")] = None,
+    grammar: Annotated[Path | None, Option(help="A file with a Lark or GBNF grammar.")] = None,
+    choices: Annotated[
+        list[str] | None, Option("--choice", "--choices", help="The output is one of these. Repeatable.")
+    ] = None,
 ) -> None:
     """Continue a prompt, or answer it with --chat."""
     options = decoding.options(
@@ -51,29 +56,36 @@ def generate(
         n=n,
         logprobs=logprobs,
         trace=tree,
-        **form.options(),
+        regex=regex,
+        schema=schema if schema is None or schema.lstrip().startswith("{") else read_text(Path(schema)),
+        grammar=read_text(grammar) if grammar else None,
+        choices=choices,
         **thinking.options(),
         **asdict(search),
     )
     question = talk.prompt(read_prompt(prompt))
     as_json |= logprobs is not None
     stream = loading.load().stream(question, **options)
+    with display.progress_bar() as bar:
+        task = bar.add_task("Reading the prompt", visible=False)
+        stream.on_prefill(
+            lambda done, total: bar.update(task, completed=done, total=total, visible=total > _LONG_PROMPT)
+        )
+        first = list(islice(stream, 1))
     if n == 1 and not as_json and not tree:
-        _print_chunks(display.chunks(stream), color=color, quiet=quiet)
-    else:
-        deque(display.chunks(stream), maxlen=0)  # Reading the chunks shows the bar for a long prompt.
+        _print_chunks(chain(first, stream), color=color, quiet=quiet)
     result = stream.result
     if as_json:
         whole: dict[str, Any] = {"heal": result.heal, "means": result.means, "stats": asdict(result.stats)}
         whole["alternatives"] = list(map(_plain, result.alternatives))
-        display.write(json.dumps(_plain(result) | whole, ensure_ascii=False) + "\n")
+        display.write_json(_plain(result) | whole)
     elif n > 1 or tree:
         for number, one in enumerate(result.alternatives, 1):
             if one.trace and (number == 1 or not search.beams):
-                _print_tree(one.trace, dims=color or sys.stdout.isatty())
+                print_tree(one.trace, dims=color or sys.stdout.isatty())
             score = "" if one.score is None else f" (score {one.score:.3f})"
             if one.reasoning and options.get("think") is not None and not quiet:
-                display.note(_printable(f"--- reasoning {number} ---\n{one.reasoning}"))
+                display.note(f"--- reasoning {number} ---\n{one.reasoning}")
             display.write(f"--- {number}{score} ---\n{one.text}\n")
     elif not result.text.endswith("\n") and (sys.stdout.isatty() or not quiet):
         display.note("")
@@ -87,23 +99,11 @@ def _print_chunks(chunks: Iterable[Chunk], *, color: bool, quiet: bool) -> None:
     for kind, run in groupby(chunks, lambda chunk: chunk.kind):
         if kind == "text":
             for chunk in run:
-                display.write(chunk.text, display.COLOURS.get(chunk.source) if color else None)
+                display.write(chunk.text, _COLOURS.get(chunk.source) if color else None)
         elif not quiet:
             for chunk in run:
-                print(_printable(chunk.text), end="", file=sys.stderr, flush=True)
+                display.note(chunk.text, end="")
             display.note("\n")
-
-
-def _printable(text: str) -> str:
-    """With control characters shown, so that a terminal does not obey them."""
-    return "".join(one if one.isprintable() or one in "\n\t" else ascii(one)[1:-1] for one in text)
-
-
-def _print_tree(trace: list[TraceStep], *, dims: bool) -> None:
-    for guides, label, kept in draw(trace):
-        display.write(guides)
-        display.write(label if kept or dims else f"{label} (pruned)", dim=dims and not kept)
-        display.write("\n")
 
 
 def _plain(result: Completion) -> dict[str, Any]:

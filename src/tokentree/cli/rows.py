@@ -5,15 +5,18 @@ import json
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, islice, tee
 from typing import Any, BinaryIO, NamedTuple
 
 from .. import InputError
 from .files import MAX_ROW, Line, read_lines
 
 _NO_HEADER = "If it has no header, name its columns, as in --columns label,text"
+_TOO_LONG = f"the row is longer than {MAX_ROW:,} characters"
 _HEAD = 50  # Lines in which to look for the header.
-_FORMATS = {".csv": "table", ".tsv": "table", ".tab": "table", ".jsonl": "json", ".ndjson": "json", ".json": "json"}
+FORMATS = {".csv": "table", ".tsv": "table", ".tab": "table", ".jsonl": "json", ".ndjson": "json", ".json": "json"}
+
+csv.field_size_limit(64 * MAX_ROW)  # Rows have limits of our own, and those of an output hold results too.
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,13 @@ class InputRow:
             return self.cells[name]
         return next((value for column, value in self.cells.items() if column_key(column) == column_key(name)), None)
 
+    def has(self, name: str) -> bool:
+        return self.get(name) not in (None, "")
+
+    @property
+    def tidy(self) -> dict[str, str]:
+        return {name: tidy(text) for name, text in self.values.items()}
+
 
 class _Header(NamedTuple):
     delimiter: str
@@ -42,6 +52,10 @@ def _stripped(cells: list[str]) -> list[str]:
     while cells and not cells[-1].strip():
         cells.pop()
     return cells
+
+
+def tidy(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n").strip()
 
 
 def column_key(name: str) -> str:
@@ -59,7 +73,6 @@ def _records(lines: Iterable[Line], delimiter: str, width: int = 0) -> Iterator[
             size += len(line[1])
             yield line[1]
 
-    csv.field_size_limit(2 * MAX_ROW + 2)
     while True:
         used.clear()
         problem = ""
@@ -77,7 +90,7 @@ def _records(lines: Iterable[Line], delimiter: str, width: int = 0) -> Iterator[
         if cells is None:
             return
         if len(used[0][1]) > MAX_ROW:
-            cells, problem = [], f"the row is longer than {MAX_ROW:,} characters"
+            cells, problem = [], _TOO_LONG
         if problem or any(cell.strip() for cell in cells):
             yield used[0][0], cells, problem
 
@@ -106,7 +119,7 @@ class InputRows:
         usual: str = "",
         columns: Sequence[str] = (),
     ) -> None:
-        self._name = name
+        self.name = name
         self._fields = fields
         self._gold = gold
         self._usual = usual
@@ -116,11 +129,11 @@ class InputRows:
             head = list(islice(lines, _HEAD))
         if not head:
             raise InputError(f"{name} has no rows")
-        self.format = _FORMATS.get(name[name.rfind(".") :].lower(), "")
+        self.format = FORMATS.get(name[name.rfind(".") :].lower(), "")
         first = next(text.strip() for _, text in head if text.strip(" \t\r\n,;"))
         header = self._given_header(head, columns) if columns else self._find_header(head)
         self._is_guessed = not self.format
-        if columns and self.format != "json":
+        if columns:
             self.format = "table"
         elif not self.format and first.startswith("{") and first.endswith("}"):
             self.format = "json"
@@ -128,7 +141,6 @@ class InputRows:
             self.format = "table" if header and self._is_table(head, header) else "lines"
         self.columns: list[str]
         """For JSON Lines, the keys of the first rows."""
-        self._ahead: deque[InputRow] = deque()
         self._rest: Iterator[InputRow]
         if self.format == "json":
             if first in ("[", "{") or first.startswith("[{"):
@@ -154,14 +166,11 @@ class InputRows:
 
     def peek(self, count: int) -> list[InputRow]:
         """The next rows, without taking them."""
-        self._ahead += islice(self._rest, max(count - len(self._ahead), 0))
-        return list(islice(self._ahead, count))
+        self._rest, ahead = tee(self._rest)
+        return list(islice(ahead, count))
 
-    def __iter__(self) -> "InputRows":
-        return self
-
-    def __next__(self) -> InputRow:
-        return self._ahead.popleft() if self._ahead else next(self._rest)
+    def __iter__(self) -> Iterator[InputRow]:
+        return self._rest
 
     def _find_header(self, head: list[Line]) -> _Header | None:
         """The first record that has every field, under the delimiter that splits it most.
@@ -179,20 +188,19 @@ class InputRows:
 
     def _given_header(self, head: list[Line], columns: Sequence[str]) -> _Header:
         """Under the delimiter that gives the most records just these columns."""
-        if missing := [
-            field for field in self._fields if field and column_key(field) not in map(column_key, columns)
-        ]:
-            raise InputError(f"--columns has no name for {{{missing[0]}}}")
+        for field in self._fields:
+            if field and column_key(field) not in map(column_key, columns):
+                raise InputError(f"--columns has no name for {{{field}}}")
         fitting = {
             one: sum(len(cells) == len(columns) for _, cells, _ in _records(head, one, len(columns)))
             for one in self._delimiters()
         }
         if self.format == "json" or not any(fitting.values()):
-            raise InputError(f"{self._name} is not a table with the {len(columns)} columns that --columns names")
+            raise InputError(f"{self.name} is not a table with the {len(columns)} columns that --columns names")
         return _Header(max(fitting, key=fitting.__getitem__), 0, list(columns))
 
     def _delimiters(self) -> str:
-        return "\t,;|" if self._name.lower().endswith((".tsv", ".tab")) else ",;\t|"
+        return "\t,;|" if self.name.lower().endswith((".tsv", ".tab")) else ",;\t|"
 
     def _has_known_name(self, header: _Header) -> bool:
         known = {*map(column_key, (*self._fields, self._usual, self._gold))} - {""}
@@ -212,7 +220,7 @@ class InputRows:
             name = cell.strip()
             repeated = column_key(name) in map(column_key, columns)
             if repeated and column_key(name) in map(column_key, self._fields):
-                raise InputError(f"{self._name} has two columns named {name!r}; rename one")
+                raise InputError(f"{self.name} has two columns named {name!r}; rename one")
             columns.append(f"{name or 'column'} {at}" if repeated or not name else name)
         if "" in self._fields and self._unnamed_column(columns) is None:
             plain = f". {_NO_HEADER}" + ", or write {line} for each whole line" * self._is_guessed
@@ -241,7 +249,7 @@ class InputRows:
 
     def _plain_row(self, line: int, text: str) -> InputRow:
         if len(text) > MAX_ROW:
-            return InputRow(line, {}, {}, f"the row is longer than {MAX_ROW:,} characters")
+            return InputRow(line, {}, {}, _TOO_LONG)
         return self._row(line, {self.columns[0]: text.rstrip("\r\n")})
 
     def _table_row(self, line: int, cells: list[str], problem: str, delimiter: str) -> InputRow:
@@ -257,15 +265,13 @@ class InputRows:
         try:
             cells = json.loads(text)
         except (ValueError, RecursionError) as error:
-            reason = f"longer than {MAX_ROW:,} characters" if len(text) > MAX_ROW else f"not valid JSON ({error})"
-            return InputRow(line, {}, {}, f"the row is {reason}")
+            problem = _TOO_LONG if len(text) > MAX_ROW else f"the row is not valid JSON ({error})"
+            return InputRow(line, {}, {}, problem)
         if isinstance(cells, str):
             cells = {next(iter(self._fields), "") or "text": cells}
-        return (
-            self._row(line, cells)
-            if isinstance(cells, dict)
-            else InputRow(line, {}, {}, "the row is not a JSON object")
-        )
+        if not isinstance(cells, dict):
+            return InputRow(line, {}, {}, "the row is not a JSON object")
+        return self._row(line, cells)
 
 
 def as_text(value: Any) -> str:

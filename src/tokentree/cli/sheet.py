@@ -4,20 +4,23 @@ import csv
 import io
 import json
 import re
-import sys
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, Self
+from typing import Any, BinaryIO, NamedTuple
 
 import portalocker
 
 from .. import InputError
 from . import display
 from .files import MAX_ROW
-from .rows import InputRow, InputRows, as_text
+from .rows import FORMATS, InputRow, InputRows, as_text
 
 _DIGITS = r"(?:\d{1,3}(?:[,.'’ \u00a0\u202f]\d{2,3})+|\d+)(?:[.,]\d*)?|[.,]\d+"
 _NUMBER = re.compile(rf"[-+]?[$€£¥]?(?:{_DIGITS})(?:[eE][-+]?\d+)?(?:[ \u00a0\u202f]?[%$€£¥])?")
+
+Result = dict[str, Any]
+"""What a command adds to a row, by column or key."""
 
 
 def harmless(cell: str) -> str:
@@ -41,54 +44,56 @@ def writes_json(path: Path | None, *, by_default: bool) -> bool:
     suffix = path.suffix.lower() if path else ""
     if suffix in (".xlsx", ".xls", ".ods", ".parquet"):
         raise InputError(f"cannot write {suffix} files; name the output .csv, .tsv or .jsonl")
-    return suffix in (".jsonl", ".ndjson", ".json") or (by_default and suffix not in (".csv", ".tsv"))
+    return FORMATS[suffix] == "json" if suffix in FORMATS else by_default
+
+
+def open_output(stack: ExitStack, path: Path | None) -> BinaryIO | None:
+    """A regular file is locked until it is closed or its process dies. A pipe or a device is not readable."""
+    if path is None or (path.exists() and not path.is_file()):
+        return stack.enter_context(path.open("ab")) if path else None
+    file = stack.enter_context(path.open("a+b"))
+    try:
+        portalocker.lock(file, portalocker.LOCK_EX | portalocker.LOCK_NB)
+    except portalocker.AlreadyLocked:
+        raise InputError(f"another run is writing {path}; wait for it, or name another output") from None
+    except portalocker.LockException as error:
+        display.note(f"The output cannot be locked ({error}), so start no second run on it.")
+    return file
 
 
 class Sheet:
-    """Entering it locks the file. Nothing in the file changes before `start`."""
+    """Nothing in the file changes before `start`. Without a file, rows go to standard output."""
 
     def __init__(
-        self, path: Path | None, rows: InputRows, columns: Sequence[str] | None, layout: ResultColumns
+        self, file: BinaryIO | None, rows: InputRows, columns: Sequence[str] | None, layout: ResultColumns
     ) -> None:
         """`columns` are the input's, or `None` to write JSON Lines."""
-        self._path = path
+        self._file = file
         self._rows = rows
         self._layout = layout
         self._json = columns is None
-        self._delimiter = "\t" if path and path.suffix.lower() in (".tsv", ".tab") else ","
+        self._delimiter = "\t" if file and file.name.lower().endswith((".tsv", ".tab")) else ","
         self._use(rows.columns if columns is None else columns)
         self._kept = 0
         self.guarded = 0
         """How many of the cells written have gained an apostrophe."""
-        self._file: BinaryIO | None = None
 
-    def __enter__(self) -> Self:
-        if self._path:
-            self._file = self._path.open("a+b" if self._path.is_file() or not self._path.exists() else "ab")
-            if self._path.is_file() and not _lock(self._file):
-                self._file.close()
-                raise InputError(f"another run is writing {self._path}; wait for it, or name another output")
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._file:
-            self._file.close()
-
-    def resume(self) -> Iterator[tuple[InputRow, dict[str, Any]]]:
+    def resume(self) -> Iterator[tuple[InputRow, Result]]:
         """Take from the input each row that the file already has, and yield it with its result."""
-        if not self._file or not self._file.readable() or not self._read_header(self._file):
+        if not (file := self._file) or not file.readable() or not self._read_header(file):
             return
-        for number, record in enumerate(self._records(self._file), 1):
-            row = next(iter(self._rows.peek(1)), None)
+        for number, record in enumerate(self._records(file), 1):
             try:
+                if not (ahead := self._rows.peek(1)):
+                    raise ValueError("it goes on after the input's last row")
                 if not record.endswith(b"\n") or (not self._json and record.count(b'"') % 2):
-                    self._check_torn(record, row)
+                    self._check_torn(record, ahead[0])
                     return
-                result = self._check(record.decode(), row)
+                result = self._check(record.decode(), ahead[0])
             except (ValueError, csv.Error, RecursionError) as error:
-                raise self._foreign(f"at its row {number}, {error}") from None
+                raise _foreign(file, f"at its row {number}, {error}") from None
             self._kept += len(record)
-            yield next(self._rows), result
+            yield next(iter(self._rows)), result
 
     def start(self) -> None:
         """Drop what `resume` did not keep, and write the header if it is missing."""
@@ -97,7 +102,7 @@ class Sheet:
         if not self._kept:
             self._emit(self._header)
 
-    def write(self, row: InputRow, result: dict[str, Any]) -> None:
+    def write(self, row: InputRow, result: Result) -> None:
         result = result | {"setup": self._layout.setups[0]}
         if self._json:
             keys = (key for key in self._layout.keys if key in result or key in self._layout.columns)
@@ -134,12 +139,12 @@ class Sheet:
         return line.getvalue()[:-2].encode(errors="backslashreplace").decode() + "\n"
 
     def _emit(self, text: str) -> None:
-        if not self._file and sys.stdout.isatty():
-            display.write(text)
-            return
-        file = self._file or sys.stdout.buffer
-        file.write(text.encode(errors="backslashreplace"))
-        file.flush()
+        data = text.encode(errors="backslashreplace")
+        if self._file:
+            self._file.write(data)
+            self._file.flush()
+        else:
+            display.write_bytes(data)
 
     def _read_header(self, file: BinaryIO) -> bool:
         """Whether the file has a whole header. Version 0.1.0 took its columns from the first rows only."""
@@ -151,13 +156,13 @@ class Sheet:
             start = file.read(len(header))
             if start == header:
                 if missing := [name for name in columns if name not in candidate]:
-                    display.note(f"{self._path} has no column for {', '.join(missing):.200}; --restart adds it.")
+                    display.note(f"{file.name} has no column for {', '.join(missing):.200}; --restart adds it.")
                 self._kept = len(header)
                 return True
             if header.startswith(start):
                 self._use(columns)
                 return False
-        raise self._foreign("its header differs")
+        raise _foreign(file, "its header differs")
 
     def _records(self, file: BinaryIO) -> Iterator[bytes]:
         """The last may have been cut off in the writing."""
@@ -171,59 +176,44 @@ class Sheet:
         if lines:
             yield b"".join(lines)
 
-    def _check_torn(self, record: bytes, row: InputRow | None) -> None:
+    def _check_torn(self, record: bytes, row: InputRow) -> None:
         """Only the start of the row that comes next is ours to drop."""
-        if row is None:
-            raise ValueError("it goes on after the input's last row")
         if self._json:
             first = {self._prefix + self._layout.keys[0]: 0}
             text = json.dumps(self._cells(row) | first, ensure_ascii=False).removesuffix("0}")
         else:
             text = self._line([*map(row.cells.get, self._columns), "x"]).removesuffix("x\n")
         # Version 0.1.0 put an apostrophe, and so quotes too, on more cells.
-        written, expected = (
-            one.translate(None, b"'\"") for one in (record, text.encode(errors="backslashreplace"))
-        )
-        if not (expected.startswith(written) or written.startswith(expected)) or (
-            self._json and record[:1] != b"{"
-        ):
+        written = record.translate(None, b"'\"")
+        expected = text.encode(errors="backslashreplace").translate(None, b"'\"")
+        agrees = expected.startswith(written) or written.startswith(expected)
+        if not agrees or (self._json and not record.startswith(b"{")):
             raise ValueError("it holds something else")
 
-    def _check(self, record: str, row: InputRow | None) -> dict[str, Any]:
+    def _check(self, record: str, row: InputRow) -> Result:
         """The result in a whole record, which must be `row`'s."""
         if self._json:
             if not isinstance(written := json.loads(record), dict):
                 raise ValueError("it is not a JSON object")
             result = {key: written.get(self._prefix + key) for key in self._layout.keys}
-            cells = {name: cell for name, cell in self._cells(row).items() if name in row.cells} if row else {}
+            cells = {name: cell for name, cell in self._cells(row).items() if name in row.cells}
             same = all(as_text(written.get(name)) == as_text(cell) for name, cell in cells.items())
         else:
             found = self._split(record)
             result = dict(zip(self._layout.columns, found[len(self._columns) :], strict=False))
-            expected = self._split(self._line([*map(row.cells.get, self._columns), ""]))[:-1] if row else []
+            expected = self._split(self._line([*map(row.cells.get, self._columns), ""]))[:-1]
             same = found[: len(self._columns)] == expected
         if result.get("setup") not in self._layout.setups:
             raise ValueError("the model, the prompt or the options differ")
-        if not row or not same:
+        if not same:
             raise ValueError("the input differs")
         return result
 
     def _split(self, record: str) -> list[str]:
         """The cells as they were before `harmless`."""
-        csv.field_size_limit(64 * MAX_ROW)
         cells = next(csv.reader([record], delimiter=self._delimiter))
         return [re.sub(r"^'(?=\s*[-=+@＝＋－＠]|[\t\r])", "", cell) for cell in cells]
 
-    def _foreign(self, reason: str) -> InputError:
-        return InputError(f"{self._path} exists and is not from this run ({reason}); pass --restart to replace it")
 
-
-def _lock(file: BinaryIO) -> bool:
-    """Whether no other process holds the file. The lock goes when the file is closed or its process dies."""
-    try:
-        portalocker.lock(file, portalocker.LOCK_EX | portalocker.LOCK_NB)
-    except portalocker.AlreadyLocked:
-        return False
-    except portalocker.LockException as error:
-        display.note(f"The output cannot be locked ({error}), so start no second run on it.")
-    return True
+def _foreign(file: BinaryIO, reason: str) -> InputError:
+    return InputError(f"{file.name} exists and is not from this run ({reason}); pass --restart to replace it")

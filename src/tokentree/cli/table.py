@@ -6,32 +6,26 @@ import shutil
 import sys
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from itertools import chain, islice, tee
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, BinaryIO, cast
+from typing import Annotated, Any, BinaryIO, cast
 
-import typer
-from typer import Option
+from typer import Exit, Option
 
-from .. import ConstraintError, IncompleteError, InputError
+from .. import ConstraintError, IncompleteError, InputError, Template
 from . import display
+from .files import STDIN, name_of
 from .flags import ModelFlags
 from .gold import Comparison, Scoreboard
 from .rows import InputRow, InputRows, as_text, column_key
-from .sheet import ResultColumns, Sheet, writes_json
-
-if TYPE_CHECKING:
-    from .. import Model
+from .sheet import Result, ResultColumns, Sheet, open_output, writes_json
 
 MAX_COLUMNS = 16_384
 _GOLD_CHECKED = 50  # Rows whose gold answers are looked at before the model loads.
 _ANSWER_COLUMNS = "label", "choice", "value", "answer", "gold"
-
-Result = dict[str, Any]
-"""What a command adds to a row, by column or key."""
 
 
 @dataclass
@@ -46,12 +40,6 @@ class TableFlags:
     gold: Annotated[str | None, Option(metavar="COLUMN", help="The right answers. Prints the accuracy.")] = None
     examples: Annotated[Path | None, Option(help="Rows with their answers, to show the model.")] = None
 
-    def rows(
-        self, file: BinaryIO, name: str, fields: Sequence[str], *, gold: str = "", usual: str = ""
-    ) -> InputRows:
-        columns = [name.strip() for name in self.columns.split(",")] if self.columns else []
-        return InputRows(file, name, fields, self.encoding, gold=gold, usual=usual, columns=columns)
-
     def check(self, *inputs: Path | None) -> None:
         """`inputs` are the other files that the command reads."""
         for flag in "output", "gold":
@@ -59,137 +47,158 @@ class TableFlags:
                 raise InputError(f"--{flag} goes with --input; for one text, the result is on standard output")
         if self.output and self.output.exists():
             for path in self.source, self.examples, *inputs:
-                if path and str(path) != "-" and path.exists() and self.output.samefile(path):
+                if path and path != STDIN and path.exists() and self.output.samefile(path):
                     raise InputError(f"--output is the input file {path}; name another")
 
 
 class Job(ABC):
-    """What a command does with each row."""
+    """A command's run over rows. A subclass says what is done with each."""
 
     verb: str
     """In the past tense."""
-    fields: Sequence[str]
-    """The names that its template uses."""
-    usual_column = ""
+    usual_column = "text"
+    labels: Sequence[str] = ()
+    """Every answer that can be given, if they can be listed."""
     layout: ResultColumns
 
+    def __init__(self, template: str | None, table: TableFlags, loading: ModelFlags) -> None:
+        self.table, self.loading = table, loading
+        self.source = template if template and table.source else "{}"
+        self.template = Template(self.source)
+        if not self.template.fields:
+            raise InputError("with --input the argument is a template; put a column's name in it, as in {text}")
+        self._board = Scoreboard()
+        self._done = self._failed = 0
+
     @abstractmethod
-    def run(self, model: "Model", rows: Iterable[InputRow]) -> Iterator[Result | Exception]:
-        """One result for each row, in order. That of a row with a problem is not looked at."""
+    def answer(self, rows: Iterable[InputRow]) -> Iterator[Result | Exception]:
+        """Loads the model. One result for each row, in order. That of a row with a problem is not looked at."""
 
     @abstractmethod
     def compare(self, result: Result, gold: Any) -> dict[str, Comparison]:
         """For each thing that `gold` has an answer for: that answer and the result's."""
 
-    def check_gold(self, answers: Sequence[Any]) -> None:  # noqa: B027
-        """Raise if these first gold answers show that no result could be right."""
+    def label(self, answer: Any) -> str:
+        """The one of `labels` that a cell means, or else its text."""
+        return as_text(answer).strip()
 
-    def observe(self, result: Result) -> None:  # noqa: B027
-        """Called with each good result, also those of an earlier run."""
+    def digest(self, *settings: Any) -> str:
+        """Identifies a run by all that can change its answers. The start gives the version of this recipe."""
+        model = {name: asdict(self.loading)[name] for name in ("model", "url", "revision", "dtype", "tokenizer")}
+        setup = json.dumps([model, self.source, *settings], sort_keys=True)
+        return "v2-" + hashlib.sha256(setup.encode()).hexdigest()[:8]
 
+    def examples(self, *, most: int = 100_000, column: str = "") -> list[tuple[InputRow, Any]]:
+        """Each row of `--examples`, and its answer. If that must be in `column`, rows without one are left out."""
+        if not (path := self.table.examples):
+            return []
+        fields = self.template.fields
+        with path.open("rb") as file:
+            columns = self._read(file, path, [field for field in fields if field]).columns
+        unused = [name for name in columns if column_key(name) not in {*map(column_key, fields), self.usual_column}]
+        by_key = {column_key(name): name for name in unused}
+        wanted = [column_key(column)] if column else [column_key(self.table.gold or ""), *_ANSWER_COLUMNS]
+        names = [by_key[key] for key in wanted if key in by_key]
+        if not names and column:
+            return []
+        if not names and len(names := unused) != 1:
+            raise InputError(f"{path} needs a column of answers: call it label, or as --gold does")
+        with path.open("rb") as file:
+            rows = list(islice(self._read(file, path, fields, gold=names[0], usual=self.usual_column), most + 1))
+        if len(rows) > most:
+            raise InputError(f"{path} has more than {most:,} examples; give a sample")
+        for row in rows:
+            if row.problem or not (column or row.has(names[0])):
+                raise InputError(f"{path}, line {row.line}: {row.problem or 'it has no answer'}")
+        return [(row, row.get(names[0])) for row in rows if row.has(names[0])]
 
-def digest(loading: ModelFlags, *settings: Any) -> str:
-    """Identifies a run by all that can change its answers. The start gives the version of this recipe."""
-    model = {name: asdict(loading)[name] for name in ("model", "url", "revision", "dtype", "tokenizer")}
-    return "v2-" + hashlib.sha256(json.dumps([model, *settings], sort_keys=True).encode()).hexdigest()[:8]
+    def run(self, source: Path, *, as_json: bool, quiet: bool) -> None:
+        output = self.table.output
+        with ExitStack() as stack:
+            rows, columns = self._open(stack, source)
+            self._check_gold(rows, columns)
+            as_json = writes_json(output, by_default=as_json or rows.format == "json")
+            sheet = Sheet(open_output(stack, output), rows, None if as_json else columns, self.layout)
+            for row, result in () if self.table.restart else sheet.resume():
+                self.count(row, result)
+            if self._done:
+                display.note(f"Keeping the {self._done:,} rows that {output} already has (--restart redoes them).")
+            ahead, behind = tee(rows)
+            outcomes = self.answer(ahead)
+            bar = stack.enter_context(display.progress_bar(shown=bool(output) or not sys.stdout.isatty()))
+            task = bar.add_task("Working", total=_count_lines(source))
+            results = ((row, _result(row, outcome)) for outcome, row in zip(outcomes, behind, strict=True))
+            first = list(islice(results, 1))  # A server that cannot be reached must not cost the old output.
+            sheet.start()
+            for row, result in chain(first, results):
+                sheet.write(row, result)
+                self.count(row, result)
+                bar.update(task, completed=row.line, description=f"{self._done:,} rows")
+        if sheet.guarded:
+            display.note(
+                f"{sheet.guarded:,} cells got an apostrophe in front, so that no spreadsheet runs them as "
+                "formulas. JSON Lines (--json, or an --output named .jsonl) keeps every cell exact."
+            )
+        self.report(quiet=quiet)
+        if self._failed:
+            raise Exit(1)
 
-
-def read_examples(
-    table: TableFlags, fields: Sequence[str], usual: str = "", *, most: int = 100_000, column: str = ""
-) -> list[tuple[InputRow, Any]]:
-    """Each row of `--examples`, and its answer. If that has to be in `column`, rows without one are left out."""
-    if not (path := table.examples):
-        return []
-    with path.open("rb") as file:
-        columns = table.rows(file, str(path), [field for field in fields if field]).columns
-    unused = [name for name in columns if column_key(name) not in {*map(column_key, fields), usual}]
-    by_key = {column_key(name): name for name in unused}
-    wanted = [column_key(column)] if column else [column_key(table.gold or ""), *_ANSWER_COLUMNS]
-    names = [by_key[key] for key in wanted if key in by_key]
-    if not names and column:
-        return []
-    if not names and len(names := unused) != 1:
-        raise InputError(f"{path} needs a column of answers: call it label, or as --gold does")
-    with path.open("rb") as file:
-        rows = list(islice(table.rows(file, str(path), fields, gold=names[0], usual=usual), most + 1))
-    if len(rows) > most:
-        raise InputError(f"{path} has more than {most:,} examples; give a sample")
-    for row in rows:
-        if row.problem or (row.get(names[0]) in (None, "") and not column):
-            raise InputError(f"{path}, line {row.line}: {row.problem or 'it has no answer'}")
-    return [(row, row.get(names[0])) for row in rows if row.get(names[0]) not in (None, "")]
-
-
-def run_table(job: Job, table: TableFlags, loading: ModelFlags, *, as_json: bool, quiet: bool) -> int:
-    """Returns the number of rows that failed."""
-    assert table.source
-    board = Scoreboard()
-    done = failed = 0
-
-    def count(row: InputRow, result: Result) -> None:
-        nonlocal done, failed
-        done += 1
-        if result.get("error"):
-            failed += 1
-        else:
-            job.observe(result)
-        if table.gold and row.get(table.gold) not in (None, ""):
+    def count(self, row: InputRow, result: Result) -> None:
+        """Called with each result, also those of an earlier run."""
+        self._done += 1
+        self._failed += bool(result.get("error"))
+        if self.table.gold and row.has(self.table.gold):
             try:
-                board.add(job.compare(result, row.get(table.gold)))
+                self._board.add(self.compare(result, row.get(self.table.gold)))
             except InputError as error:
                 display.note(f"line {row.line} is not scored: {error}")
 
-    with ExitStack() as stack:
-        rows, columns = _open_rows(stack, job, table, as_json=as_json)
-        if table.gold:
-            answers = (row.get(table.gold) for row in rows.peek(_GOLD_CHECKED) if not row.problem)
-            job.check_gold([answer for answer in answers if answer not in (None, "")])
-        sheet = stack.enter_context(Sheet(table.output, rows, columns, job.layout))
-        for row, result in () if table.restart else sheet.resume():
-            count(row, result)
-        if done:
-            display.note(f"Keeping the {done:,} rows that {table.output} already has (--restart redoes them).")
-        ahead, behind = tee(rows)
-        outcomes = job.run(loading.load(), ahead)
-        bar = stack.enter_context(display.progress_bar(shown=bool(table.output) or not sys.stdout.isatty()))
-        task = bar.add_task("Working", total=_count_lines(table.source))
-        results = ((row, _result(row, outcome)) for outcome, row in zip(outcomes, behind, strict=True))
-        first = list(islice(results, 1))  # A server that cannot be reached must not cost the old output.
-        sheet.start()
-        for row, result in chain(first, results):
-            sheet.write(row, result)
-            count(row, result)
-            bar.update(task, completed=row.line, description=f"{done:,} rows")
-    if sheet.guarded:
-        display.note(
-            f"{sheet.guarded:,} cells got an apostrophe in front, so that no spreadsheet runs them as formulas. "
-            "JSON Lines (--json, or an --output named .jsonl) keeps every cell exact."
-        )
-    if failed:
-        display.note(f"{done - failed:,} rows {job.verb}, {failed:,} failed")
-    elif not quiet:
-        display.note(f"{done:,} rows {job.verb}")
-    if table.gold:
-        display.note(board.report())
-    return failed
+    def report(self, *, quiet: bool) -> None:
+        if self._failed:
+            display.note(f"{self._done - self._failed:,} rows {self.verb}, {self._failed:,} failed")
+        elif not quiet:
+            display.note(f"{self._done:,} rows {self.verb}")
+        if self.table.gold:
+            display.note(self._board.report())
 
+    def _read(self, file: BinaryIO, path: Path, fields: Sequence[str], **hints: str) -> InputRows:
+        columns = [name.strip() for name in self.table.columns.split(",")] if self.table.columns else []
+        return InputRows(file, name_of(path), fields, self.table.encoding, columns=columns, **hints)
 
-def check_some_known(answers: Sequence[Any], is_known: Callable[[Any], bool], options: Sequence[str]) -> None:
-    if answers and not any(map(is_known, answers)):
-        found = ", ".join(dict.fromkeys(map(as_text, answers)))
-        raise InputError(
-            f"the --gold column holds {found:.200}, but the answers can be {', '.join(options):.200}; "
-            "give its labels as the options"
-        )
+    def _open(self, stack: ExitStack, source: Path) -> tuple[InputRows, list[str]]:
+        """The input's rows and columns. From JSON Lines to a table, finding every column takes a first reading."""
+        file: BinaryIO = sys.stdin.buffer if source == STDIN else stack.enter_context(source.open("rb"))
+        to_table = not writes_json(self.table.output, by_default=True)
+        if to_table and (source == STDIN or not file.seekable()):
+            copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            shutil.copyfileobj(file, copy)
+            copy.seek(0)
+            file = cast("BinaryIO", copy)
+        hints = {"gold": self.table.gold or "", "usual": self.usual_column}
+        rows = self._read(file, source, self.template.fields, **hints)
+        if not to_table or rows.format != "json":
+            return rows, rows.columns
+        keys = dict.fromkeys(rows.columns)
+        for row in rows:
+            keys |= dict.fromkeys(row.cells)
+            if len(keys) > MAX_COLUMNS:
+                raise InputError(
+                    f"{rows.name} has over {MAX_COLUMNS:,} different keys, too many columns; write .jsonl"
+                )
+        file.seek(0)
+        return self._read(file, source, self.template.fields, **hints), list(keys)
 
-
-def tidy(text: str) -> str:
-    return text.replace("\r\n", "\n").replace("\r", "\n").strip()
-
-
-def exit_status(failed: int) -> None:
-    if failed:
-        raise typer.Exit(1)
+    def _check_gold(self, rows: InputRows, columns: Sequence[str]) -> None:
+        if not (gold := self.table.gold):
+            return
+        if column_key(gold) not in map(column_key, columns):
+            raise InputError(f"{rows.name} has no column {gold!r} for --gold; there are: {', '.join(columns):.300}")
+        found = [self.label(row.get(gold)) for row in rows.peek(_GOLD_CHECKED) if row.has(gold) and not row.problem]
+        if found and self.labels and set(found).isdisjoint(self.labels):
+            raise InputError(
+                f"the --gold column holds {', '.join(dict.fromkeys(found)):.200}, "
+                f"but the answers can be {', '.join(self.labels):.200}; give its labels as the options"
+            )
 
 
 def _result(row: InputRow, outcome: Result | Exception) -> Result:
@@ -200,44 +209,6 @@ def _result(row: InputRow, outcome: Result | Exception) -> Result:
     error = f"line {row.line}: {row.problem or outcome}"
     display.note(error)
     return {"error": error}
-
-
-def _open_rows(
-    stack: ExitStack, job: Job, table: TableFlags, *, as_json: bool
-) -> tuple[InputRows, list[str] | None]:
-    """The input's rows, and the columns to copy from them, or `None` if the output is JSON Lines."""
-    assert table.source
-    piped = str(table.source) == "-"
-    name = "standard input" if piped else str(table.source)
-    file: BinaryIO = sys.stdin.buffer if piped else stack.enter_context(table.source.open("rb"))
-    needs_columns = not writes_json(table.output, by_default=True)
-    if needs_columns and (piped or not file.seekable()):  # It may have to be read twice.
-        copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        shutil.copyfileobj(file, copy)
-        copy.seek(0)
-        file = cast("BinaryIO", copy)
-
-    def read() -> InputRows:
-        return table.rows(file, name, job.fields, gold=table.gold or "", usual=job.usual_column)
-
-    rows = read()
-    columns = rows.columns
-    if needs_columns and rows.format == "json":
-        columns = _all_keys(rows, name)
-        file.seek(0)
-        rows = read()
-    if table.gold and column_key(table.gold) not in map(column_key, columns):
-        raise InputError(f"{name} has no column {table.gold!r} for --gold; there are: {', '.join(columns):.300}")
-    return rows, None if writes_json(table.output, by_default=as_json or rows.format == "json") else columns
-
-
-def _all_keys(rows: InputRows, name: str) -> list[str]:
-    keys = dict.fromkeys(rows.columns)
-    for row in rows:
-        keys |= dict.fromkeys(row.cells)
-        if len(keys) > MAX_COLUMNS:
-            raise InputError(f"{name} has over {MAX_COLUMNS:,} different keys, too many columns; write .jsonl")
-    return list(keys)
 
 
 def _count_lines(path: Path) -> int | None:

@@ -1,12 +1,13 @@
 """A search's trace, drawn as a tree."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from .. import TraceStep
+from . import display
 
 
-def draw(trace: Sequence[TraceStep]) -> Iterator[tuple[str, str, bool]]:
-    """Each line's guides, its label, and whether it leads to a result. A run without forks is one line."""
+def print_tree(trace: Sequence[TraceStep], *, dims: bool) -> None:
+    """A run without forks is one line. With `dims`, a pruned branch is dimmed rather than labelled."""
     children: dict[tuple[int, int], list[int]] = {}
     for depth, step in enumerate(trace):
         for at, ancestor in enumerate(step.ancestors):
@@ -27,5 +28,7 @@ def draw(trace: Sequence[TraceStep]) -> Iterator[tuple[str, str, bool]]:
         label = f"{text.decode(errors='replace')!r} {trace[depth].weights[at]:.2f}"
         below = (depth + 1, at) in children
         trunk = last and kept and below
-        yield indent + ("│ " if trunk else "└─" if last else "├─"), label, kept
+        display.write(indent + ("│ " if trunk else "└─" if last else "├─"))
+        display.write(label if kept or dims else f"{label} (pruned)", dim=dims and not kept)
+        display.write("\n")
         stack += branches(depth + 1, at, indent + ("" if trunk else "  " if last else "│ "))

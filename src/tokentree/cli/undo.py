@@ -4,17 +4,16 @@ import base64
 import hashlib
 import json
 import os
-import tempfile
 import time
 import uuid
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from .. import InputError
-from .files import read_bytes
+from .files import read_bytes, scratch_file
 
 Swaps = dict[Path, tuple[bytes, bytes]]
 """Each file's bytes before and after a change."""
@@ -35,9 +34,8 @@ def folder() -> Path:
     return Path(state, "tokentree", "undo")
 
 
-@contextmanager
-def remembering(swaps: Swaps, *, force: bool) -> Iterator[None]:
-    """Saves the old bytes before the block writes the new. If it fails, the earlier records come back."""
+def remember(swaps: Swaps, *, force: bool) -> Callable[[], None]:
+    """Saves the old bytes, and returns a function that brings the earlier records back."""
     shared = {"version": _VERSION, "change": uuid.uuid4().hex, "files": [str(path.resolve()) for path in swaps]}
     with ExitStack() as rollback:
         try:
@@ -53,8 +51,7 @@ def remembering(swaps: Swaps, *, force: bool) -> Iterator[None]:
             if not force:
                 raise InputError(f"nothing was written, as {cause}; set XDG_STATE_HOME, or add --force") from None
             warnings.warn(cause, stacklevel=2)
-        yield
-        rollback.pop_all()
+        return rollback.pop_all().close
 
 
 def recall(paths: Sequence[Path], *, force: bool) -> Swaps:
@@ -77,27 +74,22 @@ def recall(paths: Sequence[Path], *, force: bool) -> Swaps:
 def _read(path: Path) -> _Record:
     try:
         record = json.loads(_record(path).read_bytes())
-        if record["version"] not in (1, _VERSION):
-            raise InputError(f"a later version of tokentree wrote {path}; undo it with that version")
-        old, files = base64.b64decode(record["old"], validate=True), list(map(Path, record.get("files", [])))
-        return _Record(old, record["written"], record.get("change", ""), files)
+        if record["version"] in (1, _VERSION):
+            old, files = base64.b64decode(record["old"], validate=True), list(map(Path, record.get("files", [])))
+            return _Record(old, record["written"], record.get("change", ""), files)
     except (FileNotFoundError, NotADirectoryError, RuntimeError):
         raise InputError(f"there is nothing to undo: no copy of {path} was kept in the last 30 days") from None
-    except InputError:
-        raise
     except (ValueError, KeyError, TypeError):
         raise InputError(f"the copy of {path} in {_record(path)} is damaged") from None
+    raise InputError(f"a later version of tokentree wrote {path}; undo it with that version")
 
 
 def _save(record: Path, data: bytes | None) -> None:
     if data is None:
         record.unlink(missing_ok=True)
         return
-    with tempfile.NamedTemporaryFile(dir=folder(), suffix=".json", delete=False) as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-    os.replace(file.name, record)
+    with scratch_file(folder(), data) as scratch:
+        os.replace(scratch, record)
 
 
 def _record(path: Path) -> Path:
@@ -109,7 +101,7 @@ def _digest(data: bytes) -> str:
 
 
 def _forget_old_records() -> None:
-    for record in folder().glob("*.json"):
+    for record in folder().iterdir():
         with suppress(OSError):
             if time.time() - record.stat().st_mtime > _KEPT_SECONDS:
                 record.unlink()

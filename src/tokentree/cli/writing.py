@@ -4,16 +4,17 @@ import os
 import shutil
 import signal
 import sys
-import tempfile
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from .. import InputError
 from . import display
-from .undo import Swaps, remembering
+from .files import scratch_file, write_through
+from .testing import complaint
+from .undo import Swaps, remember
 
 _ENDING = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
@@ -23,40 +24,44 @@ def check_writable(path: Path) -> None:
         raise InputError(f"{path} was not written: it is read-only, or not a regular file")
 
 
-@contextmanager
-def written(swaps: Swaps, *, force: bool) -> Iterator[None]:
-    """Writes the files, and takes that back if the block fails. With `force`, also if no undo copy can be kept."""
+def write_files(swaps: Swaps, *, force: bool, test: str | None = None) -> str | None:
+    """If the command `test` then fails, the files are put back, and the result is what it said.
+
+    With `force`, they are written even if no copy can be kept to undo that.
+    """
     for path, (old, _) in swaps.items():
         check_writable(path)
         if path.read_bytes() != old:
             raise InputError(f"{path} changed while the model worked, so nothing was written; run again")
+    with _on_signals(lambda number, _: sys.exit(128 + number)), ExitStack() as rollback:
+        forget = remember(swaps, force=force)
+        rollback.callback(_take_back, swaps, forget)
+        for path, (old, new) in swaps.items():
+            _replace(path, old, new)
+        if test and (said := complaint(test)):
+            return said
+        rollback.pop_all()
+    return None
+
+
+def _take_back(swaps: Swaps, forget: Callable[[], None]) -> None:
     overwritten: Swaps = {}
-    try:
-        with _on_signals(lambda number, _: sys.exit(128 + number)), remembering(swaps, force=force):
-            try:
-                for path, (old, new) in swaps.items():
-                    _replace(path, old, new)
-                yield
-            except BaseException:
-                with _on_signals(signal.SIG_IGN):
-                    _restore(swaps, overwritten)
-                raise
-    finally:
-        if overwritten:
-            with remembering(overwritten, force=True):
+    with _on_signals(signal.SIG_IGN):
+        try:
+            for path, (old, new) in swaps.items():
+                if not path.exists():
+                    path.write_bytes(old)
+                elif (now := path.read_bytes()) != old:
+                    _replace(path, now, old)
+                    overwritten |= {path: (now, old)} if now != new else {}
+            forget()  # Not before, since a file that cannot be put back needs its copy.
+        finally:
+            if overwritten:
+                remember(overwritten, force=True)
                 names = ", ".join(map(str, overwritten))
                 display.note(
                     f"{names} changed during the test, and is now as before the edit; --undo brings that back"
                 )
-
-
-def _restore(swaps: Swaps, overwritten: Swaps) -> None:
-    for path, (old, new) in swaps.items():
-        if not path.exists():
-            path.write_bytes(old)
-        elif (now := path.read_bytes()) != old:
-            _replace(path, now, old)
-            overwritten |= {path: (now, old)} if now != new else {}
 
 
 @contextmanager
@@ -74,49 +79,27 @@ def _replace(path: Path, old: bytes, new: bytes) -> None:
     """Swap `new` in for `old`, with the same mode, owner and links."""
     target = path.resolve()  # Write through a symbolic link, and keep the link.
     try:
-        with _stand_in(target, new) as stand_in:
-            if stand_in:
-                os.replace(stand_in, target)
-            else:
-                _overwrite(target, old, new)
+        if not (os.access(target.parent, os.W_OK) and _rename_over(target, new)):
+            try:
+                write_through(target, new)
+            except BaseException:
+                write_through(target, old)
+                raise
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
 
 
-@contextmanager
-def _stand_in(target: Path, data: bytes) -> Iterator[str | None]:
-    """A new file to rename over `target`, unless that is not allowed or would cost it its owner or other names."""
-    if not os.access(target.parent, os.W_OK):
-        yield None
-        return
+def _rename_over(target: Path, data: bytes) -> bool:
+    """Replace `target` atomically, unless that would cost it its owner or its other names."""
     status = target.stat()
-    handle, name = tempfile.mkstemp(dir=target.parent, prefix=".tokentree-")
-    try:
-        with os.fdopen(handle, "wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(handle)
+    with scratch_file(target.parent, data) as scratch:
         if sys.platform != "win32":
             with suppress(PermissionError):
-                os.chown(name, status.st_uid, status.st_gid)
-        shutil.copymode(target, name)
-        made = os.stat(name)
+                os.chown(scratch, status.st_uid, status.st_gid)
+        shutil.copymode(target, scratch)
+        made = scratch.stat()
         alike = (made.st_uid, made.st_gid, made.st_dev) == (status.st_uid, status.st_gid, status.st_dev)
-        yield name if alike and status.st_nlink == 1 else None
-    finally:
-        Path(name).unlink(missing_ok=True)
-
-
-def _overwrite(target: Path, old: bytes, new: bytes) -> None:
-    def write(data: bytes) -> None:
-        with target.open("r+b") as file:
-            file.write(data)
-            file.truncate()
-            file.flush()
-            os.fsync(file.fileno())
-
-    try:
-        write(new)
-    except BaseException:
-        write(old)
-        raise
+        if not alike or status.st_nlink != 1:
+            return False
+        os.replace(scratch, target)
+    return True
