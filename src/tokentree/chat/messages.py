@@ -13,7 +13,7 @@ from ..options.tools import Tool
 from ..tokenizer.tokenizer import Tokenizer, UnspellableError
 from . import history
 from .replies.formats import ReplyFormat
-from .replies.probe import takes_late_system
+from .replies.probe import TemplateProbe, takes_late_system
 from .replies.reader import Section
 from .replies.reasoning import reply_format_of
 from .replies.styles import tool_format_of
@@ -96,7 +96,9 @@ def encode_turn(
     plain = [history.read_calls(flatten(message, number), number) for number, message in numbered]
     if turn.schema and not any(turn.schema in message["content"] for message in plain):
         plain = history.instructed(plain, f"Answer in JSON that follows this schema:\n{turn.schema}")
-    if any(message["role"] == "system" for message in plain[1:]) and not takes_late_system(tokenizer):
+    if any(message["role"] == "system" for message in plain[1:]) and not takes_late_system(
+        TemplateProbe.of(tokenizer)
+    ):
         plain = history.without_late_system(plain)
     given = [plain, arguments, [tool.spec for tool in turn.tools]]
     escape, cursor = unused_characters(_dump(given))
@@ -111,7 +113,9 @@ def encode_turn(
 
     def rendered(messages: list[dict[str, Any]], add_generation_prompt: bool) -> str:
         settings = {**variables, "add_generation_prompt": add_generation_prompt, "messages": messages}
-        return _with_escapes_restored(render(tokenizer.template or "", settings), escape)
+        text = render(tokenizer.template or "", settings)
+        # Templates that print a dict, or write ASCII JSON, spell out the mark that keeps a name from being special.
+        return text.replace(repr(escape)[1:-1], escape).replace(json.dumps(escape)[1:-1], escape)
 
     unfinished = (
         is_unfinished(messages) and turn.add_generation_prompt and not variables.get("add_generation_prompt")
@@ -219,11 +223,6 @@ def _protect(tokenizer: Tokenizer, value: Any, escape: str, depth: int = 0) -> A
     if isinstance(value, list | tuple):
         return [_protect(tokenizer, item, escape, depth + 1) for item in interruptible(value)]
     return value
-
-
-def _with_escapes_restored(text: str, escape: str) -> str:
-    """Templates that print a dict, or write ASCII JSON, spell out the mark that keeps a name from being special."""
-    return text.replace(repr(escape)[1:-1], escape).replace(json.dumps(escape)[1:-1], escape)
 
 
 def flatten(message: Mapping[str, Any], number: int) -> dict[str, Any]:

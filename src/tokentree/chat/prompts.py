@@ -78,9 +78,8 @@ def _encode_filled(tokenizer: Tokenizer, prompt: Filled) -> list[int]:
     """A special token's name stays text if any part of it comes from a value."""
     escape, _ = unused_characters(prompt)
     origins = interleave(["t" * len(text) for text in prompt.texts], ["v" * len(value) for value in prompt.values])
-    return tokenizer.encode(
-        tokenizer.disarm(prompt, escape, lambda start, end: "v" in origins[start:end]), escape=escape
-    )
+    text = tokenizer.disarm(prompt, escape, where=lambda start, end: "v" in origins[start:end])
+    return tokenizer.encode(text, escape=escape)
 
 
 def token_ids(tokenizer: Tokenizer, values: Sequence[Any], name: str) -> list[int]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-_FIELD = re.compile(r"\{\{|\}\}|\{([^{}\"\n]*)\}")
+_FIELD = re.compile(r"(\{\{|\}\}|\{[^{}\"\n]*\})")
 
 
 class Filled(str):
@@ -39,16 +39,14 @@ class Template:
         self.fields: list[str] = []
         """The name of each blank, in order."""
         self._texts = [""]
-        end = 0
-        for found in _FIELD.finditer(source):
-            self._texts[-1] += source[end : found.start()]
-            end = found.end()
-            if found[1] is None:
-                self._texts[-1] += found[0][0]
+        for at, part in enumerate(_FIELD.split(source)):
+            if at % 2 == 0:
+                self._texts[-1] += part
+            elif part in ("{{", "}}"):
+                self._texts[-1] += part[0]
             else:
-                self.fields.append(found[1].strip())
+                self.fields.append(part[1:-1].strip())
                 self._texts.append("")
-        self._texts[-1] += source[end:]
 
     def fill(self, values: Mapping[str, str] | None = None, /, **named: str) -> Filled:
         """The prompt with these values. A field that has none is left empty."""

@@ -56,10 +56,11 @@ class Tokenizer:
 
     def disarm(self, text: str, escape: str, where: Callable[[int, int], bool] = lambda start, end: True) -> str:
         """Put `escape` inside special tokens' names, so that `encode` keeps them as text. `where` picks by span."""
-        if not self.special_pattern.search(text):
-            return text
-        starts = f"(?s)(?={self.special_pattern.pattern})(.)"
-        return re.sub(starts, lambda found: found[2] + escape if where(*found.span(1)) else found[2], text)
+        parts, done = [], 0
+        while name := self.special_pattern.search(text, done):
+            parts += [text[done : name.start() + 1], escape if where(*name.span()) else ""]
+            done = name.start() + 1  # Names may overlap.
+        return "".join(parts) + text[done:]
 
     def with_prefix(self, tokens: list[int]) -> list[int]:
         return tokens if tokens[: len(self.prefix)] == list(self.prefix) else [*self.prefix, *tokens]

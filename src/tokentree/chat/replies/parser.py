@@ -20,8 +20,7 @@ _CONSTANTS = {"True": "true", "False": "false", "None": "null"}
 _WORD = re.compile(r"[\w.+-]*", re.ASCII)
 _BLANK = re.compile(f"[{WHITESPACE}]*")
 _ID = re.compile(r"[\w-]*", re.ASCII)
-_JSON_TEXT = re.compile(r'(?:[^"\\]|\\.)*', re.S)
-_PYTHON_TEXT = re.compile(r"(?:[^'\\]|\\.)*", re.S)
+_INSIDE = {quote: re.compile(rf"(?:[^{quote}\\]|\\.)*", re.S) for quote in "\"'"}
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "\\": "\\", "'": "'", '"': '"'}
 _CDATA = re.compile(r"<!\[CDATA\[(.*)\]\]>", re.S)
 _LONE_VALUE = CallStyle("", "{name}{arguments}", None, "\0")
@@ -125,10 +124,8 @@ class CallParser:
         while True:
             yield from self._run(_BLANK)
             start = yield from self._peek([self._quote, *"\"'{}[],:", ""])
-            if start == '"':
-                yield from self._read_json_string()
-            elif start == "'":
-                yield from self._read_python_string()
+            if start in _INSIDE:
+                yield from self._read_quoted_string(self._take(1))
             elif start == self._quote:
                 self._take(len(start))
                 yield from self._read_bare_string(start)
@@ -146,21 +143,15 @@ class CallParser:
                 return
             expects_key = brackets[-1] == "{" and start in ("{", ",")
 
-    def _read_json_string(self) -> Reading[None]:
-        self._write(self._take(1))
-        while True:
-            self._write(self._take(_length(_JSON_TEXT, self._text)))
-            if self._text.startswith('"'):
-                return self._write(self._take(1))
-            yield from self._more()
-
-    def _read_python_string(self) -> Reading[None]:
-        self._take(1)
+    def _read_quoted_string(self, quote: str) -> Reading[None]:
+        """JSON's or Python's, after its first quote."""
         self._write('"')
         while True:
-            text = self._take(_length(_PYTHON_TEXT, self._text))
-            self._write(_escaped(re.sub(r"\\(.)", lambda found: _ESCAPES.get(found[1], found[0]), text)))
-            if self._text.startswith("'"):
+            text = self._take(_length(_INSIDE[quote], self._text))
+            if quote == "'":
+                text = _escaped(re.sub(r"\\(.)", lambda found: _ESCAPES.get(found[1], found[0]), text))
+            self._write(text)
+            if self._text.startswith(quote):
                 self._take(1)
                 return self._write('"')
             yield from self._more()

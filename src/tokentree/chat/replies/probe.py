@@ -66,17 +66,12 @@ class TemplateProbe:
         return re.split("|".join(map(re.escape, self.ends)) or "(?!)", text, maxsplit=1)[0]
 
 
-def takes_late_system(tokenizer: Tokenizer) -> bool:
-    """Whether a system message after the user's is written, and in its place."""
-    return _takes_late_system(TemplateProbe.of(tokenizer))
-
-
 @lru_cache(maxsize=64)
-def _takes_late_system(probe: TemplateProbe) -> bool:
-    late, reply, more = (
-        {"role": role, "content": text}
-        for role, text in (("system", DESCRIPTION), ("assistant", ANSWER), ("user", ANSWER))
-    )
+def takes_late_system(probe: TemplateProbe) -> bool:
+    """Whether a system message after the user's is written, and in its place."""
+    late = {"role": "system", "content": DESCRIPTION}
+    reply = {"role": "assistant", "content": ANSWER}
+    more = {"role": "user", "content": ANSWER}
     return all(
         DESCRIPTION in probe.whole(chat, {}).partition(QUESTION)[2]
         for chat in ([late], [reply, late, more], [late, reply, more])

@@ -54,7 +54,7 @@ def recognise(probe: TemplateProbe) -> ToolFormat:
     variable = next((name for name in _VARIABLES if DESCRIPTION in probe.whole([], {name: TOOLS})), "")
     for as_text in False, True:
         with suppress(ValueError, LookupError):
-            style = _derive(probe, layout, partial(_write, probe, layout, as_text))
+            style = _derive(layout, partial(_write, probe, layout, as_text))
             others = [
                 other
                 for (opening, part), styles in OTHER_STYLES.items()
@@ -74,9 +74,8 @@ def recognise(probe: TemplateProbe) -> ToolFormat:
 def _shows_result(probe: TemplateProbe, layout: ReplyFormat, arguments: Any, identifier: str) -> bool:
     calling = {"role": "assistant", "content": "", "tool_calls": [call(0, arguments, identifier)]}
     result = {"role": "tool", "content": ANSWER, "tool_call_id": identifier, "name": NAMES[0]}
-    return ANSWER in probe.whole(
-        [calling | {layout.key: ""} if layout.needs_key else calling, result], {"tools": TOOLS}
-    )
+    blank = {layout.key: ""} if layout.needs_key else {}
+    return ANSWER in probe.whole([calling | blank, result], {"tools": TOOLS})
 
 
 def _write(probe: TemplateProbe, layout: ReplyFormat, as_text: bool, *arguments: Any) -> str:
@@ -85,23 +84,17 @@ def _write(probe: TemplateProbe, layout: ReplyFormat, as_text: bool, *arguments:
     calls = [call(number, json.dumps(one) if as_text else one) for number, one in enumerate(arguments)]
     text = probe.reply(variables, tool_calls=calls, **({layout.key: REASONING} if layout.key else {}))
     close = layout.close.strip()
-    if (
-        close
-        and close in text.partition(NAMES[0])[0].rpartition(REASONING)[2]
-        and not _is_header(probe, layout, text)
-    ):
+    # In a format whose blocks are messages, the closing marker may only end the question.
+    ends_question = REASONING not in text and layout.close in layout.answer_closes
+    if close and close in text.partition(NAMES[0])[0].rpartition(REASONING)[2] and not ends_question:
         text = text.rpartition(REASONING)[2].partition(close)[2].removeprefix(layout.gap)
     else:
         text = after_shared(text, probe.prompt(variables))
-    return _slotted(probe.before_end(text).rstrip())
+    text = re.sub("|".join(NAMES), "{name}", probe.before_end(text).rstrip())
+    return _INDEX.sub("{index}", re.sub("|".join(IDS), "{id}", text))
 
 
-def _is_header(probe: TemplateProbe, layout: ReplyFormat, text: str) -> bool:
-    """Whether the closing marker in `text` only ends the question, in a format whose blocks are messages."""
-    return REASONING not in text and layout.close in layout.answer_closes
-
-
-def _derive(probe: TemplateProbe, layout: ReplyFormat, write: Writer) -> CallStyle:
+def _derive(layout: ReplyFormat, write: Writer) -> CallStyle:
     """Raises `ValueError` or `LookupError` if the template writes no calls, or writes them in no known way."""
     simple = {"probe_a": "ProbeText"}
     notation = _notation(write({"probe_a": _NESTED}))
@@ -124,11 +117,6 @@ def _derive(probe: TemplateProbe, layout: ReplyFormat, write: Writer) -> CallSty
     style = CallStyle(opening, body, both[1] if len(both) == 3 else None, closing, pairs, notation, lead)
     _check(style, write)
     return style
-
-
-def _slotted(text: str) -> str:
-    text = re.sub("|".join(NAMES), "{name}", text)
-    return _INDEX.sub("{index}", re.sub("|".join(IDS), "{id}", text))
 
 
 def _notation(text: str) -> Notation:
