@@ -27,7 +27,7 @@ from ..decoding.model_spec import ModelSpec
 from ..decoding.replies import check_reply_follows
 from ..scheduling.steps import Steps
 from ..scheduling.tasks import Task
-from .thinking import Thinking, Write
+from .thinking import Write, think, thinking_plan
 from .trie import Floats, Tally, Trie, TrieNode
 
 ChoiceMaker = Callable[[Prompt, ChoiceOptions], Task[Choice]]
@@ -101,7 +101,7 @@ class Chooser:
     def task(self, prompt: Prompt, settings: ChoiceOptions, write: Write | None = None) -> Task[Choice]:
         """`write` has a server write any reasoning, in place of the decode loop."""
         opened = self._open(prompt, settings)
-        thinking = Thinking(self._spec, prompt, settings, opened.trie.depth, write) if settings.thinks else None
+        thinking = thinking_plan(self._spec, prompt, settings, opened.trie.depth) if settings.thinks else None
         blank = None
         if settings.calibrate is not False:
             blank = self._open(_emptied(prompt) if settings.calibrate is True else settings.calibrate, settings)
@@ -112,8 +112,8 @@ class Chooser:
                 blank = None
         growth = min(sum(opened.trie.lengths), self._rows)
         batch_size = max(1, growth // 8)
-        tokens = thinking.plan.tokens if thinking else opened.tokens
-        growth += thinking.plan.most_tokens if thinking else 0
+        tokens = thinking.tokens if thinking else opened.tokens
+        growth += thinking.most_tokens if thinking else 0
         task: Task[Choice] = Task(tokens, growth, deterministic=settings.deterministic and not self._spec.invariant)
         progress = task.progress
         progress.batch_size = 1 if thinking else batch_size
@@ -121,8 +121,9 @@ class Chooser:
         def run(opened: _Opened) -> Steps[Choice]:
             reasoning = ""
             if thinking:
-                reasoning, before_answer, open_ended = yield from thinking.steps(self._experience, progress)
-                opened = self._hang(before_answer, open_ended, settings)
+                thought = yield from think(thinking, self._experience, progress, write)
+                reasoning, open_ended = thought.reasoning, bool(thinking.reply and thinking.reply.begun)
+                opened = self._hang(tokens + thought.tokens, open_ended, settings)
                 progress.batch_size = batch_size
             found = yield from self._tally(opened, settings)
             scores = _scores(found, settings)

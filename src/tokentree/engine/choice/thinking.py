@@ -7,7 +7,8 @@ from ...constraints.protocol import Constraint
 from ...drafting.experience import Experience
 from ...options import ChoiceOptions, Default, Options, Prompt
 from ...results import Completion
-from ..decoding.generation import Generation
+from ..decoding.drafters import Drafters
+from ..decoding.generation import generate
 from ..decoding.model_spec import ModelSpec
 from ..decoding.plan import Plan
 from ..scheduling.steps import Steps
@@ -27,27 +28,15 @@ class _NoAnswer(Constraint):
         return False
 
 
-class Thinking:
+def thinking_plan(spec: ModelSpec, prompt: Prompt, settings: ChoiceOptions, depth: int) -> Plan:
     """Greedy reasoning, which leaves room in the context for options of `depth` tokens."""
+    shared = {name: getattr(settings, name) for name in ("think", "template_args", "deterministic", "cache_salt")}
+    own = {"constraints": _NoAnswer(), "max_tokens": Default(depth + _SLACK), "heal": "off"}
+    return Plan.of(spec, prompt, Options.parse(shared | own))
 
-    def __init__(
-        self, spec: ModelSpec, prompt: Prompt, settings: ChoiceOptions, depth: int, write: Write | None
-    ) -> None:
-        shared = {
-            name: getattr(settings, name) for name in ("think", "template_args", "deterministic", "cache_salt")
-        }
-        own = {"constraints": _NoAnswer(), "max_tokens": Default(depth + _SLACK), "heal": "off"}
-        self._spec = spec
-        self._write = write
-        self.plan = Plan.of(spec, prompt, Options.parse(shared | own))
 
-    def steps(self, experience: Experience, progress: Progress) -> Steps[tuple[str, list[int], bool]]:
-        """Returns the reasoning, all the tokens before the answer, and whether they end in the caller's text."""
-        if self._write:
-            result = self._write(self.plan)
-        else:
-            result = yield from Generation(self._spec, self.plan, experience, progress).steps()
-        tokens = self.plan.tokens + result.tokens
-        if result.finish_reason != "stop":
-            raise too_long(len(tokens), self._spec.context)
-        return result.reasoning, tokens, bool(self.plan.reply and self.plan.reply.begun)
+def think(plan: Plan, experience: Experience, progress: Progress, write: Write | None) -> Steps[Completion]:
+    result = write(plan) if write else (yield from generate(plan, Drafters(plan, experience, 1), progress))
+    if result.finish_reason != "stop":
+        raise too_long(len(plan.tokens) + len(result.tokens), plan.spec.context)
+    return result

@@ -1,7 +1,6 @@
 """Which drafters a request uses."""
 
 from ...chat.replies.reasoning import reply_format_of
-from ...drafting.copying.odds import Odds
 from ...drafting.copying.sources import Sources
 from ...drafting.copying.tool_results import Copies, as_copied
 from ...drafting.draft_model import DraftModel, ModelDrafter
@@ -9,74 +8,80 @@ from ...drafting.ensemble import Calibrated, Ensemble
 from ...drafting.experience import Experience
 from ...drafting.protocol import Drafter
 from ...errors import InputError, utf8
-from ...options import MAX_PREDICTION, Options
-from .model_spec import ModelSpec
+from ...options import MAX_PREDICTION
+from ...results import Stats
+from ..search.protocol import Search
+from ..search.sampling import Sampling
 from .plan import Plan
 from .section_drafters import AtAnswer, KeysInOrder
+from .speculation import Speculation
 
 
 class Drafters:
     """Checks a request's sources of guesses and indexes its texts, once for all of its samples."""
 
-    def __init__(self, spec: ModelSpec, plan: Plan, experience: Experience, draft_model: DraftModel | None) -> None:
-        tokens, options = plan.tokens, plan.rules.options
+    def __init__(
+        self, plan: Plan, experience: Experience, batch_size: int, model: DraftModel | None = None
+    ) -> None:
+        spec, options = plan.spec, plan.options
         prediction = utf8(options.prediction or "", "prediction")
-        _check(spec, options, prediction)
-        self._options = options
+        _check(plan, prediction)
+        if options.deterministic:  # What depends on the clock or on other requests stays out of it.
+            experience, model = Experience(), None
+            experience.budget.batch_size = batch_size
+        self._plan = plan
+        self._experience = experience
+        self._model = None if options.beams else model
         self._in_order = KeysInOrder(plan.reply) if plan.reply and plan.reply.ordered_calls else None
-        self._begun = plan.reply.begun if plan.reply else ""
-        # A prediction that has the reasoning in it is of the whole output.
-        has_reasoning = (
-            prediction.lstrip().startswith(reply_format_of(plan.tokenizer).open.strip().encode())
-            if plan.reader
-            else False
-        )
-        self._reader = plan.reader if prediction and not has_reasoning else None
-        self._vocabulary_size = len(spec.tokenizer.vocabulary)
-        # What depends on the clock or on other requests stays out of a deterministic call.
-        self._odds = Odds() if options.deterministic else experience.odds
-        self._draft_model = None if options.deterministic or options.beams else draft_model
-        history = experience.history(options.cache_salt) if options.lookup and not options.deterministic else None
+        self._reader = plan.reader if prediction else None
+        if self._reader and prediction.lstrip().startswith(reply_format_of(plan.tokenizer).open.strip().encode()):
+            self._reader = None  # A prediction that has the reasoning in it is of the whole output.
         self._sources: Sources | None = None
         if spec.traits.branches and (prediction or options.lookup):
+            lookup = bool(options.lookup)
+            history = experience.history(options.cache_salt) if lookup and not options.deterministic else None
             # The index takes some hundred times the text's memory, so it ends well past what an output can reach.
             reachable = prediction[: max(1 << 16, 16 * min(spec.context, options.max_tokens))]
-            self._sources = Sources(spec.tokenizer, tokens, reachable, bool(options.lookup), history, _copies(plan))
+            self._sources = Sources(spec.tokenizer, plan.tokens, reachable, lookup, history, _copies(plan))
 
-    @property
-    def may_be_slow(self) -> bool:
-        """Whether any drafter could make slow guesses, which follow the clock."""
-        return not self._options.deterministic and bool(self._draft_model or self._options.drafters)
+    def speculation(self, search: Search, stats: Stats) -> Speculation:
+        plan, options = self._plan, self._plan.options
+        may_be_slow = not options.deterministic and (self._model or options.drafters)
+        pick = search.foresee if may_be_slow and isinstance(search, Sampling) else None
+        return Speculation(plan.rules, stats, self._experience.budget, self._drafter(), plan.spec.traits, pick)
 
-    def for_sample(self) -> Drafter | None:
-        aligner = self._sources.drafter(self._odds, self._options.temperature) if self._sources else None
-        copier = AtAnswer(aligner, self._reader, self._begun) if aligner and self._reader else aligner
-        others: list[Drafter] = [Calibrated(own, self._vocabulary_size) for own in self._options.drafters]
+    def _drafter(self) -> Drafter | None:
+        plan, options = self._plan, self._plan.options
+        aligner = self._sources.drafter(self._experience.odds, options.temperature) if self._sources else None
+        begun = plan.reply.begun if plan.reply else ""
+        copier = AtAnswer(aligner, self._reader, begun) if aligner and self._reader else aligner
+        others: list[Drafter] = [Calibrated(own, len(plan.rules.vocabulary)) for own in options.drafters]
         if self._in_order:
             others.append(self._in_order)
-        if self._draft_model:
-            others.append(ModelDrafter(self._draft_model, sampled=bool(self._options.temperature)))
+        if self._model:
+            others.append(ModelDrafter(self._model, sampled=bool(options.temperature)))
         if not others:
             return copier
         return Ensemble([copier, *others] if copier else others)
 
 
 def _copies(plan: Plan) -> Copies | None:
-    if not plan.rules.options.lookup or not plan.reply or not plan.reply.calls:
+    if not plan.options.lookup or not plan.reply or not plan.reply.calls:
         return None
     style = plan.reply.styles[0]
     is_bare = (style.pairs and style.pairs.string_end is not None) or style.notation.quote not in ("'", '"')
-    takes_text = any(tool.is_custom for tool in plan.rules.options.tools)  # Agents write patches with those.
+    takes_text = any(tool.is_custom for tool in plan.options.tools)  # Agents write patches with those.
     return as_copied(plan.tool_results, escapes=not is_bare, diffs=takes_text)
 
 
-def _check(spec: ModelSpec, options: Options, prediction: bytes) -> None:
+def _check(plan: Plan, prediction: bytes) -> None:
+    options = plan.options
     if len(prediction) > MAX_PREDICTION:
         raise InputError(f"the prediction has {len(prediction):,} bytes; the limit is {MAX_PREDICTION:,}")
     for drafter in options.drafters:
         if not isinstance(drafter, Drafter):
             raise InputError(f"drafters must be instances of tokentree.extend.Drafter, not {drafter!r:.60}")
-    if not spec.traits.branches and (prediction or options.lookup is True or options.drafters):
+    if not plan.spec.traits.branches and (prediction or options.lookup is True or options.drafters):
         raise InputError(
             "this architecture runs without drafts, since its cache cannot be rolled back; "
             "leave out prediction, lookup and drafters"

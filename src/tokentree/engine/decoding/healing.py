@@ -11,7 +11,6 @@ from ...tokenizer.tokenizer import Tokenizer
 from ...tokenizer.vocabulary import Vocabulary
 from ..search.protocol import log_sum_exp, mass
 from .hypothesis import Hypothesis
-from .rules import Cover
 
 Branch = tuple[tuple[int, ...], bytes]
 """Tokens to put after the part of the prompt that stays, and the prompt's bytes that are then still owed."""
@@ -105,10 +104,6 @@ class Opening:
             branches = [((), owed)]
         trunk = Path.empty(cache_salt).extend([*head[:kept], *bridge] or [tokenizer.start])
         return cls(vocabulary, mode, *_grow(trunk, branches))
-
-    @property
-    def cover(self) -> Cover:
-        return "beyond" if self.mode == "exact" else "whole" if self.mode in ("last", "dynamic-once") else "part"
 
     def weigh(self, roots: list[Hypothesis], rows: Mapping[Path, Row]) -> list[Hypothesis]:
         """Give each root log p(path) - log p(prompt), so that the covering tokens' chances sum to 1."""

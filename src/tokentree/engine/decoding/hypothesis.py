@@ -34,6 +34,8 @@ class Hypothesis:
     logprob: float = 0.0
     weight: float = 0.0
     """The logarithm of what a search weighs it by."""
+    score: float = 0.0
+    """What a beam search ranks its results by."""
     allowed_logprob: float = 0.0
     """The last token's log-probability among those that the rules allowed, where a result reports confidence."""
     closing_logprob: float = 0.0

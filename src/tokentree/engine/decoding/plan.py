@@ -32,6 +32,8 @@ from .watchers import Output, SectionedOutput
 class Plan:
     """A checked request: its tokens, where decoding starts, and the rules that it follows."""
 
+    spec: ModelSpec
+    options: Options
     tokenizer: Tokenizer
     """With the chat template that this request uses."""
     tokens: list[int]
@@ -71,23 +73,14 @@ class Plan:
             constraints.append(grammar)
         names = shown_specials(options, tokenizer)
         reply = reply_spec(spec, tokenizer, options, encoded, constraints, names)
-        rules = Rules(vocabulary, options, spec.context, ends, opening.cover, constraints, reply, names)
-        return cls(
-            tokenizer,
-            tokens,
-            opening,
-            rules,
-            form,
-            grammar,
-            reply,
-            _reader(tokenizer, encoded),
-            encoded.tool_results,
-        )
+        rules = Rules(vocabulary, options, spec.context, ends, opening.mode, constraints, reply, names)
+        reader, results = _reader(tokenizer, encoded), encoded.tool_results
+        return cls(spec, options, tokenizer, tokens, opening, rules, form, grammar, reply, reader, results)
 
     @property
     def most_tokens(self) -> int:
         """About the most that the output can have, with its reasoning."""
-        options = self.rules.options
+        options = self.options
         if self.reply and self.reader and "max_tokens" not in options.model_fields_set:
             return options.max_tokens + int(self.reply.budget)
         return options.max_tokens
@@ -102,7 +95,7 @@ class Plan:
 
         `shares` are the outcomes of the format's contests. Without them, no field has a confidence.
         """
-        options = self.rules.options
+        options = self.options
         text = last.text()
         lineage = last.lineage()
         stats.completion_tokens += last.count
@@ -128,6 +121,7 @@ class Plan:
             logprob=last.logprob if options.scored else None,
             logprobs=None if options.logprobs is None else [step.detail for step in lineage if step.detail],
             _read=self.format.read if self.format else None,
+            score=last.score if options.beams else None,
             stop=last.stop,
             **more,
         )

@@ -1,9 +1,9 @@
 """What a request's options allow, prefer and end on, at any hypothesis."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import lru_cache
-from typing import Literal
 
 import numpy as np
 
@@ -22,14 +22,11 @@ from .hypothesis import Hypothesis
 from .reply_spec import ReplySpec
 from .sections import Phase, first_phase, has_ended
 
-Cover = Literal["beyond", "whole", "part"]
-"""How much of the owed bytes one token must spell: all and more, all, or any part."""
-
 
 class Rules:
     """Masks are applied in the order of `constraints`. With a `reply`, its first phase is the only one.
 
-    `names` has the special tokens that show in the text.
+    `heal` is the mode of healing, and `names` has the special tokens that show in the text.
     """
 
     def __init__(
@@ -38,10 +35,10 @@ class Rules:
         options: Options,
         context: int,
         ends: frozenset[int],
-        cover: Cover,
+        heal: str,
         constraints: Sequence[Constraint],
-        reply: ReplySpec | None = None,
-        names: Mapping[int, bytes] | None = None,
+        reply: ReplySpec | None,
+        names: Mapping[int, bytes],
     ) -> None:
         vocabulary.check(options.logit_bias, "logit_bias")
         self.vocabulary = vocabulary
@@ -49,10 +46,10 @@ class Rules:
         self.ends = ends
         self.constraints = (first_phase(reply),) if reply else tuple(constraints)
         self._reply = reply
-        self._names = names or {}
+        self._names = names
         self._counts_thought = "max_tokens" in options.model_fields_set
         self._context = context
-        self._cover = cover
+        self._heal = heal
         self._end_ids = np.fromiter(ends, np.intp)
         self._needs_every_row = options.scored or bool(options.logits_processors)
         self._stops = Patterns(utf8(stop, "stop") for stop in options.stop) if options.stop else None
@@ -63,16 +60,15 @@ class Rules:
             options.logit_bias.keys() - bias,
             (tokens[0] for tokens in options.banned_tokens if len(tokens) == 1 and not reply),
         )
-        self._forbidden_ids = np.fromiter(self._forbidden, np.intp)
+        self.forbidden_ids = np.fromiter(self._forbidden, np.intp)
         self._tokens_of = lru_cache(16)(Path.tokens)  # Healing may spell the prompt in several ways.
         self._reweighs = bool(bias or options.logits_processors or options.penalises)
 
     def without(self, constraint: Constraint | None) -> "Rules":
         """For when a server enforces that constraint itself."""
-        others = [other for other in self.constraints if other is not constraint]
-        return Rules(
-            self.vocabulary, self.options, self._context, self.ends, self._cover, others, self._reply, self._names
-        )
+        rules = copy(self)
+        rules.constraints = tuple(other for other in self.constraints if other is not constraint)
+        return rules
 
     def root(self, path: Path, owed: bytes) -> Hypothesis:
         finish: FinishReason | None = None
@@ -198,9 +194,9 @@ class Rules:
         token = best(row)
         return token if token is not None and self.permits(hypothesis, token) else None
 
-    def only_forbidden(self, hypothesis: Hypothesis) -> Ids | None:
-        """The forbidden tokens, where `scores` would change nothing else."""
-        return None if self._reweighs or hypothesis.owed or hypothesis.constraints else self._forbidden_ids
+    def only_forbids(self, hypothesis: Hypothesis) -> bool:
+        """Whether `scores` would change nothing but the `forbidden_ids`."""
+        return not (self._reweighs or hypothesis.owed or hypothesis.constraints)
 
     def scores(self, hypothesis: Hypothesis, logits: Logits) -> Logits:
         """The logits after penalties, biases and processors, with forbidden tokens at minus infinity."""
@@ -210,7 +206,7 @@ class Rules:
             scores[self._biased_ids] += self._biases
         if self.options.logits_processors:
             scores = self._process(hypothesis, scores)
-        scores[self._forbidden_ids] = -np.inf
+        scores[self.forbidden_ids] = -np.inf
         if hypothesis.constraints:
             self._mask(hypothesis, scores)
         return self._respell(hypothesis.owed, logits, scores) if hypothesis.owed else scores
@@ -265,10 +261,10 @@ class Rules:
         kept = np.full_like(scores, -np.inf)
         beyond = self.vocabulary.starting_with(owed, longer=True)
         kept[beyond] = scores[beyond]
-        if self._cover != "beyond":
+        if self._heal != "exact":
             parts = self.vocabulary.prefixes_of(owed)
             whole = [token for token in parts if self.vocabulary.pieces[token] == owed]
-            if self._cover == "whole" and (whole or kept.max() > -np.inf):
+            if self._heal in ("last", "dynamic-once") and (whole or kept.max() > -np.inf):
                 parts = whole
             kept[parts] = logits[parts]
         return kept

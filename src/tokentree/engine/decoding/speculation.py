@@ -12,6 +12,7 @@ from ...drafting.tree import Extension, grow, worthwhile_depth
 from ...errors import ConstraintError
 from ...results import Source, Stats
 from ..scheduling.steps import Steps
+from ..search.protocol import Fan
 from .hypothesis import Hypothesis
 from .rules import Rules
 
@@ -29,7 +30,7 @@ class Speculation:
         budget: Budget,
         drafter: Drafter | None,
         traits: Traits,
-        pick: Callable[[Hypothesis, Logits], int] | None = None,
+        pick: Callable[[Fan], int] | None = None,
     ) -> None:
         self._rules = rules
         self._stats = stats
@@ -112,29 +113,24 @@ class Speculation:
         costs = self._budget.costs()
         if not self._single:
             return self._abreast(self._drafter, tips, worthwhile_depth(self._unison, costs))
-        drafts = yield from grow(
-            tips[0],
-            tips[0].draft_state,
-            self._drafter,
-            costs,
-            self._guess,
-            self._rules.vocabulary.pieces,
-            self._with_slow_guesses if self._pick else None,
-            chain=not self._traits.trees,
-        )
-        return drafts
+        tip, pieces, chain = tips[0], self._rules.vocabulary.pieces, not self._traits.trees
+        slow = self._with_slow_guesses if self._pick else None
+        return (yield from grow(tip, tip.draft_state, self._drafter, costs, self._guess, pieces, slow, chain=chain))
 
     def _with_slow_guesses(
         self, node: Hypothesis, state: object, reach: float, price: float, tokens_per_pass: float
     ) -> Asking:
         assert self._drafter
-        assert self._pick
         known = self._drafter.guesses(state)
         if not (seconds := self._budget.seconds()):
             return known
         best = likeliest(self._drafter, state)[0]
-        stakes = Stakes(reach, best, price, tokens_per_pass / seconds, partial(self._pick, node))
+        stakes = Stakes(reach, best, price, tokens_per_pass / seconds, partial(self._foresee, node))
         return merged(known, (yield from self._drafter.ask(state, stakes)))
+
+    def _foresee(self, node: Hypothesis, logits: Logits) -> int:
+        assert self._pick
+        return self._pick(Fan(node, logits, self._rules, self._rules.extend))
 
     def _abreast(self, drafter: Drafter, tips: list[Hypothesis], depth: int) -> list[Hypothesis]:
         """Beams step together, so a draft helps only if every beam has one and takes it."""

@@ -26,9 +26,6 @@ class Progress:
     worth_keeping: list[Path] = field(default_factory=list)
     """Paths that a later request may start with."""
 
-    def set_batch_size(self, batch_size: int) -> None:
-        self.batch_size = batch_size
-
 
 class Task(Generic[T]):
     """One request: the steps that compute it, what they wait for, and at last its result or error."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...options import Options
 from ..decoding.hypothesis import Hypothesis
-from .protocol import Fan, Outcome, distinct, largest
+from .protocol import Fan, Search, distinct, largest
 from .weights import step_weights
 
 
@@ -16,7 +16,7 @@ class _Group:
 
     def __init__(self, options: Options, width: int, needed: int) -> None:
         self.alive: list[Hypothesis] = []
-        self.finished: list[Outcome] = []
+        self.finished: list[Hypothesis] = []
         self.failed: Hypothesis | None = None
         self._options = options
         self._width = width
@@ -45,8 +45,9 @@ class _Group:
             if not child.finish:
                 alive.append(child)
             elif rank < self._width or (not alive and child.finish == "length" and self._lacks_results()):
-                self.finished.append(Outcome(child, self._score(child.weight, child.count)))
-        self.finished.sort(key=lambda outcome: -(outcome.score or 0.0))
+                child.score = self._score(child.weight, child.count)
+                self.finished.append(child)
+        self.finished.sort(key=lambda one: -one.score)
         self.alive = alive if alive and self._can_improve(alive) else []
 
     def _score(self, weight: float, count: int) -> float:
@@ -64,46 +65,31 @@ class _Group:
         best = max(alive, key=lambda one: one.weight)
         longest = options.early_stopping == "never" and options.length_penalty > 0
         hope = self._score(best.weight, options.max_tokens if longest else best.count)
-        return hope > (self.finished[self._width - 1].score or 0.0)
+        return hope > self.finished[self._width - 1].score
 
 
-class Beams:
+class Beams(Search):
     def __init__(self, options: Options) -> None:
-        self.alive: list[Hypothesis] = []
-        self.failed: Hypothesis | None = None
-        self._options = options
+        super().__init__(options)
         beams = options.beams or 1
         count = (options.beam_groups or beams) if options.beam_mode == "diverse" else 1
         widths = [(beams + at) // count for at in reversed(range(count))]
         self._groups = [_Group(options, width, min(width, options.n)) for width in widths]
-        self._started = False
-
-    @property
-    def finished(self) -> list[Hypothesis]:
-        return [outcome.last for group in self._groups for outcome in group.finished]
 
     def step(self, fans: Sequence[Fan]) -> None:
         steps = step_weights(fans, renormalize=self._options.renormalize)
         known = {fan.hypothesis: (fan, step + fan.hypothesis.weight) for fan, step in zip(fans, steps, strict=True)}
         taken: Counter[int] = Counter()
+        started = any(group.alive for group in self._groups)  # If not, every group starts from all the fans.
         for group in self._groups:
             group.failed = None
-            if members := [known[one] for one in (group.alive if self._started else self.alive)]:
+            if members := [known[one] for one in (group.alive if started else self.alive)]:
                 group.step([fan for fan, _ in members], [weights for _, weights in members], taken)
-        self._started = True
         self.alive = [one for group in self._groups for one in group.alive]
+        self.finished = sorted(
+            (one for group in self._groups for one in group.finished), key=lambda one: -one.score
+        )
         self.failed = next((group.failed for group in self._groups if group.failed), None)
 
-    def restart(self, hypothesis: Hypothesis) -> None:
-        self.alive = [hypothesis]
-        self._started = False
-
     def contenders(self) -> list[Hypothesis]:
-        return self.alive + [outcome.last for outcome in self._ranked()[:1]]
-
-    def outcomes(self) -> list[Outcome]:
-        return distinct(self._ranked())[: self._options.n]
-
-    def _ranked(self) -> list[Outcome]:
-        kept = (outcome for group in self._groups for outcome in group.finished)
-        return sorted(kept, key=lambda outcome: -(outcome.score or 0.0))
+        return self.alive + self.finished[:1]

@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ...backends.protocol import Logits, Path
+from ...backends.rows import in_memory
 from ...constraints.fields import Contest
 from ...constraints.formats import OutputFormat
-from ...tokenizer.tokenizer import Tokenizer, UnspellableError
+from ...tokenizer.tokenizer import UnspellableError
+from ...tokenizer.vocabulary import Vocabulary
 from ..decoding.hypothesis import Hypothesis
 from ..decoding.model_spec import ModelSpec
 from ..scheduling.steps import Steps, fetch
@@ -45,6 +47,8 @@ class _Node:
     """A point in the spellings of one contest's values."""
 
     path: Path
+    scores: list[float]
+    """The log-probability that has been found for each of the contest's values. All its nodes share the list."""
     reach: float = 0.0
     children: dict[int, "_Node"] = field(default_factory=dict)
     endings: list[tuple[int, bytes]] = field(default_factory=list)
@@ -60,66 +64,53 @@ def judge(form: OutputFormat | None, last: Hypothesis, spec: ModelSpec) -> Steps
     """
     if not form or last.finish != "stop" or spec.traits.partial:  # On a server it would cost many requests.
         return {}
-    tokenizer, context, contests = spec.tokenizer, spec.context, form.contests(last.text())
+    contests = form.contests(last.text())
     steps = [step for step in last.lineage() if step.piece] if contests else []
     ends = np.array([step.length for step in steps])
-    scores: dict[str, list[float]] = {}
-    frontier: list[tuple[Contest, _Node]] = []
+    roots: dict[str, _Node] = {}
     for contest in contests:
         own = steps[ends.searchsorted(contest.start, "right") : ends.searchsorted(contest.end) + 1]
-        if sum(step.allowed_logprob for step in own) < _SURE and (
-            root := _trie(contest, own[0], tokenizer, context)
-        ):
-            scores[contest.pointer] = [-math.inf] * len(contest.values)
-            frontier.append((contest, root))
+        if sum(step.allowed_logprob for step in own) < _SURE and (root := _trie(contest, own[0], spec)):
+            roots[contest.pointer] = root
+    frontier = list(roots.values())
     while frontier:
-        frontier.sort(key=lambda entry: (not entry[1].is_written, -entry[1].reach))
+        frontier.sort(key=lambda node: (not node.is_written, -node.reach))
         visits, frontier = frontier[:_ROUND], frontier[_ROUND:]
-        rows = yield from fetch(node.path for _, node in visits)
-        for contest, node in visits:
-            _credit(node, rows[node.path], scores[contest.pointer], tokenizer)
-            frontier += [(contest, child) for child in node.children.values()]
+        rows = yield from fetch(node.path for node in visits)
+        for node in visits:
+            _credit(node, in_memory(rows[node.path]), spec.tokenizer.vocabulary)
+            frontier += node.children.values()
         del rows
-        frontier = _worth_scoring(frontier, scores)
-    totals = {pointer: float(np.logaddexp.reduce(row)) for pointer, row in scores.items()}
-    return {pointer: math.exp(row[0] - totals[pointer]) for pointer, row in scores.items() if row[0] > -math.inf}
+        frontier = [node for node in frontier if node.is_written or node.reach > max(node.scores) + _NEGLIGIBLE]
+    scored = {pointer: root.scores for pointer, root in roots.items() if root.scores[0] > -math.inf}
+    return {pointer: math.exp(row[0] - np.logaddexp.reduce(row)) for pointer, row in scored.items()}
 
 
-def _trie(contest: Contest, first: Hypothesis, tokenizer: Tokenizer, context: int) -> _Node | None:
+def _trie(contest: Contest, first: Hypothesis, spec: ModelSpec) -> _Node | None:
     """The values' usual tokens, from the start of `first`. `None` where decoding has said all that can be known."""
     parent = first.parent
     if parent is None or len(contest.values) > _MAX_RIVALS:
         return None
     window = parent.owed + first.piece[: contest.start - parent.length]
-    root = _Node(parent.path, is_written=True)
+    root = _Node(parent.path, [-math.inf] * len(contest.values), is_written=True)
     for number, value in enumerate(contest.values):
         try:
-            *tokens, final = tokenizer.continuation(window + value)
+            *tokens, final = spec.tokenizer.continuation(window + value)
         except UnspellableError:
             continue
-        if parent.path.length + len(tokens) >= context:
+        if parent.path.length + len(tokens) >= spec.context:
             return None
         node = root
         for token in tokens:
-            node = node.children.setdefault(token, _Node(Path(node.path, token)))
+            node = node.children.setdefault(token, _Node(Path(node.path, token), root.scores))
             node.is_written |= number == 0
-        node.endings.append((number, tokenizer.vocabulary.pieces[final]))
+        node.endings.append((number, spec.tokenizer.vocabulary.pieces[final]))
     return root if root.children else None
 
 
-def _credit(node: _Node, logits: Logits, scores: list[float], tokenizer: Tokenizer) -> None:
+def _credit(node: _Node, logits: Logits, vocabulary: Vocabulary) -> None:
     base = node.reach - log_sum_exp(logits)
     for number, piece in node.endings:
-        scores[number] = base + log_sum_exp(logits[tokenizer.vocabulary.starting_with(piece)])
+        node.scores[number] = base + log_sum_exp(logits[vocabulary.starting_with(piece)])
     for token, child in node.children.items():
         child.reach = base + float(logits[token])
-
-
-def _worth_scoring(
-    frontier: list[tuple[Contest, _Node]], scores: dict[str, list[float]]
-) -> list[tuple[Contest, _Node]]:
-    return [
-        (contest, node)
-        for contest, node in frontier
-        if node.is_written or node.reach > max(scores[contest.pointer]) + _NEGLIGIBLE
-    ]

@@ -8,74 +8,52 @@ from numpy.typing import NDArray
 
 from ...options import Options
 from ..decoding.hypothesis import Hypothesis
-from .protocol import Fan, Outcome, distinct, largest, log_sum_exp
+from .protocol import Fan, Search, largest, log_sum_exp
 from .weights import are_roots, step_weights
 
 Floats = NDArray[np.float64]
 
 
-class _Population:
+class _Population(Search):
     """Finished hypotheses keep their places, and compete with the others at each step."""
 
     def __init__(self, options: Options, seed: int) -> None:
-        self.alive: list[Hypothesis] = []
-        self.finished: list[Hypothesis] = []
-        self.failed: Hypothesis | None = None
-        self._options = options
+        super().__init__(options)
         self._width = options.beams or 1
         self._seed = seed % (1 << 64)
         self._steps = 0
 
-    def contenders(self) -> list[Hypothesis]:
-        return self.alive + self.finished
-
-    def restart(self, hypothesis: Hypothesis) -> None:
-        self.alive = [hypothesis]
-
     def _noise(self, beam: int) -> np.random.Generator:
         return np.random.default_rng([self._seed, self._steps, beam])
 
-    def _replace(self, members: Sequence[Hypothesis]) -> None:
-        self.failed = next((one for one in members if one.retract), None)
-        self.alive = [one for one in members if not one.retract and not one.finish]
-        self.finished = [one for one in members if not one.retract and one.finish]
-        self._steps += 1
-
 
 class Stochastic(_Population):
-    """Samples without replacement, by the Gumbel top-k trick on a tree (Kool, van Hoof and Welling, 2019)."""
+    """Samples without replacement, by the Gumbel top-k trick on a tree (Kool, van Hoof and Welling, 2019).
 
-    def __init__(self, options: Options, seed: int) -> None:
-        super().__init__(options, seed)
-        self._keys: dict[Hypothesis, float] = {}
-        """Each member's log-probability plus Gumbel noise: the largest such key of any output below it."""
+    A score is a log-probability plus Gumbel noise: the largest such key of any output below the hypothesis.
+    """
 
     def step(self, fans: Sequence[Fan]) -> None:
-        pool: list[tuple[float, Fan | Hypothesis, int, float]] = [
-            (self._keys[one], one, 0, 0) for one in self.finished
-        ]
+        pool: list[tuple[float, Fan | Hypothesis, int, float]] = [(one.score, one, 0, 0) for one in self.finished]
         for beam, (fan, step) in enumerate(zip(fans, step_weights(fans, renormalize=True), strict=True)):
             weights = step.astype(np.float64) + fan.hypothesis.weight
             keys = weights - np.log(self._noise(beam).standard_exponential(len(weights)))
             top = largest(keys, self._width)
-            best = keys[top] if are_roots(fans) or not top else _shifted(keys[top], self._keys[fan.hypothesis])
+            best = keys[top] if are_roots(fans) or not top else _shifted(keys[top], fan.hypothesis.score)
             pool += [(key, fan, token, weights[token]) for key, token in zip(best.tolist(), top, strict=True)]
-        pool.sort(key=lambda entry: -entry[0])
-        self._keys = {}
-        places = self._width
-        for key, owner, token, weight in pool:
+        members, places = [], self._width
+        for key, owner, token, weight in sorted(pool, key=lambda entry: -entry[0]):
             if places:
                 member = owner.take(token, float(weight)) if isinstance(owner, Fan) else owner
-                self._keys[member] = key
+                member.score = key
+                members.append(member)
                 places -= not member.retract
-        self._replace(list(self._keys))
+        self._replace(members)
+        self._steps += 1
 
     def restart(self, hypothesis: Hypothesis) -> None:
         super().restart(hypothesis)
-        self._keys = {hypothesis: hypothesis.weight + float(self._noise(self._width).gumbel())}
-
-    def outcomes(self) -> list[Outcome]:
-        return distinct([Outcome(one, self._keys[one]) for one in self.finished])[: self._options.n]
+        hypothesis.score = hypothesis.weight + float(self._noise(self._width).gumbel())
 
 
 def _shifted(keys: Floats, peak: float) -> Floats:
@@ -110,17 +88,16 @@ class Resample(_Population):
             members.append(owner.take(token, weight) if isinstance(owner, Fan) else owner)
             members[-1].weight = weight
         self._replace(members)
+        self._steps += 1
 
-    def outcomes(self) -> list[Outcome]:
+    def results(self) -> list[Hypothesis]:
         by_text: dict[str, list[Hypothesis]] = {}
         for one in sorted(self.finished, key=lambda one: -one.logprob):
             by_text.setdefault(one.identity(), []).append(one)
-        merged = [
-            Outcome(same[0], round(float(np.logaddexp.reduce([o.weight for o in same])), 4))
-            for same in by_text.values()
-        ]
         # Many weights are equal but for float error. Rounded, they stay in the order of their likelihood.
-        return sorted(merged, key=lambda outcome: -(outcome.score or 0.0))[: self._options.n]
+        for same in by_text.values():
+            same[0].score = round(float(np.logaddexp.reduce([one.weight for one in same])), 4)
+        return sorted((same[0] for same in by_text.values()), key=lambda one: -one.score)[: self._options.n]
 
 
 def _draw_many(chances: NDArray[np.float32], count: int, noise: np.random.Generator) -> NDArray[np.intp]:
@@ -128,9 +105,8 @@ def _draw_many(chances: NDArray[np.float32], count: int, noise: np.random.Genera
     size = math.isqrt(len(chances)) + 1
     blocks = np.pad(chances, (0, size * size - len(chances))).reshape(size, size)
     chosen = (blocks.sum(axis=1) / noise.standard_exponential((count, size))).argmax(axis=1)
-    tokens: NDArray[np.intp] = chosen * size + (blocks[chosen] / noise.standard_exponential((count, size))).argmax(
-        axis=1
-    )
+    within = (blocks[chosen] / noise.standard_exponential((count, size))).argmax(axis=1)
+    tokens: NDArray[np.intp] = chosen * size + within
     return tokens
 
 

@@ -1,9 +1,10 @@
 """What a search sees at each step, and what the loop expects of it."""
 
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from ...backends.protocol import Logits
 from ...backends.rows import Row, in_memory
 from ...errors import Error
+from ...options import Options
 from ...results import TokenLogprob
 from ..decoding.hypothesis import Hypothesis
 from ..decoding.rules import Rules
@@ -85,16 +87,15 @@ class Fan:
             child.logprob = parent.logprob + float(self.logits[token]) - self.normaliser
             child.weight = child.logprob if weight is None else weight
         if runners_up is not None and child.count:
-            logits, owed = self.logits, parent.owed
-            if owed:
-                fitting = self.rules.vocabulary.starting_with(owed, longer=True)
-                top = fitting[largest(logits[fitting], runners_up)].tolist()
-            else:
-                top = [t for t in largest(logits, runners_up + 1) if t != self.rules.vocabulary.remainder][
-                    :runners_up
-                ]
-            child.detail = self._detail(token, tuple(map(self._detail, top)))
+            child.detail = self._detail(token, tuple(map(self._detail, self._likeliest(runners_up))))
         return child
+
+    def _likeliest(self, count: int) -> list[int]:
+        vocabulary, owed = self.rules.vocabulary, self.hypothesis.owed
+        if owed:
+            fitting = vocabulary.starting_with(owed, longer=True)
+            return [int(fitting[at]) for at in largest(self.logits[fitting], count)]
+        return largest(self.logits[: vocabulary.remainder], count)
 
     def _detail(self, token: int, top: tuple[TokenLogprob, ...] = ()) -> TokenLogprob:
         parent = self.hypothesis
@@ -103,35 +104,42 @@ class Fan:
         return TokenLogprob(token, piece, before + float(self.logits[token]) - self.normaliser, top)
 
 
-class Outcome(NamedTuple):
-    last: Hypothesis
-    score: float | None
-
-
-def distinct(outcomes: Sequence[Outcome]) -> list[Outcome]:
-    """The first outcome for each text."""
-    by_text: dict[str, Outcome] = {}
-    for outcome in outcomes:
-        by_text.setdefault(outcome.last.identity(), outcome)
+def distinct(hypotheses: Iterable[Hypothesis]) -> list[Hypothesis]:
+    """The first one for each text."""
+    by_text: dict[str, Hypothesis] = {}
+    for one in hypotheses:
+        by_text.setdefault(one.identity(), one)
     return list(by_text.values())
 
 
-class Search(Protocol):
-    alive: list[Hypothesis]
-    failed: Hypothesis | None
-    """The best hypothesis of the last step that a constraint failed."""
+class Search(ABC):
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self.alive: list[Hypothesis] = []
+        self.finished: list[Hypothesis] = []
+        self.failed: Hypothesis | None = None
+        """The best hypothesis of the last step that a constraint failed."""
 
-    @property
-    def finished(self) -> list[Hypothesis]: ...
-
+    @abstractmethod
     def step(self, fans: Sequence[Fan]) -> None:
         """Replace `alive`, given one fan for each. At a dead end, nothing is left alive or finished."""
 
     def restart(self, hypothesis: Hypothesis) -> None:
         """After a dead end, go on from this one."""
+        self.alive = [hypothesis]
 
     def contenders(self) -> list[Hypothesis]:
         """The first result is sure to be one of these, or to go on from one."""
+        return self.alive + self.finished
 
-    def outcomes(self) -> list[Outcome]:
-        """The results, once none is alive."""
+    def results(self) -> list[Hypothesis]:
+        """Best first, once none is alive."""
+        return distinct(self.finished)[: self._options.n]
+
+    def _replace(self, members: Iterable[Hypothesis]) -> None:
+        self.alive, self.finished, self.failed = [], [], None
+        for one in members:
+            if one.retract:
+                self.failed = self.failed or one
+            else:
+                (self.finished if one.finish else self.alive).append(one)

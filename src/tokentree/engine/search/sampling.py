@@ -10,7 +10,7 @@ from ...backends.rows import DeviceRow
 from ...options import Options
 from ..decoding.gumbel import sample, sample_on_device
 from ..decoding.hypothesis import Hypothesis
-from .protocol import Fan, Outcome, check_finite
+from .protocol import Fan, Search, check_finite
 
 
 def temper(scores: Logits, options: Options) -> Logits:
@@ -30,61 +30,44 @@ def temper(scores: Logits, options: Options) -> Logits:
     return scores
 
 
-class Sampling:
+class Sampling(Search):
     """One sample. Only its first step can have several hypotheses: the paths that healing offers."""
 
     def __init__(self, options: Options, seed: int, index: int, *, by_byte: bool) -> None:
-        self.alive: list[Hypothesis] = []
-        self.finished: list[Hypothesis] = []
-        self.failed: Hypothesis | None = None
-        self._options = options
+        super().__init__(options)
         self._key: tuple[int, ...] = seed % (1 << 64), index
         self._by_byte = by_byte
 
     def step(self, fans: Sequence[Fan]) -> None:
         fan = fans[0]
-        self.alive, self.finished, self.failed = [], [], None
         if self._by_byte and not fan.hypothesis.count:
             fan, token = self._choose_among(fans)
-        elif (token := self._shortcut(fan)) is None:
-            token = self._choose(fan.scores, fan)
-        if token is None:
-            return
-        last = fan.take(token)
-        if last.retract:
-            self.failed = last
         else:
-            (self.finished if last.finish else self.alive).append(last)
+            token = self._next_token(fan)
+        self._replace([] if token is None else [fan.take(token)])
 
     def restart(self, hypothesis: Hypothesis) -> None:
         """With new noise, since the old would lead the same way again."""
-        self.alive = [hypothesis]
+        super().restart(hypothesis)
         self._key = *self._key[:2], sum(self._key[2:]) + 1
-
-    def contenders(self) -> list[Hypothesis]:
-        return self.alive or self.finished
-
-    def outcomes(self) -> list[Outcome]:
-        return [Outcome(self.finished[0], None)]
 
     def foresee(self, fan: Fan) -> int:
         """The token that these logits would give. Noise is the same for any model, so two agree where they can."""
-        if (token := self._shortcut(fan)) is None and (token := self._choose(fan.scores, fan)) is None:
+        if (token := self._next_token(fan)) is None:
             raise fan.rules.dead_end(fan.hypothesis)
         return token
 
-    def _shortcut(self, fan: Fan) -> int | None:
-        """The token, if it can be had without reading the whole row."""
-        rules, hypothesis, row = fan.rules, fan.hypothesis, fan.row
+    def _next_token(self, fan: Fan) -> int | None:
+        """The whole row is read only where no shortcut settles it."""
+        rules, hypothesis, row, options = fan.rules, fan.hypothesis, fan.row, self._options
+        token = None
         if row is None:
-            return rules.forced(hypothesis)
-        if not self._options.temperature:
-            return rules.favourite(hypothesis, row)
-        if not isinstance(row, DeviceRow) or self._options.scored:
-            return None
-        if (forbidden := rules.only_forbidden(hypothesis)) is None:
-            return None
-        return sample_on_device(row, forbidden, self._options, self._key_at(hypothesis))
+            token = rules.forced(hypothesis)
+        elif not options.temperature:
+            token = rules.favourite(hypothesis, row)
+        elif isinstance(row, DeviceRow) and not options.scored and rules.only_forbids(hypothesis):
+            token = sample_on_device(row, rules.forbidden_ids, options, self._key_at(hypothesis))
+        return self._choose(fan.scores, fan) if token is None else token
 
     def _key_at(self, hypothesis: Hypothesis) -> tuple[int, ...]:
         return *self._key, hypothesis.count, len(hypothesis.owed)
