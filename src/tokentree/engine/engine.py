@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, proxy
 
 from ..backends.openmp import release_team
 from ..backends.protocol import Backend
@@ -125,7 +125,8 @@ class Engine(BaseEngine):
             raise InputError("one of these architectures cannot take a guess back; leave out draft_model")
         if draft not in self._draft_models:
             own, target = draft.spec.tokenizer.vocabulary, self.spec.tokenizer.vocabulary
-            self._draft_models[draft] = DraftModel(partial(DraftSession, draft), draft.spec.context, own, target)
+            connect = partial(DraftSession, proxy(draft))  # A strong reference would keep its own key alive.
+            self._draft_models[draft] = DraftModel(connect, draft.spec.context, own, target)
         return draft
 
     def _advance(self, caller: Caller) -> None:
@@ -137,8 +138,7 @@ class Engine(BaseEngine):
                     leads = alone or not self._start_shared_thread()
                     self.busy = True
             if leads:
-                callers = [caller]
-                self._step(self._scheduler.next_tasks(callers), callers)
+                self._step(self._scheduler.next_tasks([caller]), [caller])
             elif not self._closed:
                 caller.sleep()
         finally:
@@ -192,13 +192,12 @@ class Engine(BaseEngine):
                     task.resume(None)
             tasks = [task for task in tasks if not task.done]
             if tasks:
-                shared = len(callers) > 1 or callers[0].background
-                self._forward(tasks, began, shared=shared)
+                self._forward(tasks, began, shared=len(callers) > 1 or callers[0].background)
         finally:
             self._stepping = None
 
     def _forward(self, tasks: list[Task[Any]], began: float, *, shared: bool) -> None:
-        journal = self._scheduler.journal(tasks[0])
+        journal = tasks[0].journal
         backend = journal or self._scheduler.spare or self.backend
         try:
             if journal and journal.catch_up():
@@ -220,9 +219,6 @@ class Engine(BaseEngine):
             task.stats.forward_passes += evaluation.passes
             task.stats.decode_seconds += share * seconds
             task.stats.prefill_seconds += (1 - share) * seconds
-        for task in work.served:
-            task.decoding = True
-            self._scheduler.served(task)
 
     @staticmethod
     def _deliver(backend: Backend, work: Pass, logits: list[Row]) -> None:
@@ -232,6 +228,9 @@ class Engine(BaseEngine):
         for task, count in work.served.items():
             if not task.decoding:
                 backend.keep(task.needs[0])
+            task.passes += 1
+            task.cached = True
+            task.suspect = False
             task.rows += logits[start : start + count]
             start += count
             if len(task.rows) == len(task.needs):
@@ -243,7 +242,8 @@ class Engine(BaseEngine):
     def _blame(self, tasks: list[Task[Any]], cause: BaseException) -> None:
         """A pass has failed. Where several tasks shared it, each is tried alone to find the one at fault."""
         if len(tasks) > 1 or self._scheduler.spare:  # The spare cache may just have been too small.
-            self._scheduler.isolate(tasks)
+            for task in tasks:
+                task.suspect = True
             return
         error = cause
         if not isinstance(cause, Error):

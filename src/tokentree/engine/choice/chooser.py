@@ -142,7 +142,7 @@ class Chooser:
         )
 
     def _tally(self, opened: _Opened, settings: ChoiceOptions) -> Steps[Tally]:
-        found = Tally(self._spec.tokenizer, opened.trie)
+        found = Tally(self._spec, opened.trie)
         root = opened.trie.root, Path.empty(settings.cache_salt).extend(opened.tokens)
         if settings.prune:
             yield from _best_first(found, root, self._rows, float(settings.prune))

@@ -2,12 +2,10 @@
 
 import unicodedata
 from bisect import bisect_right
-from collections.abc import Iterable
-from threading import Lock
-from weakref import WeakKeyDictionary
+from collections.abc import Sequence
+from functools import lru_cache, partial
 
 import numpy as np
-from cachetools import LRUCache
 from numpy.typing import NDArray
 
 from ...tokenizer.vocabulary import Ids, Vocabulary
@@ -38,22 +36,7 @@ def _starts_in_word(data: bytes) -> bool:
     return data[0] in _LETTER_LEADS if "\udc80" <= first <= "\udcff" else in_word(first)
 
 
-_known: WeakKeyDictionary[Vocabulary, LRUCache[tuple[bytes, bool], Ids]] = WeakKeyDictionary()
-_lock = Lock()
-
-
 def _past(vocabulary: Vocabulary, rest: bytes, word: bool) -> Ids:
-    """`_find_past`, remembered for as long as the vocabulary lives."""
-    with _lock:
-        if vocabulary not in _known:
-            _known[vocabulary] = LRUCache(256)
-        known = _known[vocabulary]
-        if (rest, word) not in known:
-            known[rest, word] = _find_past(vocabulary, rest, word)
-        return known[rest, word]
-
-
-def _find_past(vocabulary: Vocabulary, rest: bytes, word: bool) -> Ids:
     """The tokens that spell `rest` and go on, though not within a word if `rest` ends one."""
     tokens = (
         vocabulary.starting_with(rest, longer=True) if rest else np.arange(vocabulary.remainder or len(vocabulary))
@@ -68,16 +51,19 @@ def _find_past(vocabulary: Vocabulary, rest: bytes, word: bool) -> Ids:
 
 
 class Endings:
-    def __init__(self, vocabulary: Vocabulary, texts: Iterable[bytes]) -> None:
+    def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
-        self._texts = sorted(texts)
+        self._past = lru_cache(256)(partial(_past, vocabulary))
 
-    def closers(self, text: bytes, rest: bytes) -> Ids:
-        """The tokens that write `rest`, which is all that is missing of `text`, and show that it ends there."""
+    def closers(self, text: bytes, rest: bytes, texts: Sequence[bytes]) -> Ids:
+        """The tokens that write `rest`, which is all that is missing of `text`, and show that it ends there.
+
+        `texts` are all the spellings of the options, sorted.
+        """
         vocabulary = self._vocabulary
-        tokens = _past(vocabulary, rest, in_word(text.decode()[-1]))
-        start = bisect_right(self._texts, text)
-        longer = self._texts[start : bisect_right(self._texts, text + b"\xff", start)]
+        tokens = self._past(rest, in_word(text.decode()[-1]))
+        start = bisect_right(texts, text)
+        longer = texts[start : bisect_right(texts, text + b"\xff", start)]
         if not longer:
             return tokens
         allowed = np.zeros(len(vocabulary), bool)

@@ -19,8 +19,8 @@ from ...deadline import interruptible
 from ...errors import InputError
 from ...tokenizer.tokenizer import Tokenizer, UnspellableError
 from ...tokenizer.vocabulary import Ids
+from ..decoding.model_spec import ModelSpec
 from ..search.protocol import check_finite, log_sum_exp, mass
-from .endings import Endings
 
 Floats = NDArray[np.float64]
 _PATH_BYTES = 200  # Python's own for each spelling, beside its bytes and tokens.
@@ -65,11 +65,12 @@ class Trie:
         window: bytes,
         covers: Sequence[tuple[int, ...]],
         space: bool,
-        ignore_case: bool = False,
+        ignore_case: bool,
     ) -> None:
         self.window = window
         spellings = _spellings(options, space, ignore_case)
         self.texts = [text.encode() for text in spellings]
+        self.sorted_texts = sorted(self.texts)
         self.owners = list(spellings.values())
         self._vocabulary = tokenizer.vocabulary
         paths = [_tokens(tokenizer, window, text) for text in interruptible(self.texts, every=1)]
@@ -82,7 +83,6 @@ class Trie:
         self.root = TrieNode(0, len(paths), 0, 0)
         self.depth = max(map(len, paths))
         self.nbytes = sum(_PATH_BYTES + 4 * len(path) for path in paths) + sum(map(len, self.texts))
-        self.endings = Endings(tokenizer.vocabulary, self.texts)
 
     def children(self, node: TrieNode) -> dict[int, TrieNode]:
         """By their last token."""
@@ -135,8 +135,9 @@ def _tokens(tokenizer: Tokenizer, window: bytes, text: bytes) -> "array[int]":
 class Tally:
     """The log-probabilities found so far, as the nodes' logits come in, parents first."""
 
-    def __init__(self, tokenizer: Tokenizer, trie: Trie) -> None:
-        self._vocabulary = tokenizer.vocabulary
+    def __init__(self, spec: ModelSpec, trie: Trie) -> None:
+        self._vocabulary = spec.tokenizer.vocabulary
+        self._endings = spec.endings
         self.trie = trie
         self.reach = {trie.root: 0.0}
         """The probability of each node whose parent is scored, until it is scored itself."""
@@ -158,7 +159,7 @@ class Tally:
     def _closers(self, node: TrieNode) -> Iterator[tuple[int, Ids]]:
         trie = self.trie
         for number, rest in trie.ending_near(node):
-            if len(closers := trie.endings.closers(trie.texts[number], rest)):
+            if len(closers := self._endings.closers(trie.texts[number], rest, trie.sorted_texts)):
                 yield number, closers
 
     def add(self, node: TrieNode, logits: Logits) -> None:

@@ -4,19 +4,17 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from ...backends.protocol import Traits, is_invariant
-from ...chat.prompts import too_long
 from ...constraints.formats import OutputFormat
 from ...constraints.protocol import Constraint
-from ...deadline import check_deadline
 from ...tokenizer.tokenizer import Tokenizer
-from .healing import Opening
+from ..choice.endings import Endings
 
 if TYPE_CHECKING:
     from ...constraints.grammar import Grammars
 
 
 class ModelSpec:
-    """Its limits, its tokenizer, and the grammars compiled for that."""
+    """Its limits, its tokenizer, and what has been worked out for that: grammars, and the ends of options."""
 
     def __init__(self, traits: Traits, tokenizer: Tokenizer) -> None:
         self.traits = traits
@@ -24,17 +22,7 @@ class ModelSpec:
         self.invariant = is_invariant(traits)
         """If so, a deterministic call can share the cache and its passes with others."""
         self.tokenizer = tokenizer
-
-    def open(self, tokens: list[int], heal: str, cache_salt: str = "") -> Opening:
-        """Where decoding starts after the prompt `tokens`."""
-        check_deadline()
-        if heal == "auto":
-            heal = "exact" if self.traits.branches else "dynamic-once"
-        opening = Opening.of(self.tokenizer, tokens, heal, cache_salt)
-        longest = max(path.length for path in opening.forks)
-        if longest >= self.context:
-            raise too_long(longest, self.context)
-        return opening
+        self.endings = Endings(tokenizer.vocabulary)
 
     def constraint(self, form: OutputFormat) -> Constraint:
         return form.constraint(self._grammars)

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from ...chat.messages import Encoded, with_template_for
-from ...chat.prompts import encode_request
+from ...chat.prompts import encode_request, too_long
 from ...chat.replies import symbols as sym
 from ...chat.replies.reader import Reader, exits
 from ...chat.replies.reasoning import reply_format_of
@@ -15,6 +15,7 @@ from ...constraints.fields import WrittenToken
 from ...constraints.formats import OutputFormat, output_format
 from ...constraints.protocol import Constraint
 from ...constraints.specials import ByName, named_in
+from ...deadline import check_deadline
 from ...errors import ContextError, InputError
 from ...options import Options, Prompt
 from ...results import Completion, Emit, FinishReason, Stats
@@ -59,7 +60,7 @@ class Plan:
             raise ContextError(
                 f"{options.beams} beams do not fit in the {room} tokens that the prompt leaves; use fewer"
             )
-        opening = spec.open(tokens, options.heal if encoded.open_ended else "off", options.cache_salt)
+        opening = _open(spec, encoded, options)
         ends = vocabulary.ends | answer_ends(tokenizer, options, encoded)
         if tokenizer.infill and tokenizer.infill.is_open(tokens):  # Models end a middle with all sorts of markers.
             ends = ends.union(vocabulary.specials.values())
@@ -134,6 +135,17 @@ def prompt_tokens(tokenizer: Tokenizer, prompt: Prompt, **options: Any) -> list[
 
 def _encode(tokenizer: Tokenizer, prompt: Prompt, context: int, options: Options) -> Encoded:
     return encode_request(tokenizer, prompt, context, options.template_args, options.suffix, turn_of(options))
+
+
+def _open(spec: ModelSpec, encoded: Encoded, options: Options) -> Opening:
+    check_deadline()
+    heal = options.heal if encoded.open_ended else "off"
+    if heal == "auto":
+        heal = "exact" if spec.traits.branches else "dynamic-once"
+    opening = Opening.of(spec.tokenizer, encoded.tokens, heal, options.cache_salt)
+    if (longest := max(path.length for path in opening.forks)) >= spec.context:
+        raise too_long(longest, spec.context)
+    return opening
 
 
 def _reader(tokenizer: Tokenizer, encoded: Encoded) -> Reader | None:

@@ -1,4 +1,4 @@
-"""From `think`, `tools` and the constraints to the prompt's last markers and the reply's reply."""
+"""From `think`, `tools` and the constraints to the prompt's last markers and the reply's rules."""
 
 import math
 from collections.abc import Mapping, Sequence

@@ -16,7 +16,6 @@ from ...constraints.arguments import Check
 from ...constraints.protocol import Constraint
 from ...results import PartialCall, ToolCall
 from ...tokenizer.tokenizer import Tokenizer
-from ...tokenizer.vocabulary import Vocabulary
 
 
 @dataclass
@@ -46,6 +45,7 @@ class ReplySpec:
     """As `calls`, but with keys in the schema's order, to draft from."""
 
     def __post_init__(self) -> None:
+        self.vocabulary = self.tokenizer.vocabulary
         self.name = "tools" if self.schemas else "think"
         self.must_go_on = bool(self.constrained or self.required or self.begun)
         self.encode = cache(partial(sym.of_markup, self.tokenizer))
@@ -54,10 +54,6 @@ class ReplySpec:
         self._containing: dict[Exits, list[int]] = {}
         self.close = self.encode(self.format.close)
         self.tokenizer.continuation(self.begun.encode())  # Text that cannot be spelled fails before any work.
-
-    @property
-    def vocabulary(self) -> Vocabulary:
-        return self.tokenizer.vocabulary
 
     def completing(self, reader: Reader, owed: bytes) -> list[int]:
         """The tokens that would complete a marker after what `reader` holds, and some that would not."""

@@ -98,13 +98,12 @@ class Rules:
             if parent.constraints:
                 self._advance_constraints(parent, child)
         if self._reply:
-            before, after = _phase(parent), _phase(child)
-            child.thought += before.thinking or after.thinking
-            child.parts = () if token in self.ends else after.parts
+            child.thought += _phase(parent).thinking or _phase(child).thinking
         if not child.finish and self.tokens_left(child) <= 0:
             child.finish = "length"
         child.size = child.length = parent.length + len(child.piece)
         if self._reply:
+            child.parts = () if token in self.ends else _phase(child).parts
             child.parts += _phase(child).flush() if child.finish else ()
             text = self._reply.data(child.parts, "text")
             child.piece = text + to_bytes(of_kind(child.parts, "tool_call"))

@@ -1,1 +1,1 @@
-"""Tasks, and the driver that merges them into passes."""
+"""Tasks, and the scheduler that merges them into passes."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 from ...backends.protocol import REPEATABLE, Backend, Evaluation, Path
 from .steps import T
@@ -16,15 +17,12 @@ class Journal:
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self.context = backend.context
-        self.batch = backend.batch
-        self.max_batch_size = backend.max_batch_size
-        self.branches = backend.branches
-        self.trees = backend.trees
-        self.partial = backend.partial
         self._calls: list[Callable[[], object]] = [backend.clear]
         self._replayed = 0
         self.passes = 0
+
+    def __getattr__(self, trait: str) -> Any:
+        return getattr(self._backend, trait)
 
     def rewind(self) -> None:
         """Other work has used the cache."""
@@ -49,12 +47,6 @@ class Journal:
 
     def keep(self, path: Path) -> None:
         self._record(partial(self._backend.keep, path))
-
-    def clear(self) -> None:
-        self._record(self._backend.clear)
-
-    def close(self) -> None:
-        self._backend.close()
 
     def _record(self, call: Callable[[], T]) -> T:
         result = self._make(call)

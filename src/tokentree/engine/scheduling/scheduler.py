@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -18,25 +17,11 @@ _NARROW = 4  # Hypotheses. A task with more is large.
 _TURN = 128  # Passes that a deterministic task waits for others at most, and then gains at least.
 
 
-@dataclass
-class _Record:
-    """What the scheduler knows of a task."""
-
-    own_tokens: int
-    """The tokens of its prompt that it does not share with the oldest task."""
-    passes: int = 0
-    suspect: bool = False
-    """Whether a pass that it shared has failed."""
-    cached: bool = False
-    """Whether it has had logits since the cache last changed hands."""
-    journal: Journal | None = None
-
-
 class Scheduler:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         # Held weakly, so that an abandoned stream costs nothing. A dict keeps them oldest first.
-        self._records: WeakKeyDictionary[Task[Any], _Record] = WeakKeyDictionary()
+        self._tasks: WeakKeyDictionary[Task[Any], None] = WeakKeyDictionary()
         self._last_journal: Journal | None = None
         self._large_waited = 0
         self._deterministic_waited = 0
@@ -52,10 +37,9 @@ class Scheduler:
             if len(tasks) == 1 and tasks[0].decoding and not tasks[0].done and not tasks[0].deterministic:
                 return tasks  # The usual step of a lone call, which leaves nothing to decide.
         wanted = dict.fromkeys(task for caller in callers for task in caller.tasks if not task.done)
-        if len(wanted) > 1:
-            wanted = dict.fromkeys(task for task in self._records if task in wanted) | wanted
-        ordinary = [task for task in wanted if not task.deterministic]
-        waiting = [task for task in wanted if task.deterministic]
+        self._tasks.update(wanted)
+        ordinary = [task for task in self._tasks if task in wanted and not task.deterministic]
+        waiting = [task for task in self._tasks if task in wanted and task.deterministic]
         deterministic = self._turn_holder() or next(iter(waiting), None)
         guests = self._guests(deterministic, ordinary) if deterministic else []
         if tasks := self._next_guests(guests, callers):
@@ -70,13 +54,9 @@ class Scheduler:
                 return [brief]
         self._switch_to(None)
         tasks = self._admit(ordinary)
-        if suspect := next((task for task in tasks if self._records[task].suspect), None):
+        if suspect := next((task for task in tasks if task.suspect), None):
             return [suspect]
         return self._favour_newcomers(tasks, callers) if len(callers) > 1 else tasks
-
-    def journal(self, task: Task[Any]) -> Journal | None:
-        """A deterministic task's way to the back end."""
-        return self._records[task].journal if task.deterministic else None
 
     @property
     def spare(self) -> Backend | None:
@@ -90,40 +70,26 @@ class Scheduler:
         """The paths that tasks still wait for after this pass. The cache should not let go of them."""
         return [
             path
-            for task in self._records
+            for task in self._tasks
             if not task.done and not task.deterministic and work.served.get(task) != len(task.needs)
             for path in task.needs
         ]
 
-    def served(self, task: Task[Any]) -> None:
-        record = self._records[task]
-        record.passes += 1
-        record.suspect = False
-        record.cached = True
-
-    def isolate(self, tasks: Sequence[Task[Any]]) -> None:
-        """Run each task alone, and not on the spare cache, until it has had logits."""
-        for task in tasks:
-            self._record(task).suspect = True
-
-    def _record(self, task: Task[Any]) -> _Record:
-        return self._records.setdefault(task, _Record(len(task.prompt)))
-
     def _journal_for(self, task: Task[Any]) -> Journal:
-        record = self._record(task)
-        record.journal = record.journal or Journal(self._backend)
-        return record.journal
+        task.journal = task.journal or Journal(self._backend)
+        return task.journal
 
     def _guests(self, deterministic: Task[Any], tasks: Sequence[Task[Any]]) -> list[Task[Any]]:
         """While a deterministic task has the cache, those that can go on without taking it away."""
         if self._journal_for(deterministic) is not self._last_journal:
             return []
-        narrow = [task for task in tasks if task.progress.batch_size <= _NARROW]
-        return self._spare.admit([task for task in narrow if not self._record(task).suspect])
+        return self._spare.admit(
+            [task for task in tasks if task.progress.batch_size <= _NARROW and not task.suspect]
+        )
 
     def _next_guests(self, guests: list[Task[Any]], callers: Sequence[Caller]) -> list[Task[Any]]:
         """They get every other pass, and newcomers a few in a row. The rest are the deterministic task's."""
-        newcomers = self._newcomers(guests, callers)
+        newcomers = _newcomers(guests, callers)
         if newcomers and self._spare_passes < _HEAD_START:
             self._spare_passes += 1
             return newcomers
@@ -138,8 +104,8 @@ class Scheduler:
     def _turn_holder(self) -> Task[Any] | None:
         """A stream keeps its turn while its reader is away, or each chunk would cost it a whole replay."""
         if self._turn_left:
-            for task, record in self._records.items():
-                if record.journal and record.journal is self._last_journal and not task.done:
+            for task in self._tasks:
+                if task.journal and task.journal is self._last_journal and not task.done:
                     return task
         self._turn_left = 0
         return None
@@ -169,8 +135,8 @@ class Scheduler:
         self._last_journal = journal
         if not journal:
             self._spare.release()
-        for record in self._records.values():
-            record.cached = False
+        for task in self._tasks:
+            task.cached = False
 
     def _admit(self, tasks: Sequence[Task[Any]]) -> list[Task[Any]]:
         """As many tasks as fit in the cache together, oldest first. The others wait, even if they have begun."""
@@ -179,15 +145,13 @@ class Scheduler:
         cells = batch_size = 0
         crowded = False
         for task in tasks:
-            small = backend.trees and self._is_small(task)
             if len(admitted) >= backend.max_batch_size:
                 break
-            if task not in self._records:  # Even if it must wait, so that it is older than those that overtake it.
-                self._records[task] = _Record(_unshared(task, admitted))
-            record = self._records[task]
-            if (crowded or batch_size >= backend.max_batch_size) and not small:
+            if task.own_tokens is None:
+                task.own_tokens = _unshared(task, admitted)
+            if (crowded or batch_size >= backend.max_batch_size) and not (backend.trees and _is_small(task)):
                 continue
-            needed = (record.own_tokens if admitted else len(task.prompt)) + _expected_growth(task)
+            needed = (task.own_tokens if admitted else len(task.prompt)) + _expected_growth(task)
             if admitted and cells + needed > backend.context:
                 crowded = True  # Only small tasks may overtake this one.
                 continue
@@ -198,21 +162,21 @@ class Scheduler:
 
     def _favour_newcomers(self, tasks: list[Task[Any]], callers: Sequence[Caller]) -> list[Task[Any]]:
         """Beside a long prompt or many beams each pass is slow, so a small new request gets a few without them."""
-        small = [task for task in tasks if self._is_small(task)]
-        if self._newcomers(small, callers) and len(small) < len(tasks) and self._large_waited < _HEAD_START:
+        small = [task for task in tasks if _is_small(task)]
+        if _newcomers(small, callers) and len(small) < len(tasks) and self._large_waited < _HEAD_START:
             self._large_waited += 1
             return small
         self._large_waited = 0
         return tasks
 
-    def _newcomers(self, tasks: Sequence[Task[Any]], callers: Sequence[Caller]) -> list[Task[Any]]:
-        small = (task for task in _lone(tasks, callers) if self._is_small(task))
-        return [task for task in small if self._records[task].passes < _HEAD_START]
 
-    def _is_small(self, task: Task[Any]) -> bool:
-        """Whether it adds little to a pass."""
-        cached = task in self._records and self._records[task].cached
-        return task.progress.batch_size <= _NARROW and (cached or task.length <= SHORT_PASS)
+def _newcomers(tasks: Sequence[Task[Any]], callers: Sequence[Caller]) -> list[Task[Any]]:
+    return [task for task in _lone(tasks, callers) if _is_small(task) and task.passes < _HEAD_START]
+
+
+def _is_small(task: Task[Any]) -> bool:
+    """Whether it adds little to a pass."""
+    return task.progress.batch_size <= _NARROW and (task.cached or task.length <= SHORT_PASS)
 
 
 def _lone(tasks: Sequence[Task[Any]], callers: Sequence[Caller]) -> list[Task[Any]]:

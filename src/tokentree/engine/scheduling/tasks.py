@@ -10,6 +10,7 @@ from ...deadline import current_deadline
 from ...drafting.protocol import DraftPass
 from ...errors import Error
 from ...results import Stats
+from .journal import Journal
 from .steps import Steps, T
 
 HEADROOM = 256
@@ -46,11 +47,24 @@ class Task(Generic[T]):
         """The logits of the first of those, where they take several passes."""
         self.prefilled = 0
         """Prompt tokens that were read in passes without logits."""
-        self.decoding = False
-        """Whether the whole prompt has been read."""
+        self.passes = 0
+        """How many have given it logits."""
+        self.own_tokens: int | None = None
+        """The tokens of its prompt that it does not share with the oldest task, once they are counted."""
+        self.suspect = False
+        """Whether a pass that it shared has failed. It then runs alone, on the first cache, until it has logits."""
+        self.cached = False
+        """Whether it has had logits since the cache last changed hands."""
+        self.journal: Journal | None = None
+        """A deterministic task's way to the back end."""
         self.done = False
         self._result: T
         self._error: BaseException | None = None
+
+    @property
+    def decoding(self) -> bool:
+        """Whether the whole prompt has been read."""
+        return self.passes > 0
 
     @property
     def length(self) -> int:

@@ -1,6 +1,5 @@
 """Greedy decoding and sampling."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,23 +10,6 @@ from ...options import Options
 from ..decoding.gumbel import sample, sample_on_device
 from ..decoding.hypothesis import Hypothesis
 from .protocol import Fan, Search, check_finite
-
-
-def temper(scores: Logits, options: Options) -> Logits:
-    """Apply temperature, top-k, top-p and min-p, in transformers' order. The best score becomes 0."""
-    with np.errstate(over="ignore"):
-        scores = scores - np.float32(scores.max())
-        scores /= options.effective_temperature
-    floor = math.log(options.min_p) if options.min_p else -np.inf
-    if 0 < options.top_k < len(scores):
-        scores[scores < np.partition(scores, -options.top_k)[-options.top_k]] = -np.inf
-    if options.top_p < 1:
-        ranked = np.sort(scores[scores > -40])[::-1]
-        mass = np.cumsum(np.exp(ranked), dtype=np.float64)
-        floor = max(floor, float(ranked[np.searchsorted(mass, options.top_p * mass[-1])]))
-    if floor > -np.inf:
-        scores[scores < floor] = -np.inf
-    return scores
 
 
 class Sampling(Search):
