@@ -2,6 +2,7 @@ import math
 import random
 import re
 from collections import Counter
+from functools import cache
 
 import numpy as np
 import pytest
@@ -47,7 +48,9 @@ def test_enough_beams_find_the_true_best(seed, penalty):
     assert result.logprob == pytest.approx(result.score * len(result.tokens) ** penalty, abs=1e-4)
 
 
-def compare_with_transformers(ours, model, words, prompt, beams, **options):
+@cache
+def found_by_transformers(model, words, prompt, beams, **options):
+    """The tokens and the score of each distinct text."""
     ids = torch.tensor([prompt])
     expected = model.generate(
         ids,
@@ -65,6 +68,11 @@ def compare_with_transformers(ours, model, words, prompt, beams, **options):
     for row, score in zip(expected.sequences[:, len(prompt) :].tolist(), expected.sequences_scores, strict=True):
         row = row[: row.index(2) + 1] if 2 in row else row
         texts.setdefault(words.decode(row, skip_special_tokens=True), (row, float(score)))
+    return texts
+
+
+def compare_with_transformers(ours, model, words, prompt, beams, **options):
+    texts = found_by_transformers(model, words, tuple(prompt), beams, **options)
     found = ours.generate(prompt, beams=beams, n=len(texts), max_tokens=10, **options).alternatives
     assert [one.tokens for one in found] == [row for row, _ in texts.values()]
     assert [one.score for one in found] == pytest.approx([score for _, score in texts.values()], rel=2e-3)

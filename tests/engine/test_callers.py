@@ -151,6 +151,16 @@ def test_a_closed_model_leaves_nothing_behind():
     assert vocabulary() is None
 
 
+def test_a_draft_model_is_freed_once_its_caller_drops_it():
+    toy, helper = endless(), endless()
+    toy.generate(PROMPT, max_tokens=20, draft_model=helper)
+    runtime = weakref.ref(helper.runtime)
+    assert helper.runtime.passes
+    del helper
+    gc.collect()
+    assert runtime() is None
+
+
 def slow(toy):
     toy.runtime.logits = lambda tokens: (threading.Event().wait(0.002), toy.logits(tokens))[1]
     return toy
