@@ -26,7 +26,8 @@ class Crowd:
 
     def step(self):
         driver = self.toy._engine
-        callers = [Caller([task], lambda: False) for task in self.tasks if not task.done]
+        self.tasks = [task for task in self.tasks if not task.done]
+        callers = [Caller([task], lambda: False) for task in self.tasks]
         driver._step(driver._scheduler.next_tasks(callers), callers)
 
     def passes_until(self, condition):

@@ -38,8 +38,9 @@ class Scheduler:
                 return tasks  # The usual step of a lone call, which leaves nothing to decide.
         wanted = dict.fromkeys(task for caller in callers for task in caller.tasks if not task.done)
         self._tasks.update(wanted)
-        ordinary = [task for task in self._tasks if task in wanted and not task.deterministic]
-        waiting = [task for task in self._tasks if task in wanted and task.deterministic]
+        oldest_first = [task for task in self._tasks if task in wanted]
+        ordinary = [task for task in oldest_first if not task.deterministic]
+        waiting = [task for task in oldest_first if task.deterministic]
         deterministic = self._turn_holder() or next(iter(waiting), None)
         guests = self._guests(deterministic, ordinary) if deterministic else []
         if tasks := self._next_guests(guests, callers):
