@@ -59,6 +59,7 @@ def sse(*events):
 
 class Fake(ThreadingHTTPServer):
     daemon_threads = True
+    request_queue_size = 64  # A connection that finds the queue full waits for a second.
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)

@@ -7,13 +7,14 @@ from http.server import ThreadingHTTPServer
 import numpy as np
 
 import tokentree
-from tests.remote.fake import Handler, sse
+from tests.remote.fake import Fake, Handler, sse
 
 
 class FakeVllm(ThreadingHTTPServer):
     """It has no grammar engine, like one whose reasoning parser waits for a block that never closes."""
 
     daemon_threads = True
+    request_queue_size = Fake.request_queue_size
 
     def __init__(self, toy, *, speculates=False):
         super().__init__(("127.0.0.1", 0), VllmHandler)

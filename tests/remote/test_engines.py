@@ -119,8 +119,8 @@ def test_samples_under_a_constraint_have_the_local_distribution(remote, on_trans
     prompt, count = remote.tokenize("0, 1, 0, 2, "), 80
     odds = np.exp([on_transformers.score(prompt, digit).logprob for digit in "123"])
     expected = count * odds / odds.sum()
-    samples = remote.generate(prompt, regex="[1-3]", means="steered", n=count, temperature=1, seed=0).alternatives
-    drawn = Counter(one.text for one in samples)
+    result = remote.generate(prompt, regex="[1-3]", means="steered", max_tokens=1, n=count, temperature=1, seed=0)
+    drawn = Counter(one.text for one in result.alternatives)
 
     def fits(counts):
         return ((np.array(counts) - expected) ** 2 / expected).sum() < 13.8  # One in a thousand true draws is over.

@@ -137,7 +137,8 @@ def test_steered_samples_have_the_masked_distribution(serve):
     words = tokenizer(BYTES)
     row = np.full(len(words.vocabulary), -9.0, np.float32)
     row[[words.encode(letter)[0] for letter in "abcd"]] = np.log([0.1, 0.25, 0.15, 0.5])
-    result = serve(Toy(lambda _: row, words)).connect().generate([5], regex="[a-c]", n=200, temperature=1, seed=0)
+    remote = serve(Toy(lambda _: row, words)).connect()
+    result = remote.generate([5], regex="[a-c]", max_tokens=1, n=200, temperature=1, seed=0)
     drawn, expected = Counter(one.text for one in result.alternatives), {"a": 40, "b": 100, "c": 60}
     assert sum((drawn[text] - count) ** 2 / count for text, count in expected.items()) < 13.8
 
