@@ -68,7 +68,7 @@ def leaves(fork: Fork) -> list[Fork]:
 def ours(url: str, *, continues: bool) -> Callable[[Chat, list[str]], Outcome]:
     model = tokentree.connect(url, api_key="none", tokenizer=SMALL)
     if not continues:  # As on OpenAI's API.
-        model._engine._server().chat.api.continuing = None
+        model._engine._runner().chat.continuing = None
 
     def run(chat: Chat, options: list[str]) -> Outcome:
         result = model.choose(chat, options, means="bias")

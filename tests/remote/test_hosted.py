@@ -148,3 +148,10 @@ def test_healing_that_cannot_be_done_is_not_claimed(fake):
     assert fake.connect().generate("a", max_tokens=1).heal == "off"
     with pytest.raises(tokentree.InputError, match="several tokens"):
         fake.connect().generate("a", heal="last")
+
+
+def test_a_schema_that_is_refused_as_strict_is_sent_again_as_loose(fake):
+    fake.faults = [(400, {"error": {"message": "Invalid schema for response_format 'output'"}})]
+    schema = {"type": "object", "properties": {"choice": {"type": "string"}}}
+    assert fake.connect().generate(ASK, schema=schema).value == {"choice": "free"}
+    assert [body["response_format"]["json_schema"]["strict"] for body in fake.bodies] == [True, False]

@@ -11,7 +11,6 @@ from tests.remote.fake import reciting, sse
 from tests.remote.test_faults import answer
 from tests.server.conftest import serving
 from tests.toy import BYTES, Toy, tokenizer
-from tokentree.remote.hosted.dialects import LlamaChatApi, VllmChatApi
 
 
 def call(arguments, name="weather"):
@@ -31,10 +30,10 @@ def test_think_becomes_an_effort(fake, think, effort, limit):
 
 
 @pytest.mark.parametrize(
-    ("api", "field"), [(VllmChatApi, "thinking_token_budget"), (LlamaChatApi, "thinking_budget_tokens")]
+    ("kind", "field"), [("vllm", "thinking_token_budget"), ("llamacpp", "thinking_budget_tokens")]
 )
-def test_an_engines_chat_route_gets_the_budget(fake, monkeypatch, api, field):
-    monkeypatch.setattr("tokentree.remote.engine.HostedApi", api)
+def test_an_engines_chat_route_gets_the_budget(fake, kind, field):
+    fake.kind = kind
     fake.faults = [answer(content="7", reasoning="Hm")] * 2
     for think in 512, True:
         assert fake.connect().generate(ASK, think=think).text == "7"
@@ -156,3 +155,9 @@ def test_stop_strings_work_on_a_model_that_refuses_them(fake):
     assert model.generate(ASK, stop=" cd").text == "ab"
     assert "".join(chunk.text for chunk in model.stream(ASK, stop=[" cx", "d e"])) == "ab c"
     assert ["stop" in body for body in fake.bodies] == [True, False, False]
+
+
+def test_an_error_in_a_callback_is_not_blamed_on_the_server(fake):
+    model, fake.logits = fake.connect(), reciting("aa")
+    with pytest.raises(KeyError, match="mine"):
+        model.generate(ASK, on_chunk=lambda _: {}["mine"])

@@ -8,12 +8,12 @@ import asyncio
 import os
 import re
 import threading
-from collections.abc import Generator, Iterator, Mapping
-from contextlib import closing, contextmanager, nullcontext
+from collections.abc import Awaitable, Callable, Generator
+from contextlib import nullcontext
 from contextvars import ContextVar
 from functools import cache
 from queue import Empty, SimpleQueue
-from typing import Any, NamedTuple
+from typing import Any
 
 import openai
 
@@ -23,9 +23,11 @@ from .address import Address
 from .tasks import RemoteTask
 
 Json = dict[str, Any]
+_Request = Callable[[openai.AsyncOpenAI], Awaitable[object]]
 
 POLL_SECONDS = 0.05
 """How often a waiting thread asks whether its result is still wanted."""
+CLOSED = "the model is closed; connect again"
 _END = object()
 _CURES = {
     401: "check the API key",
@@ -58,15 +60,6 @@ class Declined(RemoteError, InputError):
     """The model or a content filter declined this prompt. Other prompts may still get an answer."""
 
 
-class _Request(NamedTuple):
-    method: str
-    route: str
-    body: Mapping[str, Any]
-    task: RemoteTask | None
-    """Who pays for it. Requests that run no model have none, and need no slot."""
-    stream: bool = False
-
-
 _current: ContextVar[tuple[RemoteTask | None, asyncio.Timeout]] = ContextVar("request")
 
 
@@ -89,8 +82,7 @@ class Client:
             raise InputError("the API key has a space or a character that is not ASCII; copy it again")
         if not isinstance(timeout, int | float) or not timeout > 0 or not isinstance(retries, int) or retries < 0:
             raise InputError("timeout must be a positive number of seconds, and max_retries 0 or more")
-        self.base = self.address.base
-        self.root = self.base.removesuffix("/v1")
+        self.root = self.address.base.removesuffix("/v1")
         """Where an engine's own routes are."""
         self.name = self.address.name
         self.concurrency = concurrency
@@ -103,16 +95,19 @@ class Client:
         self._slots: asyncio.Semaphore
 
     def get(self, route: str, **query: str) -> Json:
-        with closing(self._answers(_Request("GET", route, query, None))) as answers:
-            return next(answers)
+        return next(self._answers(lambda api: api.get(route, cast_to=object, options={"params": query}), None))
 
-    def post(self, route: str, body: Mapping[str, Any], task: RemoteTask | None = None) -> Json:
-        with closing(self._answers(_Request("POST", route, body, task))) as answers:
-            return next(answers)
+    def post(self, route: str, body: Json, task: RemoteTask | None = None) -> Json:
+        """`task` pays for the request. One that runs no model has none, and needs no slot."""
+        return next(self.answers(route, body, task, stream=False))
 
-    def answers(self, route: str, body: Mapping[str, Any], task: RemoteTask, *, stream: bool) -> Generator[Json]:
+    def answers(self, route: str, body: Json, task: RemoteTask | None, *, stream: bool) -> Generator[Json]:
         """The whole answer, or its events. Closing the iterator closes the connection, so the server stops."""
-        return self._answers(_Request("POST", route, {**body, "stream": True} if stream else body, task, stream))
+        body = body | {"stream": True} if stream else body
+        events = openai.AsyncStream[object]
+        return self._answers(
+            lambda api: api.post(route, body=body, cast_to=object, stream=stream, stream_cls=events), task
+        )
 
     def close(self) -> None:
         with self._lock:
@@ -123,33 +118,31 @@ class Client:
     def redact(self, text: str) -> str:
         return text.replace(self._key, "[key]") if len(self._key) > 3 else text
 
-    def _answers(self, request: _Request) -> Generator[Json]:
-        self._check(request)
+    def _answers(self, request: _Request, task: RemoteTask | None) -> Generator[Json]:
+        self._check(task)
         loop = self._connected()
         received: SimpleQueue[object] = SimpleQueue()
-        sending = asyncio.run_coroutine_threadsafe(self._send(request, received), loop)
+        sending = asyncio.run_coroutine_threadsafe(self._send(request, task, received), loop)
         try:
-            while (answer := self._receive(request, received)) is not _END:
+            while True:
+                try:
+                    answer = received.get(timeout=POLL_SECONDS)
+                except Empty:
+                    self._check(task)
+                    continue
+                self._check(task)
+                if answer is _END:
+                    return
                 yield self._checked(answer)
         finally:
             sending.cancel()
 
-    def _receive(self, request: _Request, received: SimpleQueue[object]) -> object:
-        while True:
-            try:
-                answer = received.get(timeout=POLL_SECONDS)
-            except Empty:
-                self._check(request)
-            else:
-                self._check(request)
-                return answer
-
-    def _check(self, request: _Request) -> None:
-        if request.task:
-            request.task.check()
+    def _check(self, task: RemoteTask | None) -> None:
+        if task:
+            task.check()
         check_deadline()
         if self._closed:
-            raise Error("the model is closed; connect again")
+            raise Error(CLOSED)
 
     def _connected(self) -> asyncio.AbstractEventLoop:
         with self._lock:
@@ -158,7 +151,7 @@ class Client:
                 hooks: dict[str, list[Any]] = {"request": [self._on_request], "response": [self._on_response]}
                 key = self._key or "none"  # The client insists on one, though local servers need none.
                 self._api = openai.AsyncOpenAI(
-                    base_url=self.base,
+                    base_url=self.address.base,
                     api_key=key,
                     timeout=openai.Timeout(self._timeout, connect=min(self._timeout, 5.0)),
                     max_retries=self._retries,
@@ -171,28 +164,21 @@ class Client:
                 self._loop = loop
             return loop
 
-    async def _send(self, request: _Request, received: SimpleQueue[object]) -> None:
+    async def _send(self, request: _Request, task: RemoteTask | None, received: SimpleQueue[object]) -> None:
         """Puts the answers in `received`, and then `_END` or an error."""
         try:
-            async with self._slots if request.task else nullcontext(), asyncio.timeout(None) as limit:
-                _current.set((request.task, limit))
-                if request.stream:
-                    await self._stream(request, received)
-                elif request.method == "GET":
-                    received.put(
-                        await self._api.get(request.route, cast_to=object, options={"params": request.body})
-                    )
+            async with self._slots if task else nullcontext(), asyncio.timeout(None) as limit:
+                _current.set((task, limit))
+                answer = await request(self._api)
+                if isinstance(answer, openai.AsyncStream):
+                    await self._read(answer, received)
                 else:
-                    received.put(await self._api.post(request.route, body=request.body, cast_to=object))
+                    received.put(answer)
             received.put(_END)
         except Exception as error:  # A broken stream raises the HTTP library's own errors.
             received.put(self._explain(error))
 
-    async def _stream(self, request: _Request, received: SimpleQueue[object]) -> None:
-        kind = openai.AsyncStream[object]
-        events = await self._api.post(
-            request.route, body=request.body, cast_to=object, stream=True, stream_cls=kind
-        )
+    async def _read(self, events: openai.AsyncStream[object], received: SimpleQueue[object]) -> None:
         async with events:
             if "json" in events.response.headers.get("content-type", ""):  # It has answered with one object.
                 await events.response.aread()
@@ -259,16 +245,3 @@ class Client:
 
 def cut_off() -> RemoteError:
     return RemoteError("the connection ended before the answer did; try again")
-
-
-@contextmanager
-def well_formed() -> Iterator[None]:
-    """Around code that reads a server's answer."""
-    try:
-        yield
-    except InputError:
-        raise
-    except (LookupError, TypeError, AttributeError, ValueError) as error:
-        raise RemoteError(
-            f"the server's answer has an unexpected shape ({error!r:.80}); check its version"
-        ) from error

@@ -15,10 +15,11 @@ _LONGEST_CALLS = 256
 
 
 class Finding(Generic[T]):
-    """A cached answer. `find` also says whether it is final: if not, it is sought again, ever less often."""
+    """A cached answer. Bad news, which by default is a false value, is sought again, ever less often."""
 
-    def __init__(self, find: Callable[[], tuple[T, bool]]) -> None:
+    def __init__(self, find: Callable[[], T], is_final: Callable[[T], bool] = bool) -> None:
         self._find = find
+        self._is_final = is_final
         self._lock = RLock()
         self._value: T
         self._expiry = -math.inf
@@ -29,8 +30,8 @@ class Finding(Generic[T]):
             check_deadline()
         try:
             if time.monotonic() >= self._expiry:
-                self._value, final = self._find()
-                self._expiry = math.inf if final else time.monotonic() + self._lifetime
+                self._value = self._find()
+                self._expiry = math.inf if self._is_final(self._value) else time.monotonic() + self._lifetime
                 self._lifetime = min(2 * self._lifetime + 1, _LONGEST_SECONDS)
             return self._value
         finally:

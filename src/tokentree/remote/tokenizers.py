@@ -6,11 +6,12 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
+from ..engine.scheduling.steps import T
 from ..errors import LoadError, RemoteError
 from ..tokenizer.pretrained import piece, read_tokenizer
 from ..tokenizer.tokenizer import Tokenizer
 from ..tokenizer.vocabulary import Vocabulary
-from .client import Client
+from .client import Client, Json
 
 Speller = Callable[[str], list[tuple[int, bytes]]]
 """The tokens with which a model would begin an answer, and their bytes."""
@@ -43,11 +44,11 @@ def open_tokenizer(source: Any) -> Tokenizer:
         ) from error
 
 
-def tiktoken_name(model: str) -> str | None:
+def tiktoken_for(model: str) -> Tokenizer | None:
     import tiktoken
 
-    with suppress(KeyError):
-        return tiktoken.encoding_name_for_model(model)
+    with suppress(KeyError, LoadError):  # tiktoken downloads its tables. Without them other means remain.
+        return open_tokenizer(tiktoken.encoding_name_for_model(model))
     return None
 
 
@@ -71,21 +72,30 @@ def route_speller(client: Client, model: str) -> Speller | None:
     """The tokenize route, asked in a way that vLLM and llama-server both understand."""
     plain = {"add_special_tokens": False, "parse_special": False, "with_pieces": True, "return_token_strs": True}
 
-    def ask(text: str) -> list[tuple[int, bytes]]:
+    @remembering
+    def spell(text: str) -> list[tuple[int, bytes]]:
         answer = client.post(f"{client.root}/tokenize", {"model": model, "prompt": text, "content": text, **plain})
         if names := answer.get("token_strs"):
             byte_level = not any("▁" in name or name.startswith("<0x") for name in names)
-            return [
-                (token, piece(name, byte_level, False)) for token, name in zip(answer["tokens"], names, strict=True)
-            ]
-        spelled = ((one["id"], one["piece"]) for one in answer["tokens"])
-        return [(token, text.encode() if isinstance(text, str) else bytes(text)) for token, text in spelled]
-
-    remembered = lru_cache(maxsize=4096)(ask)
-
-    def spell(text: str) -> list[tuple[int, bytes]]:
-        return remembered(text) if len(text) < 1000 else ask(text)
+            pieces = (piece(name, byte_level, False) for name in names)
+            return list(zip(answer["tokens"], pieces, strict=True))
+        return [(token["id"], bytes_of(token)) for token in answer["tokens"]]
 
     with suppress(RemoteError, LookupError, TypeError):
         return spell if b"".join(data for _, data in spell("a b")).lstrip() == b"a b" else None
     return None
+
+
+def bytes_of(token: Json) -> bytes:
+    """llama-server spells a token as text, or as numbers where that would be no whole characters."""
+    return token["piece"].encode() if isinstance(token["piece"], str) else bytes(token["piece"])
+
+
+def remembering(tokenize: Callable[..., list[T]]) -> Callable[..., list[T]]:
+    """Makes a call to a tokenize route only once for each short text."""
+    remembered = lru_cache(maxsize=4096)(tokenize)
+
+    def call(text: str, *more: object) -> list[T]:
+        return list(remembered(text, *more)) if len(text) < 1000 else tokenize(text, *more)
+
+    return call

@@ -1,15 +1,18 @@
 """An API like OpenAI's, and what it has turned out to refuse."""
 
 import re
-from collections.abc import Collection, Generator
+from collections.abc import Collection, Generator, Mapping
 from contextlib import closing
 from typing import Any, ClassVar
 
 from ...errors import InputError, RemoteError
+from ...options import ChoiceOptions, Options
 from ...results import FinishReason
+from ...tokenizer.tokenizer import Tokenizer
 from ..client import Client, Declined, Json, cut_off
-from ..findings import Backoff, Refusals
+from ..findings import Backoff, Finding, Refusals
 from ..tasks import RemoteTask
+from ..tokenizers import Speller, route_speller, speller_of, tiktoken_for
 
 _LIMITS = {"max_tokens", "max_completion_tokens"}
 _OPTIONAL = (
@@ -31,30 +34,48 @@ class Refused(RemoteError):
 class HostedApi:
     """What any such API does. Each dialect overrides where it differs."""
 
-    takes_any_name: ClassVar[bool] = False
-    """Whether a server with one model answers to every name."""
     continuing: Json | None = None
     """The fields that make it go on with the assistant's last message, if it can."""
     echoes: ClassVar[bool] = False
     """Whether the reply then starts with that message's text."""
     answering: ClassVar[Json] = {}
     """The fields that make a thinking model answer at once, where they never do harm."""
-    takes_salt: ClassVar[bool] = False
-    max_stops: ClassVar[int] = 4
+    completes = True
+    """Whether it may have the route that continues a string."""
+    takes_salt = False
+    max_stops = 4
+    lack = "that needs a local model, vLLM or llama-server"
+    """Why it offers no more than it does, for error messages."""
 
-    def __init__(self, client: Client, model: str) -> None:
+    def __init__(self, client: Client, model: str, tokenizer: Tokenizer | None, bias_limit: int) -> None:
         self.client = client
         self.model = model
+        self.bias_limit = bias_limit
+        self.tokenizer = Finding(lambda: tokenizer or tiktoken_for(model))
+        self.speller = Finding(self._find_speller)
+        self.doubt = ""
+        """Why it is taken for a hosted API, where it may be more."""
         self.refused = Refusals()
         self.bias = Backoff()
         """For a server that takes `logit_bias` and seems to ignore it."""
         self.thinks = False
         """Whether an answer has needed room for reasoning first."""
 
-    @property
-    def completes(self) -> bool:
-        """Whether it may have the route that continues a string."""
-        return "/completions" not in self.refused
+    def check(
+        self, options: Options | ChoiceOptions, taken: Collection[str], cases: Mapping[str, object], place: str = ""
+    ) -> None:
+        """Raise for an option that is not among those `taken`, or for the first of the `cases` that applies."""
+        wrong = [name for name in options.changed() if name not in taken]
+        wrong += [case for case, applies in cases.items() if applies]
+        if wrong:
+            raise InputError(f"this server cannot take {wrong[0]}{place}: {self.doubt or self.lack}")
+
+    def tokenize(self, text: str) -> list[int]:
+        if tokenizer := self.tokenizer():
+            return tokenizer.encode(text)
+        if spell := self.speller():
+            return [token for token, _ in spell(text)]
+        raise InputError("this server does not tokenize; pass tokenizer= to connect")
 
     def thinking(self, think: Any) -> Json:
         """The fields for the option `think`."""
@@ -68,19 +89,19 @@ class HostedApi:
         """A request's body as this dialect wants it."""
         return body
 
-    def answer(self, task: RemoteTask, route: str, body: Json, spare: Collection[str]) -> Json:
-        with closing(self.answers(task, route, body, spare)) as answers:
-            return next(answers)
+    def choice(self, task: RemoteTask, body: Json, spare: Collection[str]) -> Json:
+        """The only choice in the answer."""
+        (choice,) = next(self.answers(task, body, spare))["choices"]
+        return dict(choice)
 
     def answers(
-        self, task: RemoteTask, route: str, body: Json, spare: Collection[str], *, stream: bool = False
+        self, task: RemoteTask, body: Json, spare: Collection[str], *, stream: bool = False
     ) -> Generator[Json]:
         """The answer, or its events. Fields in `spare` are left out if the server refuses them."""
-        body = self.outgoing({"model": self.model, **body})
+        route = "/chat/completions" if "messages" in body else "/completions"
+        body = self.outgoing({"model": self.model, **body, **(task.salt if self.takes_salt else {})})
         if stream:
             body["stream_options"] = {"include_usage": True}
-        if task.cache_salt and self.takes_salt:
-            body["cache_salt"] = task.hashed_salt
         spare = {*spare, "stream_options"}
         if "max_tokens" in spare:
             spare.add("max_completion_tokens")
@@ -97,6 +118,10 @@ class HostedApi:
                 raise cut_off()
             yield self._bill(task, first)
             yield from (self._bill(task, answer) for answer in answers)
+
+    def _find_speller(self) -> Speller | None:
+        tokenizer = self.tokenizer()
+        return speller_of(tokenizer) if tokenizer else route_speller(self.client, self.model)
 
     def _give_way(self, error: RemoteError, body: Json, spare: set[str]) -> None:
         """Arrange for one field to be left out or renamed in the next try, or raise."""
@@ -137,7 +162,7 @@ class HostedApi:
                 accepted_tokens=accepted,
                 drafted_tokens=accepted + rejected,
             )
-            if self.takes_salt or not task.cache_salt:  # Otherwise it would tell of other callers' prompts.
+            if self.takes_salt or not task.salt:  # Otherwise it would tell of other callers' prompts.
                 task.count(cached_tokens=(usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0)
         return answer
 

@@ -9,15 +9,12 @@ from .api import HostedApi
 class OpenAiApi(HostedApi):
     """OpenAI's own, as its client describes it."""
 
-    @property
-    def completes(self) -> bool:
-        """No models are left on that route."""
-        return False
+    completes = False  # No models are left on that route.
 
     def outgoing(self, body: Json) -> Json:
         if "max_tokens" in body:  # Reasoning models refuse the old name.
             body["max_completion_tokens"] = body.pop("max_tokens")
-        messages = body.get("messages", ())
+        messages = body["messages"]
         body["messages"] = [{key: one[key] for key in one if not key.startswith("reasoning")} for one in messages]
         return body
 
@@ -42,8 +39,16 @@ class VllmChatApi(_EngineChatApi):
 
 
 class LlamaChatApi(_EngineChatApi):
-    takes_any_name = True
     continuing: Json | None = {}  # noqa: RUF012
     echoes = True
     max_stops = 1000
     budget_field = "thinking_budget_tokens"
+
+
+class TokentreeApi(HostedApi):
+    continuing: Json | None = {}  # noqa: RUF012
+    takes_salt = True
+    max_stops = 1000
+
+    def thinking(self, think: Any) -> Json:
+        return {} if think is None else {"think": think}

@@ -3,7 +3,7 @@
 import json
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
 
@@ -14,7 +14,6 @@ from ...errors import ConstraintError, IncompleteError, InputError, RemoteError,
 from ...options import Options, Prompt
 from ...options.tools import read_choice
 from ...results import Chunk, Completion, Emit
-from ...tokenizer.tokenizer import Tokenizer
 from ..client import Json, cut_off
 from ..tasks import RemoteTask
 from .api import HostedApi, Refused
@@ -48,67 +47,59 @@ def messages_of(prompt: Prompt) -> list[Json] | None:
 
 
 class Relay:
-    """One call. `lack` says why the server offers no more than it does."""
+    """One call."""
 
-    def __init__(self, api: HostedApi, prompt: Prompt, options: Options, lack: str) -> None:
+    def __init__(self, api: HostedApi, prompt: Prompt, options: Options, emit: Emit | None) -> None:
         self._api = api
         self._options = options
+        self._emit = emit
         self._messages = messages_of(prompt)
         self._prompt = str(prompt)
         self._heal_mode = "off"
         self._format = output_format(options)
         self._schema = self._format.json_schema if self._format else None
         self._tools, self._call_required = read_choice(options.tool_choice, options.tools)
-        self._thinking = api.thinking(options.think)
         if self._messages and options.suffix is not None:
             raise InputError("suffix needs a string prompt: the text before the cursor")
         if not self._messages and (options.tools or options.thinks):
             raise InputError("think and tools need chat messages as the prompt")
-        if not self._messages and not api.completes:
+        if not self._messages and (not api.completes or "/completions" in api.refused):
             self._switch_to_chat()
-        if unsupported := self._unsupported():
-            raise InputError(f"this server cannot take {unsupported[0]}: {lack}")
+        self._check()
 
-    @property
-    def may_heal(self) -> bool:
-        return not self._messages and self._options.heal != "off"
-
-    @property
-    def _stops(self) -> Sequence[str]:
-        """Those to watch for here. A server takes only a few, and some models take none."""
-        return self._options.stop
-
-    def run(self, task: RemoteTask, emit: Emit | None, tokenizer: Tokenizer | None, bias_limit: int) -> Completion:
+    def run(self, task: RemoteTask) -> Completion:
         try:
-            return self._run(task, emit, tokenizer, bias_limit)
+            return self._run(task)
         except RemoteError as error:
             if self._messages or not _lacks_route(error):
                 raise
         self._switch_to_chat()
-        result = self._run(task, emit, None, bias_limit)
+        result = self._run(task)
         self._api.refused.add("/completions")
         return result
 
-    def _run(self, task: RemoteTask, emit: Emit | None, tokenizer: Tokenizer | None, bias_limit: int) -> Completion:
+    def _run(self, task: RemoteTask) -> Completion:
         options = self._options
-        first = self._heal(task, tokenizer, bias_limit)
-        replies = [Reply(index, first, self._stops) for index in range(options.n)]
-        if first and emit:
-            emit(Chunk(first, "healed"))
+        first = self._heal(task)
+        replies = [Reply(index, first, self._own_stops()) for index in range(options.n)]
+        if first and self._emit:
+            self._emit(Chunk(first, "healed"))
         if room := options.max_tokens - (1 if first else 0):
+            body = self._body(first, room)
             try:
-                self._write(task, self._body(first, room, strict=True), replies, emit)
+                self._write(task, body, replies)
             except Refused as error:
                 if self._schema is None or "schema" not in str(error):
                     raise
-                self._write(task, self._body(first, room, strict=False), replies, emit)
+                body["response_format"]["json_schema"]["strict"] = False
+                self._write(task, body, replies)
         results = [self._result(task, reply) for reply in replies if reply.finish or not options.beams]
         return replace(results[0], alternatives=results)
 
-    def _unsupported(self) -> list[str]:
+    def _check(self) -> None:
         options, messages = self._options, self._messages
         continues = self._api.continuing is not None and not self._api.echoes
-        combinations = {
+        cases = {
             "lookup": options.lookup is True,
             "stop beside a schema": options.stop and self._format,
             f"means={options.means!r}": options.means not in ("auto", "native"),
@@ -116,8 +107,11 @@ class Relay:
             "an unfinished assistant message": messages and is_unfinished(messages) and not continues,
             "prediction with a string prompt": options.prediction and not messages,
         }
-        unknown = [name for name in options.changed() if name not in HANDLED]
-        return unknown + [name for name, applies in combinations.items() if applies]
+        self._api.check(options, HANDLED, cases)
+
+    def _own_stops(self) -> tuple[str, ...]:
+        """Those to watch for here. A server takes only a few, and some models take none."""
+        return self._options.stop
 
     def _switch_to_chat(self) -> None:
         if self._options.suffix is not None or self._options.heal not in ("auto", "off"):
@@ -127,7 +121,7 @@ class Relay:
         warnings.warn("this model cannot continue a string, so the prompt is sent as a user message", stacklevel=2)
         self._messages = [{"role": "user", "content": self._prompt}]
 
-    def _heal(self, task: RemoteTask, tokenizer: Tokenizer | None, bias_limit: int) -> str:
+    def _heal(self, task: RemoteTask) -> str:
         """The text that healing adds."""
         options = self._options
         is_open = is_unfinished(self._messages) if self._messages else bool(self._prompt)
@@ -135,11 +129,9 @@ class Relay:
             return ""
         mode = "dynamic-once" if options.heal == "auto" else options.heal
         # With any of these, the second request would need to know what the first has written.
-        joined = (
-            options.n > 1 or options.stop or options.suffix or options.logit_bias or options.scored or self._format
-        )
-        if tokenizer and not self._messages and not joined and "logit_bias" not in self._api.refused:
-            text = heal(self._api, task, self._body("", 1, strict=True), tokenizer, mode, bias_limit)
+        joined = options.n > 1, options.stop, options.suffix, options.logit_bias, options.scored, self._format
+        if not self._messages and not any(joined):
+            text = heal(self._api, task, self._body("", 1), mode)
             if text is not None:
                 self._heal_mode = mode
                 return text
@@ -150,7 +142,7 @@ class Relay:
             )
         return ""
 
-    def _body(self, first: str, room: int, *, strict: bool) -> Json:
+    def _body(self, first: str, room: int) -> Json:
         options, changed = self._options, self._options.changed()
         body: Json = {name: changed[name] for name in _SAME if name in changed}
         body |= {"max_tokens": room + self._room_to_think(), "temperature": options.temperature}
@@ -161,7 +153,7 @@ class Relay:
         if options.prediction:
             body["prediction"] = {"type": "content", "content": options.prediction}
         if self._schema is not None:
-            described = {"name": "output", "schema": self._schema, "strict": strict}
+            described = {"name": "output", "schema": self._schema, "strict": True}
             body["response_format"] = {"type": "json_schema", "json_schema": described}
         if self._messages:
             return body | self._chat_fields(self._messages)
@@ -178,7 +170,7 @@ class Relay:
 
     def _chat_fields(self, messages: list[Json]) -> Json:
         options = self._options
-        fields: Json = {"messages": messages, **self._thinking}
+        fields: Json = {"messages": messages, **self._api.thinking(options.think)}
         if options.logprobs is not None:
             fields |= {"logprobs": True, "top_logprobs": options.logprobs}
         if is_unfinished(messages):
@@ -192,16 +184,15 @@ class Relay:
                 fields["parallel_tool_calls"] = False
         return fields
 
-    def _write(self, task: RemoteTask, body: Json, replies: list[Reply], emit: Emit | None) -> None:
-        options = self._options
-        route = "/chat/completions" if self._messages else "/completions"
+    def _write(self, task: RemoteTask, body: Json, replies: list[Reply]) -> None:
+        options, emit = self._options, self._emit
         spare = {"max_tokens", "temperature", "prediction"} - options.model_fields_set
-        if self._stops == options.stop:
+        if self._own_stops() == options.stop:
             spare.add("stop")
         if options.think is False:  # Most models that refuse the field do not think anyway.
             spare.add("reasoning_effort")
         reported = False
-        with closing(self._api.answers(task, route, body, spare, stream=bool(emit))) as answers:
+        with closing(self._api.answers(task, body, spare, stream=bool(emit))) as answers:
             for answer in answers:
                 self._heal_mode = answer.get("heal", self._heal_mode)
                 details = (answer.get("usage") or {}).get("completion_tokens_details") or {}

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain, repeat
 from typing import Any
 
 from ...chat.schemas import is_valid
@@ -117,13 +118,11 @@ def logprobs_of(choice: Json) -> list[TokenLogprob]:
     found = choice.get("logprobs") or {}
     if entries := found.get("content"):
         return list(map(_token, entries))
-    tops = found.get("top_logprobs") or []
+    texts, values = found.get("tokens") or (), found.get("token_logprobs") or ()
+    tops = chain(found.get("top_logprobs") or (), repeat(None))
     steps = []
-    for at, (text, value) in enumerate(
-        zip(found.get("tokens") or (), found.get("token_logprobs") or (), strict=False)
-    ):
-        top = tops[at] if at < len(tops) and tops[at] else {}
-        others = [{"token": other, "logprob": logprob} for other, logprob in top.items()]
+    for text, value, top in zip(texts, values, tops, strict=False):
+        others = [{"token": other, "logprob": logprob} for other, logprob in (top or {}).items()]
         steps.append(_token({"token": text, "logprob": value, "top_logprobs": others}))
     return steps
 

@@ -1,7 +1,6 @@
 """Another `tokentree serve`, which takes the library's own options beside OpenAI's."""
 
 import json
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,47 +8,32 @@ from ...engine.choice.chooser import ChoiceMaker
 from ...engine.scheduling.tasks import Task
 from ...options import ChoiceOptions, Options, Prompt
 from ...results import Choice, Completion, Emit, Field
-from ...tokenizer.tokenizer import Tokenizer
 from ..client import Json
 from ..tasks import RemoteTask
-from .api import HostedApi
 from .relay import HANDLED, Relay, messages_of
 from .replies import Reply
-from .runner import HostedRunner, remote_task
+from .runner import HostedRunner
 
 _LOCAL_ONLY = "logits_processors", "draft_model", "drafters", "constraints", "trace"
 
 
-class TokentreeApi(HostedApi):
-    takes_any_name = True
-    continuing: Json | None = {}  # noqa: RUF012
-    takes_salt = True
-    max_stops = 1000
-
-    def thinking(self, think: Any) -> Json:
-        return {} if think is None else {"think": think}
-
-
 class TokentreeRelay(Relay):
-    @property
-    def _stops(self) -> Sequence[str]:
+    def _check(self) -> None:
+        means = self._options.means
+        taken = Options.model_fields.keys() - _LOCAL_ONLY
+        self._api.check(self._options, taken, {f"means={means!r}": means not in ("auto", "native")})
+
+    def _own_stops(self) -> tuple[str, ...]:
         """Only the server knows where in a reply they apply."""
         return self._options.stop[self._api.max_stops :]
 
-    def _unsupported(self) -> list[str]:
-        options = self._options
-        unsupported = [name for name in _LOCAL_ONLY if getattr(options, name)]
-        if options.means not in ("auto", "native"):
-            unsupported.append(f"means={options.means!r}")
-        return unsupported
-
-    def _heal(self, task: RemoteTask, tokenizer: Tokenizer | None, bias_limit: int) -> str:
+    def _heal(self, task: RemoteTask) -> str:
         """The server heals."""
         return ""
 
-    def _body(self, first: str, room: int, *, strict: bool) -> Json:
+    def _body(self, first: str, room: int) -> Json:
         options = self._options
-        body = super()._body(first, room, strict=strict)
+        body = super()._body(first, room)
         body |= {name: value for name, value in options.changed().items() if name not in HANDLED}
         body |= {"heal": options.heal, "lookup": options.lookup, "show_schema": options.show_schema}
         body["logit_bias"] = {token: max(value, -1e30) for token, value in options.logit_bias.items()}
@@ -74,9 +58,8 @@ class TokentreeRelay(Relay):
 
 
 class TokentreeRunner(HostedRunner):
-    def generation(self, prompt: Prompt, options: Options, emit: Emit | None) -> Task[Completion]:
-        relay = TokentreeRelay(self.api, prompt, options, self.lack)
-        return remote_task(lambda task: relay.run(task, emit, None, 0), options.cache_salt)
+    def generation(self, prompt: Prompt, options: Options, emit: Emit | None) -> RemoteTask:
+        return RemoteTask(TokentreeRelay(self.chat, prompt, options, emit).run, options.cache_salt)
 
     def chooser(self, members: dict[str, Any]) -> ChoiceMaker:
         by_chat = super().chooser(members)
@@ -87,13 +70,12 @@ class TokentreeRunner(HostedRunner):
             messages = messages_of(prompt)
             body = settings.changed() | {"means": "auto", "options": list(members)}
             body |= {"messages": messages} if messages else {"prompt": prompt}
-            return remote_task(lambda task: self._choose(task, body, members), settings.cache_salt)
+            return RemoteTask(lambda task: self._choose(task, body, members), settings.cache_salt)
 
         return make
 
     def _choose(self, task: RemoteTask, body: Json, members: dict[str, Any]) -> Choice:
-        salt = {"cache_salt": task.hashed_salt} if task.cache_salt else {}
-        answer = self.api.client.post("/choose", body | salt, task)
+        answer = self.chat.client.post("/choose", body | task.salt, task)
         counted = "prompt_tokens", "cached_tokens", "completion_tokens", "reasoning_tokens"
         task.count(**{name: answer["stats"].get(name, 0) for name in counted})
         shares = {members[text]: share for text, share in answer["probabilities"].items()}

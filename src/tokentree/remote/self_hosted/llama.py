@@ -5,8 +5,7 @@ import math
 import re
 from collections.abc import Generator, Iterator
 from contextlib import closing
-from functools import lru_cache
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +19,8 @@ from ...tokenizer.vocabulary import Ids, Vocabulary, placeholders
 from ..client import Client, Json, cut_off
 from ..findings import Finding
 from ..tasks import RemoteTask
-from .protocol import LEAST, Logprobs, TokenApi, Written
+from ..tokenizers import bytes_of, remembering
+from .protocol import LEAST, Logprobs, Query, TokenApi, Written
 
 _TOP = 256
 _MASK = 1000.0  # A bias that leaves all other tokens no chance, and float32 logits four decimals.
@@ -38,21 +38,14 @@ class LlamaTokenApi(TokenApi):
         """In router mode a model has a status, and details only while it is loaded."""
         return bool(card.get("meta") or card.get("status"))
 
-    @classmethod
-    def open(cls, client: Client, card: Json, tokenizer: Tokenizer | None) -> Self:
-        return cls(client, card, tokenizer)
-
     def __init__(self, client: Client, card: Json, tokenizer: Tokenizer | None) -> None:
-        self._model = {"model": card["id"]}
-        props = client.get(f"{client.root}/props", **self._model)  # This makes a router load the model.
-        if not card.get("meta"):
-            card = next(one for one in client.get("/models")["data"] if one["id"] == card["id"])
-        self.context = props["default_generation_settings"]["n_ctx"]
-        super().__init__(client, tokenizer or _read_tokenizer(client, self._model, props, card["meta"]["n_vocab"]))
+        self._props = client.get(f"{client.root}/props", model=card["id"])  # This makes a router load the model.
+        self.context = self._props["default_generation_settings"]["n_ctx"]
+        super().__init__(client, card, tokenizer)
         self._route = f"{client.root}/completion"
         # It reports nothing for a token that ends inside a character, so scoring makes it write this one.
         (self._anchor,) = self.tokenizer.vocabulary.prefixes_of(b"a")
-        self._splits_characters = Finding(self._probe_split_characters)
+        self._splits_characters = Finding(self._probe_split_characters, is_final=lambda _: True)
 
     def writes_after(self, path: Path) -> bool:
         decoder = codecs.getincrementaldecoder("utf-8")("ignore")
@@ -107,42 +100,40 @@ class LlamaTokenApi(TokenApi):
             return {"json_schema": form.json_schema}
         return {"grammar": form.gbnf} if form.gbnf else None
 
-    def _top(self, task: RemoteTask, prompts: list[list[int]], count: int) -> list[Logprobs]:
-        bias = [[self._anchor, _MASK]]
-        return [
-            _odds(self._step(task, one, n_probs=_TOP + 2 * count, logit_bias=bias, temperature=0))
-            for one in prompts
-        ]
+    def _served_tokenizer(self, card: Json) -> Tokenizer:
+        if not card.get("meta"):
+            card = next(one for one in self.client.get("/models")["data"] if one["id"] == card["id"])
+        return _read_tokenizer(self.client, self._model, self._props, card["meta"]["n_vocab"])
 
-    def _named(
-        self, task: RemoteTask, prompts: list[list[int]], tokens: list[set[int]], known: list[Logprobs]
-    ) -> None:
-        for prompt, wanted, odds in zip(prompts, tokens, known, strict=True):
-            if wanted and not odds:
-                odds.update(self._top(task, [prompt], 1)[0])
-            if missing := sorted(wanted - odds.keys()):
-                odds.update(dict.fromkeys(missing, LEAST) | self._within(task, prompt, missing, len(missing), odds))
+    def _add_top(self, task: RemoteTask, queries: list[Query], count: int) -> None:
+        fields = {"n_probs": _TOP + 2 * count, "logit_bias": [[self._anchor, _MASK]], "temperature": 0}
+        for query in queries:
+            query.odds |= _odds(self._step(task, query.prompt, **fields))
 
-    def _among(self, task: RemoteTask, prompt: list[int], tokens: Ids, count: int, known: Logprobs) -> None:
-        known.update(self._within(task, prompt, np.setdiff1d(tokens, list(known)).tolist(), 2 * count, known))
+    def _add_named(self, task: RemoteTask, queries: list[Query]) -> None:
+        for query in queries:
+            if not query.odds:
+                self._add_top(task, [query], 1)
+            if missing := sorted(query.named - query.odds.keys()):
+                query.odds |= dict.fromkeys(missing, LEAST) | self._within(task, query, missing, len(missing))
 
-    def _within(
-        self, task: RemoteTask, prompt: list[int], tokens: list[int], count: int, known: Logprobs
-    ) -> Logprobs:
+    def _add_among(self, task: RemoteTask, query: Query, tokens: Ids, count: int) -> None:
+        query.odds |= self._within(task, query, np.setdiff1d(tokens, list(query.odds)).tolist(), 2 * count)
+
+    def _within(self, task: RemoteTask, query: Query, tokens: list[int], count: int) -> Logprobs:
         """The likeliest of `tokens`, however rare.
 
         Biased alike above the rest, they head the probabilities after sampling, in their true ratios.
         The anchor, whose own is known, is put a set lead above them and so gives the scale.
         """
-        bias = [[token, _LIFT] for token in tokens] + [[self._anchor, _LIFT + _LEAD - known[self._anchor]]]
+        bias = [[token, _LIFT] for token in tokens] + [[self._anchor, _LIFT + _LEAD - query.odds[self._anchor]]]
         fields = {"n_probs": count + 1, "post_sampling_probs": True, "temperature": 1, "samplers": ["temperature"]}
-        shares = {
-            one["id"]: one["prob"] for one in self._step(task, prompt, logit_bias=bias, **fields)["top_probs"]
-        }
+        step = self._step(task, query.prompt, logit_bias=bias, **fields)
+        shares = {one["id"]: one["prob"] for one in step["top_probs"]}
         scale = _LEAD - math.log(shares[self._anchor])
         return {token: math.log(shares[token]) + scale for token in shares.keys() & tokens if shares[token]}
 
-    def _probe_split_characters(self) -> tuple[bool, bool]:
+    def _probe_split_characters(self) -> bool:
         """Some releases fail on an output that starts inside a character."""
         pieces = self.tokenizer.vocabulary.pieces
         inside = [token for token, piece in enumerate(pieces) if b"\x80" <= piece < b"\xc0"]
@@ -152,8 +143,8 @@ class LlamaTokenApi(TokenApi):
         except RemoteError as error:
             if error.status != 500:
                 raise
-            return False, True
-        return True, True
+            return False
+        return True
 
     def _step(self, task: RemoteTask, prompt: list[int], **fields: object) -> Json:
         return _steps(self._post(task, self._body(prompt, Options(max_tokens=1, seed=0)) | fields))[0]
@@ -162,7 +153,7 @@ class LlamaTokenApi(TokenApi):
         answer = self.client.post(self._route, body, task)
         timings = answer["timings"]
         task.count(prompt_tokens=len(body["prompt"]), completion_tokens=timings["predicted_n"])
-        if not task.cache_salt:  # It has one cache for all, so this would tell of other callers' prompts.
+        if not task.salt:  # It has one cache for all, so this would tell of other callers' prompts.
             task.count(cached_tokens=timings.get("cache_n", 0))
         return answer
 
@@ -170,22 +161,19 @@ class LlamaTokenApi(TokenApi):
         """Every sampling field is sent, since the server has defaults of its own."""
         same = "temperature", "top_k", "top_p", "min_p", "presence_penalty", "frequency_penalty"
         bias = [[token, value if value > -1e30 else False] for token, value in options.logit_bias.items()]
-        return (
-            {name: getattr(options, name) for name in same}
-            | self._model
-            | {
-                "prompt": prompt,
-                "n_predict": options.max_tokens,
-                "seed": -1 if options.seed is None else options.seed,
-                "samplers": ["penalties", "temperature", "top_k", "top_p", "min_p"],
-                "repeat_penalty": options.repetition_penalty,
-                "repeat_last_n": self.context if options.penalises else 0,
-                "logit_bias": bias + [[tokens[0], False] for tokens in options.banned_tokens if len(tokens) == 1],
-                "cache_prompt": True,
-                "return_tokens": True,
-                "response_fields": _FIELDS,
-            }
-        )
+        return {name: getattr(options, name) for name in same} | {
+            **self._model,
+            "prompt": prompt,
+            "n_predict": options.max_tokens,
+            "seed": -1 if options.seed is None else options.seed,
+            "samplers": ["penalties", "temperature", "top_k", "top_p", "min_p"],
+            "repeat_penalty": options.repetition_penalty,
+            "repeat_last_n": self.context if options.penalises else 0,
+            "logit_bias": bias + [[tokens[0], False] for tokens in options.banned_tokens if len(tokens) == 1],
+            "cache_prompt": True,
+            "return_tokens": True,
+            "response_fields": _FIELDS,
+        }
 
 
 def _steps(answer: Json) -> list[Json]:
@@ -211,12 +199,7 @@ def _read_tokenizer(client: Client, model: Json, props: Json, width: int) -> Tok
     def tokenize(content: object, **fields: bool) -> list[Any]:
         return list(client.post(f"{client.root}/tokenize", {**model, "content": content, **fields})["tokens"])
 
-    @lru_cache(maxsize=1024)
-    def remembered(text: str, special: bool) -> list[int]:
-        return tokenize(text, parse_special=special)
-
-    spelled = (one["piece"] for one in tokenize(list(range(width)), with_pieces=True))
-    pieces = [piece.encode() if isinstance(piece, str) else bytes(piece) for piece in spelled]
+    pieces = [bytes_of(token) for token in tokenize(list(range(width)), with_pieces=True)]
     names = {
         piece.decode(errors="replace"): token
         for token, piece in enumerate(pieces)
@@ -229,22 +212,14 @@ def _read_tokenizer(client: Client, model: Json, props: Json, width: int) -> Tok
     infill = Infill.find({name.replace(" ", "▁"): token for name, token in names.items()})
     specials.update(infill.names if infill else {})
     # Told to ignore the end, it lists a ban for every end token.
-    probe = {
-        **model,
-        "prompt": [0],
-        "n_predict": 1,
-        "ignore_eos": True,
-        "logit_bias": [[pieces.index(b"a"), _MASK]],
-    }
-    bans = client.post(f"{client.root}/completion", probe)["generation_settings"]["logit_bias"]
+    probe = {"prompt": [0], "n_predict": 1, "ignore_eos": True, "logit_bias": [[pieces.index(b"a"), _MASK]]}
+    bans = client.post(f"{client.root}/completion", model | probe)["generation_settings"]["logit_bias"]
     ends = [ban["token"] for ban in bans if ban["bias"] is None or ban["bias"] < 0]
     for token in *specials.values(), *ends:
         pieces[token] = b""
     return Tokenizer(
         Vocabulary(pieces, specials, ends, placeholders(specials)),
-        lambda text, special: (
-            list(remembered(text, special)) if len(text) < 1000 else tokenize(text, parse_special=special)
-        ),
+        remembering(lambda text, special: tokenize(text, parse_special=special)),
         prefix=tokenize("", add_special=True)[:1],
         template=props.get("chat_template") or None,
         tool_template=props.get("chat_template_tool_use") or None,

@@ -2,10 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from collections.abc import Generator, Mapping, Sequence
-from dataclasses import replace
-from typing import NamedTuple, Self
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,6 +32,18 @@ class Written(NamedTuple):
     """With a last token, "stop" or "length". It may also come alone, with the token -1."""
 
 
+@dataclass
+class Query:
+    """What is wanted of the next token after a prompt, and what is known so far."""
+
+    prompt: list[int]
+    named: set[int] = field(default_factory=set)
+    """Tokens whose probabilities are all wanted."""
+    odds: Logprobs = field(default_factory=dict)
+    large: list[Ids] = field(default_factory=list)
+    """Sets of which the likeliest are wanted."""
+
+
 class TokenApi(ABC):
     """Speaks to one kind of server. It has the `Traits` of a back end."""
 
@@ -49,19 +60,17 @@ class TokenApi(ABC):
     max_batch_size = 1
     trees = partial = branches = True
 
-    def __init__(self, client: Client, tokenizer: Tokenizer) -> None:
+    def __init__(self, client: Client, card: Json, tokenizer: Tokenizer | None) -> None:
+        """`card` is the model's entry in `/models`, and `tokenizer` the caller's, if they gave one."""
         self.client = client
+        self._model = {"model": card["id"]}
+        tokenizer = tokenizer or self._served_tokenizer(card)
         self.tokenizer = replace(tokenizer, vocabulary=tokenizer.vocabulary.with_remainder())
 
     @staticmethod
     @abstractmethod
     def serves(card: Json) -> bool:
         """Whether the card from `/models` is the server's own, and not a gateway's copy."""
-
-    @classmethod
-    @abstractmethod
-    def open(cls, client: Client, card: Json, tokenizer: Tokenizer | None) -> Self:
-        """Ask the server what it can do. `tokenizer` is the caller's, if they gave one."""
 
     @abstractmethod
     def write(
@@ -78,17 +87,18 @@ class TokenApi(ABC):
         """The fields that make the server enforce `form`, if it can."""
 
     @abstractmethod
-    def _top(self, task: RemoteTask, prompts: list[list[int]], count: int) -> list[Logprobs]: ...
+    def _served_tokenizer(self, card: Json) -> Tokenizer: ...
 
     @abstractmethod
-    def _named(
-        self, task: RemoteTask, prompts: list[list[int]], tokens: list[set[int]], known: list[Logprobs]
-    ) -> None:
-        """Add the probabilities of each prompt's `tokens` to what is known."""
+    def _add_top(self, task: RemoteTask, queries: list[Query], count: int) -> None:
+        """Add the server's list of the likeliest tokens to what is known."""
 
     @abstractmethod
-    def _among(self, task: RemoteTask, prompt: list[int], tokens: Ids, count: int, known: Logprobs) -> None:
-        """Add the likeliest of a large set to what is known."""
+    def _add_named(self, task: RemoteTask, queries: list[Query]) -> None: ...
+
+    @abstractmethod
+    def _add_among(self, task: RemoteTask, query: Query, tokens: Ids, count: int) -> None:
+        """Add the likeliest of a large set."""
 
     def takes_all(self, bias: Mapping[int, float]) -> bool:
         """Whether one request can hold these biases. If not, steering has to enforce the bans among them."""
@@ -100,29 +110,26 @@ class TokenApi(ABC):
 
     def rows(self, task: RemoteTask, paths: Sequence[Path], count: int = 1) -> list[Logits]:
         """Partial rows with all of each small set in a path's focus, and the `count` likeliest of a large one."""
-        named: dict[Path, set[int]] = defaultdict(set)
-        large: dict[Path, list[Ids]] = defaultdict(list)
-        for path in paths:
-            named[path.parent].add(path.token)
+        queries = {path: Query(path.tokens()) for path in paths}
+        for path, query in queries.items():
+            if path.parent in queries:
+                queries[path.parent].named.add(path.token)
             for tokens in path.focus() if path.focus else ():
                 if len(tokens) > NAMED:
-                    large[path].append(tokens)
+                    query.large.append(tokens)
                 else:
-                    named[path].update(tokens.tolist())
+                    query.named.update(tokens.tolist())
             path.focus = None
-        prompts = [path.tokens() for path in paths]
-        known: list[Logprobs] = [{} for _ in paths]
-        open_ended = [at for at, path in enumerate(paths) if path in large or count > 1]
-        for at, odds in zip(open_ended, self._top(task, [prompts[at] for at in open_ended], count), strict=True):
-            known[at] = odds
-        self._named(
-            task, prompts, [named[path] - odds.keys() for path, odds in zip(paths, known, strict=True)], known
-        )
-        for path, prompt, odds in zip(paths, prompts, known, strict=True):
-            for tokens in large.get(path, ()):
-                if np.isin(tokens, list(odds)).sum() < count:
-                    self._among(task, prompt, tokens, count, odds)
-        return [self.row(odds) for odds in known]
+        self._add_top(task, [query for query in queries.values() if query.large or count > 1], count)
+        for query in queries.values():
+            query.named -= query.odds.keys()
+        if lacking := [query for query in queries.values() if query.named]:
+            self._add_named(task, lacking)
+        for query in queries.values():
+            for tokens in query.large:
+                if np.isin(tokens, list(query.odds)).sum() < count:
+                    self._add_among(task, query, tokens, count)
+        return [self.row(queries[path].odds) for path in paths]
 
     def row(self, odds: Logprobs) -> Logits:
         row = np.full(len(self.tokenizer.vocabulary), -np.inf, np.float32)

@@ -18,7 +18,8 @@ from ...errors import ConstraintError, InputError, RemoteError, utf8
 from ...options import MAX_PREDICTION, ChoiceOptions, Options, Prompt
 from ...results import Choice, Completion, Emit, Score
 from ..client import Json
-from ..hosted.runner import HostedRunner, remote_task
+from ..hosted.api import HostedApi
+from ..hosted.choosing import HostedChooser
 from ..tasks import RemoteTask
 from .protocol import BAN, TokenApi
 from .steering import Steering
@@ -27,35 +28,33 @@ from .steering import Steering
 class SelfHostedRunner:
     """`chat` uses the same server as a hosted API, for the means that ask for that."""
 
-    def __init__(self, server: TokenApi, chat: HostedRunner) -> None:
+    def __init__(self, server: TokenApi, chat: HostedApi) -> None:
         self.spec = ModelSpec(server, server.tokenizer)
-        self.name = chat.name
         self.predicts = server.predicts
         self.chat = chat
         self._experience = Experience()
         self._server = server
 
-    def generation(self, prompt: Prompt, options: Options, emit: Emit | None) -> Task[Completion]:
+    def generation(self, prompt: Prompt, options: Options, emit: Emit | None) -> RemoteTask:
         self._refuse_what_it_lacks(options)
         if _by_logprobs(options):
             plan = Plan.of(self.spec, prompt, options.model_copy(update={"lookup": False}))
+            local = generation(self.spec, plan, self._experience, emit)
             count = max((options.beams or 1) + len(plan.rules.ends), options.logprobs or 0)
-            return self._on_partial_rows(
-                generation(self.spec, plan, self._experience, emit), count, options.cache_salt
-            )
+            return self._on_partial_rows(local, count, options.cache_salt)
         if not self._server.takes_all(options.logit_bias):
             bias = {token: value if value > BAN else -math.inf for token, value in options.logit_bias.items()}
             options = options.model_copy(update={"logit_bias": bias})
         plan = Plan.of(self.spec, prompt, options)
-        return remote_task(partial(self._steer, plan, self._native(plan), emit), options.cache_salt)
+        return RemoteTask(partial(self._steer, plan, self._native(plan), emit), options.cache_salt)
 
     def chooser(self, members: dict[str, Any]) -> ChoiceMaker:
         exact = cache(lambda: Chooser(self.spec, self._experience, list(members.values())))
-        by_chat = self.chat.chooser(members)
+        by_chat = HostedChooser(self.chat, members)
 
         def make(prompt: Prompt, settings: ChoiceOptions) -> Task[Choice]:
             if settings.means not in ("auto", "logprobs"):
-                return by_chat(prompt, settings)
+                return by_chat.task(prompt, settings)
             if settings.deterministic:
                 raise InputError("deterministic cannot govern a server's batches; leave it out")
             local = exact().task(prompt, settings, lambda plan: Steering(self._server, plan, None, task).run())
@@ -64,11 +63,8 @@ class SelfHostedRunner:
 
         return make
 
-    def scoring(self, prompt: Prompt, continuation: str | Sequence[int]) -> Task[Score]:
+    def scoring(self, prompt: Prompt, continuation: str | Sequence[int]) -> RemoteTask:
         return self._on_partial_rows(scoring(self.spec, prompt, continuation), 1, "")
-
-    def tokenize(self, text: str) -> list[int]:
-        return self._server.tokenizer.encode(text)
 
     def _native(self, plan: Plan) -> Json | None:
         """The fields by which the server enforces the request's format itself, if it can and may."""
@@ -117,7 +113,7 @@ class SelfHostedRunner:
                 more["alternatives"] = [replace(one, stats=task.stats, **more) for one in result.alternatives]
             return replace(result, stats=task.stats, **more)
 
-        return remote_task(work, cache_salt)
+        return RemoteTask(work, cache_salt)
 
     def _refuse_what_it_lacks(self, options: Options) -> None:
         server, by_logprobs = self._server, _by_logprobs(options)

@@ -8,6 +8,8 @@ and confidence are the decode loop's own, on the log-probabilities that the serv
 import math
 import secrets
 from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -28,7 +30,7 @@ from ...options import Options
 from ...results import Completion, Emit, Stats
 from ...tokenizer.vocabulary import Ids
 from ..client import Json
-from ..tasks import RemoteTask, side_by_side
+from ..tasks import RemoteTask
 from .protocol import NAMED, Logprobs, TokenApi
 
 _RIVALS = 20  # How many of the likeliest tokens a field's confidence is worked out from.
@@ -68,9 +70,17 @@ class Steering:
         def sample(index: int) -> Hypothesis:
             return _Sample(self, index, emit).run(roots, rows)
 
-        lasts = side_by_side(sample, options.n, self.server.client.concurrency)
+        lasts = self._side_by_side(sample) if options.n > 1 else [sample(0)]
         results = [self._completion(last, index) for index, last in enumerate(lasts)]
         return replace(results[0], alternatives=results)
+
+    def _side_by_side(self, sample: Callable[[int], Hypothesis]) -> list[Hypothesis]:
+        """The first error drops the samples that are not begun."""
+        threads = ThreadPoolExecutor(self.server.client.concurrency, thread_name_prefix="tokentree-remote")
+        try:
+            return list(threads.map(sample, range(self.rules.options.n)))
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)
 
     def _completion(self, last: Hypothesis, index: int) -> Completion:
         plan = self.plan
@@ -107,7 +117,7 @@ class _Sample:
         last = roots[0]
         after = self._heal(roots, rows) if rows else replace(last)
         while True:
-            last = self._step_back(last, after) if after is None or after.retract else after
+            last = self._step_back(after or last) if after is None or after.retract else after
             self._output.release(last, last.settled)
             if last.finish or self._output.enough:
                 self._output.finish(last)
@@ -119,24 +129,22 @@ class _Sample:
         refused, self._refused = self._refused, False
         if (forced := self._rules.forced(last)) is not None:
             return self._take(last, forced, {}, np.array([forced]))
-        if not self._server.writes_after(last.path):
-            return self._drawn_here(last, self._rules.allowed(last))
-        if last.owed or refused or self._wary:
+        must_mask = last.owed or refused or not self._server.writes_after(last.path)
+        if must_mask or self._wary:
             allowed = self._rules.allowed(last)
-            if last.owed or refused or 2 * len(allowed) < len(self._rules.vocabulary):
-                return self._masked(last, allowed)
+            if must_mask or 2 * len(allowed) < len(self._rules.vocabulary):
+                return self._take(last, self._draw(last, allowed), {}, allowed) if len(allowed) else None
         after = self._free(last)
         self._refused = True
         self._wary = after is last
         return after
 
-    def _step_back(self, stuck: Hypothesis, failed: Hypothesis | None) -> Hypothesis:
+    def _step_back(self, failed: Hypothesis) -> Hypothesis:
         """Where to go on from after a failure or a dead end. Raises if there is no way."""
-        search = self._search
-        search.alive, search.finished, search.failed = [], [], failed
-        self._backtracker.recover(search, stuck)
+        start = self._backtracker.step_back(failed)
+        self._search.restart(start)
         self._refused = True
-        return search.alive[0]
+        return start
 
     def _heal(self, roots: list[Hypothesis], rows: dict[Path, Logits]) -> Hypothesis | None:
         """Choose as a local model would. Where the server hid candidates, choose only the path, for it to go on."""
@@ -173,23 +181,17 @@ class _Sample:
                     break
         return last
 
-    def _masked(self, last: Hypothesis, allowed: Ids) -> Hypothesis | None:
-        if not len(allowed):
-            return None
-        token = int(allowed[0])
-        if len(allowed) > 1:
-            token = self._server.draw(self._task, last.path.tokens(), self._request_options(last), allowed)
+    def _draw(self, last: Hypothesis, allowed: Ids) -> int:
+        """One of `allowed`. Where the server cannot write, it comes from the probabilities that it reports."""
+        if len(allowed) == 1:
+            return int(allowed[0])
+        if not self._server.writes_after(last.path):
+            row = _spread(self._row(last, allowed, 1))
+            return self._search.foresee(Fan(last, row, self._rules, self._rules.extend))
+        token = self._server.draw(self._task, last.path.tokens(), self._request_options(last), allowed)
         if token not in allowed:
             raise RemoteError(f"{self._server.name} ignored a token mask; use heal='off' and no bans or constraint")
-        return self._take(last, token, {}, allowed)
-
-    def _drawn_here(self, last: Hypothesis, allowed: Ids) -> Hypothesis | None:
-        """One token, drawn from the probabilities that the server reports."""
-        if not len(allowed):
-            return None
-        row = _spread(self._row(last, allowed, 1))
-        token = self._search.foresee(Fan(last, row, self._rules, self._rules.extend))
-        return self._take(last, token, {}, allowed)
+        return token
 
     def _take(self, last: Hypothesis, token: int, logprobs: Logprobs, allowed: Ids | None) -> Hypothesis:
         """`last` and one more token. `allowed` is what it was drawn from, if that was worked out."""
@@ -221,15 +223,11 @@ class _Sample:
         return row
 
     def _measured(self, last: Hypothesis, token: int, row: Logits | None) -> Hypothesis:
-        rules, search = self._rules, self._search
+        steering, rules, search = self._steering, self._rules, self._search
         child = Fan(last, row, rules, rules.extend).take(token)
-        if (
-            row is not None
-            and self._steering.checks
-            and (self._steering.measures or child.pending or child.retract)
-        ):
+        if row is not None and steering.checks and (steering.measures or child.pending or child.retract):
             search.alive, search.finished, search.failed = [child], [], None
-            measure([Fan(last, _spread(row), rules, rules.extend)], search, self._steering.plan.format)
+            measure([Fan(last, _spread(row), rules, rules.extend)], search, steering.plan.format)
         return child
 
     def _request_options(self, last: Hypothesis) -> Options:

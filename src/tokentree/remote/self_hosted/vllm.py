@@ -4,7 +4,6 @@ import json
 import warnings
 from collections.abc import Generator
 from contextlib import closing
-from typing import Self
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from ..client import Client, Json, cut_off
 from ..findings import Finding
 from ..tasks import RemoteTask
 from ..tokenizers import open_tokenizer
-from .protocol import BAN, Logprobs, TokenApi, Written
+from .protocol import BAN, Logprobs, Query, TokenApi, Written
 
 _TOP = 20  # Its default --max-logprobs.
 _NAMED = 128
@@ -44,21 +43,12 @@ class VllmTokenApi(TokenApi):
     def serves(card: Json) -> bool:
         return bool(card.get("max_model_len"))
 
-    @classmethod
-    def open(cls, client: Client, card: Json, tokenizer: Tokenizer | None) -> Self:
-        try:
-            tokenizer = tokenizer or open_tokenizer(card.get("root") or card["id"])
-        except LoadError as error:
-            raise NoTokenizer(str(error)) from error
-        return cls(client, card, tokenizer)
-
-    def __init__(self, client: Client, card: Json, tokenizer: Tokenizer) -> None:
-        super().__init__(client, tokenizer)
+    def __init__(self, client: Client, card: Json, tokenizer: Tokenizer | None) -> None:
+        super().__init__(client, card, tokenizer)
         self.context = card["max_model_len"]
         self._plug_in: Json = card.get("tokentree") or {}
         self.predicts = bool(self._plug_in)
         self._max_allowed = self._plug_in.get("max_allowed_token_ids", _MASK)
-        self._model = card["id"]
         self._enforces = Finding(self._probe_grammars)
         self._compare_chat_template()
         self._lists_named = Finding(self._probe_named)
@@ -72,7 +62,7 @@ class VllmTokenApi(TokenApi):
             body["logprobs"] = options.logprobs or 0
         if self.predicts:
             body["vllm_xargs"] = {"prediction": options.prediction or "", "lookup": int(bool(options.lookup))}
-        choices = self._streamed(task, body) if stream else (one for one in self._post(task, body)["choices"])
+        choices = self._streamed(task, body) if stream else (one for one in self._post(task, body))
         with closing(choices):
             for choice in choices:
                 tokens, finish = choice["token_ids"] or [], choice.get("finish_reason")
@@ -95,6 +85,12 @@ class VllmTokenApi(TokenApi):
         notations = {"json": schema, "choice": form.choices, "regex": form.regex, "grammar": form.gbnf}
         kind = next((kind for kind, value in notations.items() if value is not None), None)
         return {"structured_outputs": {kind: notations[kind]}} if kind and self._enforces() else None
+
+    def _served_tokenizer(self, card: Json) -> Tokenizer:
+        try:
+            return open_tokenizer(card.get("root") or card["id"])
+        except LoadError as error:
+            raise NoTokenizer(str(error)) from error
 
     def _streamed(self, task: RemoteTask, body: Json) -> Generator[Json]:
         """The choices of a stream. The last waits for the usage behind it, since the reader stops there."""
@@ -150,62 +146,55 @@ class VllmTokenApi(TokenApi):
         body = self._body(task, [prompt], options) | {"max_tokens": 1, "logprobs": _TOP, **fields}
         if options.seed is not None:
             body["seed"] = options.seed + turn
-        (choice,) = self._post(task, body)["choices"]
+        (choice,) = self._post(task, body)
         return choice["token_ids"][0], _logprobs(choice)[0]
 
-    def _top(self, task: RemoteTask, prompts: list[list[int]], count: int) -> list[Logprobs]:
-        batches = (prompts[at : at + _PROMPTS] for at in range(0, len(prompts), _PROMPTS))
-        return [logprobs for batch in batches for logprobs in self._score(task, batch, logprobs=_TOP)]
+    def _add_top(self, task: RemoteTask, queries: list[Query], count: int) -> None:
+        for at in range(0, len(queries), _PROMPTS):
+            self._add(task, queries[at : at + _PROMPTS], logprobs=_TOP)
 
-    def _named(
-        self, task: RemoteTask, prompts: list[list[int]], tokens: list[set[int]], known: list[Logprobs]
-    ) -> None:
-        if not any(tokens):
-            return
+    def _add_named(self, task: RemoteTask, queries: list[Query]) -> None:
         if not self._lists_named():
-            self._named_by_masks(task, prompts, tokens, known)
+            self._add_named_by_masks(task, queries)
             return
-        for members, ids in _packed(tokens):
-            batch = [prompts[at] for at in members]
-            answers = self._score(task, batch, logprobs=len(ids), logprob_token_ids=sorted(ids))
-            for at, logprobs in zip(members, answers, strict=True):
-                if not ids <= logprobs.keys():
-                    raise RemoteError("vLLM left out the probabilities of some named tokens; try again")
-                known[at].update(logprobs)
+        for batch, ids in _packed(queries):
+            self._add(task, batch, logprobs=len(ids), logprob_token_ids=sorted(ids))
+            if not all(ids <= query.odds.keys() for query in batch):
+                raise RemoteError("vLLM left out the probabilities of some named tokens; try again")
 
-    def _named_by_masks(
-        self, task: RemoteTask, prompts: list[list[int]], tokens: list[set[int]], known: list[Logprobs]
-    ) -> None:
+    def _add_named_by_masks(self, task: RemoteTask, queries: list[Query]) -> None:
         """The likeliest tokens, and then the best of those still missing, one request for each."""
-        bare = [at for at, logprobs in enumerate(known) if len(tokens[at]) > 1 and not logprobs]
-        for at, logprobs in zip(bare, self._top(task, [prompts[at] for at in bare], 1), strict=True):
-            known[at].update(logprobs)
-        for prompt, wanted, logprobs in zip(prompts, tokens, known, strict=True):
+        self._add_top(task, [query for query in queries if len(query.named) > 1 and not query.odds], 1)
+        for query in queries:
             for _ in range(_MASKED_NAMES):
-                if not (missing := wanted - logprobs.keys()):
+                if not (missing := query.named - query.odds.keys()):
                     break
-                token, logprob = self._draw(task, prompt, _GREEDY, np.array(sorted(missing)))
-                logprobs[token] = logprob
-                if len(missing) > _MASKED_NAMES and logprob < max(logprobs.get(one, logprob) for one in wanted) - 8:
-                    break  # The rest are negligible beside the best.
+                token, logprob = self._draw(task, query.prompt, _GREEDY, np.array(sorted(missing)))
+                query.odds[token] = logprob
+                best = max(query.odds.get(one, logprob) for one in query.named)
+                if len(missing) > _MASKED_NAMES and logprob < best - 8:  # The rest are negligible.
+                    break
 
-    def _among(self, task: RemoteTask, prompt: list[int], tokens: Ids, count: int, known: Logprobs) -> None:
+    def _add_among(self, task: RemoteTask, query: Query, tokens: Ids, count: int) -> None:
         """It cannot list the likeliest of a set. This gets the best, and the commonest: those with low ids."""
         if count > 1:
-            self._named(task, [prompt], [set(np.sort(tokens)[:_NAMED].tolist())], [known])
-        if not np.isin(tokens, list(known)[:_TOP]).any():
-            known.update([self._draw(task, prompt, _GREEDY, tokens)])
+            query.named = set(np.sort(tokens)[:_NAMED].tolist())
+            self._add_named(task, [query])
+        if not np.isin(tokens, list(query.odds)[:_TOP]).any():
+            query.odds.update([self._draw(task, query.prompt, _GREEDY, tokens)])
 
-    def _score(self, task: RemoteTask, prompts: list[list[int]], **fields: object) -> list[Logprobs]:
-        choices = self._post(task, self._body(task, prompts, _GREEDY) | fields)["choices"]
-        return [_logprobs(choice)[0] for choice in sorted(choices, key=lambda choice: choice["index"])]
+    def _add(self, task: RemoteTask, queries: list[Query], **fields: object) -> None:
+        choices = self._post(task, self._body(task, [query.prompt for query in queries], _GREEDY) | fields)
+        for query, choice in zip(queries, sorted(choices, key=lambda choice: choice["index"]), strict=True):
+            query.odds |= _logprobs(choice)[0]
 
-    def _post(self, task: RemoteTask, body: Json) -> Json:
+    def _post(self, task: RemoteTask, body: Json) -> list[Json]:
+        """The choices of a whole answer."""
         answer = self.client.post("/completions", body, task)
         usage = answer["usage"]
         task.count(prompt_tokens=usage["prompt_tokens"], completion_tokens=usage["completion_tokens"])
         self._count_savings(task, body, answer)
-        return answer
+        return list(answer["choices"])
 
     @staticmethod
     def _count_savings(task: RemoteTask, body: Json, answer: Json) -> None:
@@ -223,16 +212,16 @@ class VllmTokenApi(TokenApi):
 
     def _body(self, task: RemoteTask, prompts: list[list[int]], options: Options) -> Json:
         """Every sampling field is sent, since the model's generation config would fill the gaps."""
-        body = {name: getattr(options, name) for name in _SAME} | {
-            "model": self._model,
+        return {name: getattr(options, name) for name in _SAME} | {
+            **self._model,
             "prompt": prompts,
             "top_p": max(options.top_p, 1e-9),
             "min_p": options.min_p if options.temperature else 0.0,
             "logit_bias": self._bias(options) or None,
             "return_token_ids": True,
             "return_tokens_as_token_ids": True,
+            **task.salt,
         }
-        return body | {"cache_salt": task.hashed_salt} if task.cache_salt else body
 
     def _bias(self, options: Options) -> dict[int, float]:
         """As many as the server takes, with the bans last, since steering enforces those that are left out."""
@@ -257,39 +246,34 @@ class VllmTokenApi(TokenApi):
             return False
         return True
 
-    def _probe_named(self) -> tuple[bool, bool]:
+    def _probe_named(self) -> bool:
         """Whether it lists named tokens' probabilities. Under its own speculation it does not."""
         if self._plug_in or not self.takes_bias:
-            return bool(self._plug_in.get("logprob_token_ids")), True
-        try:
-            (logprobs,) = self._score(RemoteTask(), [[0]], logprobs=2, logprob_token_ids=[0, 1])
-        except RemoteError as error:
-            if error.status not in (400, 500):
-                raise
-            return False, False
-        lists = {0, 1} <= logprobs.keys()
-        return lists, lists
+            return bool(self._plug_in.get("logprob_token_ids"))
+        choice = self._probe([0], logprobs=2, logprob_token_ids=[0, 1])
+        return choice is not None and {0, 1} <= _logprobs(choice)[0].keys()
 
-    def _probe_grammars(self) -> tuple[bool, bool]:
+    def _probe_grammars(self) -> bool:
         """With a reasoning parser, it holds a grammar back until the text has closed a block of reasoning."""
-        task, word = RemoteTask(), b"qzxj"
-        fields = {"max_tokens": 2, "structured_outputs": {"choice": [word.decode()]}}
+        word = "qzxj"
+        choice = self._probe(self.tokenizer.encode("1, 2,"), max_tokens=2, structured_outputs={"choice": [word]})
+        written = self.tokenizer.vocabulary.spell(choice["token_ids"]).strip() if choice else b""
+        return bool(written) and word.encode().startswith(written)
+
+    def _probe(self, prompt: list[int], **fields: object) -> Json | None:
+        """The choice for a request that nobody pays for. Nothing if the server cannot do what it asks."""
+        task = RemoteTask()
         try:
-            (choice,) = self._post(task, self._body(task, [self.tokenizer.encode("1, 2,")], _GREEDY) | fields)[
-                "choices"
-            ]
+            return self._post(task, self._body(task, [prompt], _GREEDY) | fields)[0]
         except RemoteError as error:
             if error.status not in (400, 500):
                 raise
-            return False, False
-        written = self.tokenizer.vocabulary.spell(choice["token_ids"]).strip()
-        enforces = bool(written) and word.startswith(written)
-        return enforces, enforces
+            return None
 
     def _compare_chat_template(self) -> None:
         messages = [{"role": "user", "content": "Hi"}]
         try:
-            theirs = self.client.post(f"{self.client.root}/tokenize", {"model": self._model, "messages": messages})
+            theirs = self.client.post(f"{self.client.root}/tokenize", self._model | {"messages": messages})
             same = theirs["tokens"] == encode_chat(self.tokenizer, messages, {})
         except (RemoteError, InputError):
             return
@@ -297,17 +281,18 @@ class VllmTokenApi(TokenApi):
             warnings.warn("vLLM has another chat template than the tokenizer, whose own is used", stacklevel=2)
 
 
-def _packed(tokens: list[set[int]]) -> list[tuple[list[int], set[int]]]:
-    """Requests, as their prompts' numbers and the one list of tokens that those share."""
-    batches: list[tuple[list[int], set[int]]] = []
-    for at, wanted in enumerate(map(sorted, tokens)):
+def _packed(queries: list[Query]) -> list[tuple[list[Query], set[int]]]:
+    """Requests, as their queries and the one list of tokens that those share."""
+    batches: list[tuple[list[Query], set[int]]] = []
+    for query in queries:
+        wanted = sorted(query.named)
         for start in range(0, len(wanted), _NAMED):
             part = set(wanted[start : start + _NAMED])
             fitting = (one for one in batches if len(one[0]) < _PROMPTS and len(one[1] | part) <= _NAMED)
             if not (batch := next(fitting, None)):
                 batch = [], set()
                 batches.append(batch)
-            batch[0].append(at)
+            batch[0].append(query)
             batch[1].update(part)
     return batches
 
