@@ -8,7 +8,6 @@ from ...options import Default
 from ...results import Completion
 from ..language_model import Messages, turn
 from .answers import begun_answer, free_answer, tagged_answer
-from .calls import ModelCalls
 from .document import joined
 from .instruction import Instruction
 from .languages import MARKDOWN, PLAIN
@@ -35,8 +34,8 @@ _MERGER = (
 
 
 class Conversation:
-    def __init__(self, calls: ModelCalls, instruction: Instruction, sample: int) -> None:
-        self._calls, self._instruction, self._sample = calls, instruction, sample
+    def __init__(self, instruction: Instruction, sample: int) -> None:
+        self._calls, self._instruction, self._sample = instruction.calls, instruction, sample
         self.opening: Messages = []
         """The view of the texts, unless a single piece is all that there is to see."""
         self.snippets: dict[Piece, str] = {}

@@ -3,12 +3,13 @@
 import difflib
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from .languages import PYTHON, Language
-from .parts import Part, indentation, split
-from .syntax import Syntax, scan
+from .parsers import parse_errors, undefined_names
+from .parts import Part, Syntax, indentation, split
+from .syntax import scan
 
 BOM = "\ufeff"
 LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
@@ -43,6 +44,7 @@ class Document:
     lines: list[str] = field(repr=False)
     origins: Sequence[int | None] = field(repr=False)
     """For each line its number in the original, or `None` if it is new."""
+    is_notebook: bool = False
 
     @cached_property
     def syntax(self) -> Syntax:
@@ -56,6 +58,19 @@ class Document:
     def named(self) -> list[Part]:
         return [part for part in self.root.walk() if part.names]
 
+    @cached_property
+    def errors(self) -> list[str]:
+        return parse_errors(self.language, self._code())
+
+    @cached_property
+    def undefined(self) -> set[str]:
+        return set() if any(self.errors) else undefined_names(self.language, self._code(), self.name)
+
+    def _code(self) -> str:
+        """The text without a notebook's magics."""
+        text = joined(self.lines)
+        return re.sub(r"(?m)^([ \t]*)[%!].*", r"\1pass", text) if self.is_notebook else text
+
     def edited(self, replacements: Iterable[Replacement]) -> "Document":
         lines: list[str] = []
         origins: list[int | None] = []
@@ -67,7 +82,7 @@ class Document:
                 same = self.origins[one.start + start : one.start + end]
                 origins += same if tag == "equal" else [None] * (last - first)
             at = max(at, one.end)
-        return Document(self.name, self.language, lines + self.lines[at:], [*origins, *self.origins[at:]])
+        return replace(self, lines=lines + self.lines[at:], origins=[*origins, *self.origins[at:]])
 
     def patched(self, patches: Iterable[tuple[int, int, int, str]]) -> "Document":
         """Each patch is a line, a range of its bytes and their new text. A line that is left blank goes."""

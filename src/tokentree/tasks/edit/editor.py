@@ -19,7 +19,7 @@ from .planning import Planner, Step
 from .results import EditResult, result_of
 from .revision import Fault, Revision
 from .snippets import snippet_places
-from .sources import Notebook, Source
+from .sources import Source
 from .view import best, ranked, shown
 
 Verify = Callable[[dict[str, str]], str | None]
@@ -47,14 +47,14 @@ def edit_files(
     if verify is not None and not callable(verify):
         raise InputError(f"verify is a function that takes the new text, not {verify!r:.40}")
     calls, sources = ModelCalls(model, options, on_progress), [Source.open(*item) for item in texts.items()]
-    if not isinstance(scope, str) and any(isinstance(source, Notebook) for source in sources):
+    if not isinstance(scope, str) and any(source.document.is_notebook for source in sources):
         raise InputError("a notebook is edited by cell, so its scope cannot be a range of lines")
     scope = "whole" if options.get("prediction") else scope
     samples, refusals = [], []
     for sample in range(options.get("n", 1)):
-        editor = _Editor(calls, sources, Instruction(calls, instruction, snippet), scope, sample, check)
+        asked = Instruction(calls, instruction, snippet if snippet.strip() else "")
         try:
-            samples.append(editor.run(snippet if snippet.strip() else "", verify))
+            samples.append(_Editor(sources, asked, scope, sample, check).run(verify))
         except EditError as error:
             refusals.append(error)
         if not calls.first:  # Nothing was sampled.
@@ -66,26 +66,19 @@ def edit_files(
 
 class _Editor:
     def __init__(
-        self,
-        calls: ModelCalls,
-        sources: Sequence[Source],
-        instruction: Instruction,
-        scope: Scope,
-        sample: int,
-        check: bool,
+        self, sources: Sequence[Source], instruction: Instruction, scope: Scope, sample: int, check: bool
     ) -> None:
-        self._calls, self._instruction, self._scope = calls, instruction, scope
+        self._calls, self._instruction, self._scope = instruction.calls, instruction, scope
         self._sources = {source.document.name: source for source in sources}
         documents = [source.document for source in sources]
         self._revision = Revision(documents, instruction, check=check, is_free=scope == "auto")
-        self._conversation = Conversation(calls, instruction, sample)
-        self._planned: list[tuple[str, str]] = []
-        """The file and the part of each planned step."""
+        self._conversation = Conversation(instruction, sample)
+        self._steps: list[Step] = []
         self._pieces: list[Piece] = []
         self._budget = 0
 
-    def run(self, snippet: str, verify: Verify | None) -> dict[str, EditResult]:
-        todo, complaint, tried = self._first_places(snippet), "", list[list[list[str]]]()
+    def run(self, verify: Verify | None) -> dict[str, EditResult]:
+        todo, complaint, tried = self._first_places(), "", list[list[list[str]]]()
         while True:
             fault = self._write(todo, complaint) or self._write_callers()
             news = self._revision.edited()
@@ -102,16 +95,12 @@ class _Editor:
             # A small model that sees its own faulty answer writes it again.
             self._conversation.forget(todo if fault.is_from_verify else fault.places)
 
-    def _first_places(self, snippet: str) -> list[Piece]:
-        calls, scope, text = (
-            self._calls,
-            self._scope,
-            "".join(joined(one.lines) for one in self._revision.documents),
-        )
-        steps, is_done = list[Step](), scope == "whole"
-        if not (is_done or snippet) and len(text) > calls.budget(text, least=True):
+    def _first_places(self) -> list[Piece]:
+        calls, scope, snippet = self._calls, self._scope, self._instruction.snippet
+        text, is_done = "".join(joined(one.lines) for one in self._revision.documents), False
+        if scope != "whole" and not snippet and len(text) > calls.budget(text, least=True):
             self._instruction.translate()
-            steps, is_done = self._plan() if scope == "auto" else ([], False)
+            is_done = scope == "auto" and self._plan()
         pieces, budget = regions(self._revision.documents, scope), calls.budget(text)
         if scope != "whole" and sum(len(one.text) for one in pieces) > budget:
             pieces = [piece for one in pieces for piece in split(one, budget * 3 // 5) or [one]]
@@ -121,20 +110,18 @@ class _Editor:
             return list(self._conversation.snippets)
         if scope == "whole":
             return pieces
-        todo = [piece for piece in pieces if any(step.leaves and step.leaves(piece) for step in steps)]
+        todo = [piece for piece in pieces if any(step.leaves and step.leaves(piece) for step in self._steps)]
         return todo if is_done else merged(list(dict.fromkeys(todo + self._choose(""))), budget)
 
-    def _plan(self) -> tuple[list[Step], bool]:
-        """Takes the steps that need no writing. Returns them, and whether they cover the instruction."""
-        planner, steps = Planner(self._calls, self._instruction), list[Step]()
-        while step := planner.next_step(self._revision.documents):
-            self._planned += [(old.name, step.part) for old, new in step.edited.items() if old.lines != new.lines]
+    def _plan(self) -> bool:
+        """Takes the steps that need no writing, and says whether they cover the instruction."""
+        while step := Planner(self._instruction, self._revision.documents).next_step():
             if (fault := self._revision.take(step.edited)) and fault.document:
                 raise self._refusal(fault, fault.document)
-            steps.append(step)
-            if planner.is_last(step):
-                return steps, True
-        return steps, False
+            self._steps.append(step)
+            if not step.said or self._instruction.ends_with(step.said):
+                return True
+        return False
 
     def _choose(self, complaint: str) -> list[Piece]:
         pieces, conversation, revision = self._pieces, self._conversation, self._revision
@@ -190,6 +177,6 @@ class _Editor:
     def _result(self, new: Document) -> EditResult:
         source, completions = self._sources[new.name], self._conversation.completions
         places = [place for place in self._revision.answers if place.document.name == new.name]
-        parts = [part for name, part in self._planned if name == new.name] + [place.label for place in places]
+        parts = [step.part for step in self._steps if step.changes(new.name)] + [place.label for place in places]
         written = [completions[place] for place in places]
         return result_of(new.name, source.text, *source.saved(new), parts, written, self._calls.stats)

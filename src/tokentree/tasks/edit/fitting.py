@@ -4,13 +4,16 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from .document import Replacement, joined
+from .document import Document, Replacement, joined
 from .guards import identity
 from .instruction import Instruction
 from .languages import PYTHON
 from .parts import Part, indentation, is_import
 from .pieces import Piece
 from .view import whole_word
+
+IsFree = Callable[[Piece], bool] | None
+"""Says which other definitions an answer may change. Without it, nothing outside the answer's place changes."""
 
 
 @dataclass
@@ -19,8 +22,7 @@ class Fitted:
     imports: list[str] = field(default_factory=list)
 
 
-def fit(place: Piece, lines: list[str], is_free: Callable[[Part], bool] | None, instruction: Instruction) -> Fitted:
-    """`is_free` says which other definitions the answer may change. Without it, nothing outside `place` changes."""
+def fit(place: Piece, lines: list[str], is_free: IsFree, instruction: Instruction) -> Fitted:
     document, fitted = place.document, Fitted([])
     if place.is_whole:
         return Fitted([Replacement(0, place.end, lines)])
@@ -40,7 +42,8 @@ def fit(place: Piece, lines: list[str], is_free: Callable[[Part], bool] | None, 
         lines = [
             place.margin + line[len(own) :] if line.strip() and line.startswith(own) else line for line in lines
         ]
-    lines = _in_old_order(place, _without_strays(place, lines, is_free, fitted), instruction)
+    new = document.edited([Replacement(place.start, place.end, lines)])
+    lines = _without_strays(place, _in_old_order(place, new, instruction), is_free, fitted)
     ends = [re.fullmatch(r"(\s*[})\]]+)([,;]?)", "".join(one[-1:])) for one in (place.lines, lines)]
     if ends[0] and ends[1] and ends[0][1] == ends[1][1] and ends[0][2] == ",":
         lines[-1] = ends[0][0]  # The comma belongs to the list around the piece, which the model was not shown.
@@ -63,12 +66,9 @@ def _without_dots(place: Piece, lines: list[str], first: str) -> list[str]:
     return lines
 
 
-def _without_strays(
-    place: Piece, lines: list[str], is_free: Callable[[Part], bool] | None, fitted: Fitted
-) -> list[str]:
+def _without_strays(place: Piece, new: Document, is_free: IsFree, fitted: Fitted) -> list[str]:
     """Takes out the definitions that the file has elsewhere, and top-level code that would cut a class in two."""
-    document = place.document
-    new = document.edited([Replacement(place.start, place.end, lines)])
+    document, lines = place.document, new.lines[place.start : _end_in(new, place)]
     olds: dict[object, list[Part]] = {}
     for part in document.named:
         olds.setdefault(identity(document, part), []).append(part)
@@ -84,7 +84,7 @@ def _without_strays(
             continue
         is_copy = lines[start:end] == document.lines[twin.start : twin.end]
         replaces = _replaces(part, lines[:start], lines[start:end], document.lines[twin.start])
-        if is_copy or (replaces and is_free and is_free(twin)):
+        if is_copy or (replaces and is_free and is_free(Piece(document, twin.start, twin.end, twin))):
             fitted.replacements += [] if is_copy else [Replacement(twin.start, twin.end, lines[start:end])]
             while start and not lines[start - 1].strip():
                 start -= 1
@@ -100,25 +100,24 @@ def _without_strays(
     return _trimmed([line for line in kept if line is not None])
 
 
-def _in_old_order(place: Piece, lines: list[str], instruction: Instruction) -> list[str]:
+def _in_old_order(place: Piece, new: Document, instruction: Instruction) -> Document:
     """A model tends to write neighbouring methods in the order in which the instruction names them."""
-    if place.owner.kind != "class":
-        return lines
-    document = place.document
     olds = [one for one in place.owner.children if one.kind == "function" and place.overlaps(one.start, one.end)]
-    ranks = {identity(document, one): one.start for one in olds}
-    if not 1 < len(olds) == len(ranks):
-        return lines
-    new = document.edited([Replacement(place.start, place.end, lines)])
-    inside = (one for one in new.named if place.start <= one.start and one.end <= place.start + len(lines))
+    ranks = {identity(place.document, one): one.start for one in olds}
+    if place.owner.kind != "class" or not 1 < len(olds) == len(ranks):
+        return new
+    inside = (one for one in new.named if place.start <= one.start and one.end <= _end_in(new, place))
     written = [one for one in inside if identity(new, one) in ranks]
     ordered = sorted(written, key=lambda one: ranks[identity(new, one)])
     if ordered == written or instruction.calls_for("put the methods in another order"):
-        return lines
-    lines = list(lines)
-    for slot, part in reversed(list(zip(written, ordered, strict=True))):
-        lines[slot.start - place.start : slot.end - place.start] = new.lines[part.start : part.end]
-    return lines
+        return new
+    slots = zip(written, ordered, strict=True)
+    return new.edited(Replacement(slot.start, slot.end, new.lines[one.start : one.end]) for slot, one in slots)
+
+
+def _end_in(new: Document, place: Piece) -> int:
+    """Where the answer ends, in a text that has it in `place`."""
+    return place.end + len(new.lines) - len(place.document.lines)
 
 
 def _replaces(part: Part, before: list[str], own: list[str], twin_line: str) -> bool:

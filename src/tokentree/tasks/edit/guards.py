@@ -7,7 +7,6 @@ from .document import Document, joined
 from .instruction import Instruction
 from .languages import PYTHON
 from .names import text_of, uses
-from .parsers import parse_errors, undefined_names
 from .parts import Part
 from .view import fenced
 
@@ -33,7 +32,7 @@ def lost_name(
         left = {part.name for part in new.named}
         for name in {part.name: 0 for part in old.named if part.name not in left and part.kind != "section"}:
             found = uses(news, name)
-            is_checked = new.language is PYTHON and not any(parse_errors(new))
+            is_checked = new.language is PYTHON and not any(new.errors)
             doubtful = [one for one in found if not is_checked or one.document is not new or one.role == "member"]
             if doubtful and not any(use.declares for use in found):
                 user = doubtful[0].document
@@ -61,8 +60,7 @@ def outdated_calls(olds: Sequence[Document], news: Sequence[Document]) -> dict[s
 
 
 def newly_undefined(old: Document, new: Document) -> set[str]:
-    names = undefined_names(new)
-    return set() if not names or any(parse_errors(old)) else names - undefined_names(old)
+    return set() if not new.undefined or any(old.errors) else new.undefined - old.undefined
 
 
 def identity(document: Document, part: Part) -> tuple[object, ...]:
@@ -78,11 +76,11 @@ def identity(document: Document, part: Part) -> tuple[object, ...]:
 
 
 def _syntax(old: Document, new: Document, instruction: Instruction) -> str | None:
-    fault, after = f"is not valid {new.language.name}", parse_errors(new)
-    before = parse_errors(old) if any(after) else after
-    if error := next((now for now, then in zip(after, before, strict=True) if now and not then), None):
-        return f"{fault} ({error})"
-    if "" in after:
+    fault = f"is not valid {new.language.name}"
+    for parser, error in enumerate(new.errors):
+        if error and not old.errors[parser]:
+            return f"{fault} ({error})"
+    if "" in new.errors:
         return None
     if _imbalance(new) > _imbalance(old):
         return f"{fault} (its brackets do not pair up)"
@@ -105,9 +103,8 @@ def _imbalance(document: Document) -> int:
 
 def _duplicate(old: Document, new: Document) -> str | None:
     def repeats(document: Document) -> Counter[str]:
-        blocks = {(one.end, one.names): one.block for one in document.syntax.definitions}
         parts = [part for part in document.named if part.is_definition and part.name != "_"]
-        keys = Counter((part.name, blocks.get((part.end, part.names)), identity(document, part)) for part in parts)
+        keys = Counter((part.name, part.block, identity(document, part)) for part in parts)
         return Counter(name for (name, *_), count in keys.items() for _ in range(count - 1))
 
     more = repeats(new) - repeats(old) if new.syntax.parsed else ()

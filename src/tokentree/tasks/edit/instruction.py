@@ -1,9 +1,9 @@
 """The caller's words, which only the model reads, and the questions about them that the guards ask."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ..language_model import turn
-from .calls import CLEAR, ModelCalls
+from .calls import CLEAR, ModelCalls, T
 from .document import joined
 from .view import fenced
 
@@ -26,7 +26,7 @@ _PLAINLY_ENGLISH = 0.9  # Identifiers make any sentence look somewhat English.
 
 class Instruction:
     def __init__(self, calls: ModelCalls, text: str, snippet: str) -> None:
-        self._calls, self.text, self._snippet = calls, text, snippet[:_SNIPPET_SHOWN]
+        self.calls, self.text, self.snippet = calls, text, snippet
         self.english = ""
         self.done: list[str] = []
         """The planned steps that have been taken, as the model is told."""
@@ -38,13 +38,13 @@ class Instruction:
     @property
     def preamble(self) -> str:
         """What each question about it begins with."""
-        snippet = f"\nMerge in this edit:\n{self._snippet}" * bool(self._snippet)
+        snippet = f"\nMerge in this edit:\n{self.snippet[:_SNIPPET_SHOWN]}" * bool(self.snippet)
         done = "".join(f"Done already: {said}\n" for said in self.done)
         return f"An instruction for editing a file:\n{self}{snippet}\n\n{done}"
 
     def translate(self) -> None:
         """Most code is written in English, so English words find it, and a small model follows them better."""
-        calls = self._calls
+        calls = self.calls
         question = f"{self.text[:200]}\n\nWhich language is that sentence in? Answer with one word."
         english, *others = calls.weigh(turn(question), _LANGUAGES)
         if english < _PLAINLY_ENGLISH:  # Asked to translate, a small model goes word by word, and leaves verbs out.
@@ -59,8 +59,17 @@ class Instruction:
         """The probability of each answer. The model sees none of its own edits, which it would defend."""
         key = repr((question := self.preamble + question, options))
         if key not in self._answers:
-            self._answers[key] = self._calls.ask([], question, options)
+            self._answers[key] = self.calls.ask([], question, options)
         return self._answers[key]
+
+    def pick(self, question: str, options: Mapping[str, T]) -> T:
+        return self.calls.pick([], self.preamble + question, options)
+
+    def ends_with(self, said: str) -> bool:
+        """Notes that a planned step was taken, and says whether nothing is left to do."""
+        self.done.append(said)
+        options = "It is carried out", "It also asks for a different change"
+        return self.ask("What about the instruction now?", options)[1] < CLEAR
 
     def calls_for(self, action: str, lines: Sequence[str] = ()) -> bool:
         shown = f"The file has these lines:\n{fenced(joined(line[:200] for line in lines[:_LINES_SHOWN]))}\n"

@@ -1,6 +1,5 @@
 """Which language a text is in."""
 
-import re
 from dataclasses import dataclass
 from pathlib import PurePath
 
@@ -52,14 +51,8 @@ LANGUAGES = (
 )
 
 
-def by_name(filename: str | None) -> Language | None:
+def by_name(filename: str) -> Language | None:
     """The language that the file's name stands for, or `None` if it has no suffix to tell by."""
-    path = PurePath((filename or "").lower())
+    path = PurePath(filename.lower())
     known = (one for one in LANGUAGES if {path.name, path.suffix} & set(one.suffixes.split()))
     return next(known, PLAIN if path.suffix else None)
-
-
-def suspects(text: str) -> list[Language]:
-    """The programming languages that show signs in the text, most signs first."""
-    counts = {one: len(re.findall(rf"(?m)^[ \t]*(?:{one.signs})", text)) for one in LANGUAGES if one.signs}
-    return sorted((one for one in counts if counts[one]), key=lambda one: -counts[one])

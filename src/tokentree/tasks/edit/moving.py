@@ -63,7 +63,7 @@ def _unbound(document: Document, method: Part) -> Document:
     """A Python method written and called as a function, still in its place. It keeps `self` if it uses it."""
     found = uses([document], method.name)
     names = [use.node for use in found if use.declares and use.node.start_point[0] == method.head]
-    if document.language is not PYTHON or not (names and names[0].parent and method.parent):
+    if not (names and names[0].parent and method.parent):
         return document
     function, patches, kind = names[0].parent, list[Patch](), ""
     for row in range(method.start, method.head):

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from tree_sitter import Node
 
 from .document import Document
 from .languages import PYTHON
 from .syntax import scope_kind
+from .view import whole_word
 
 SELF = "self", "this", "cls"
 _BINDS = re.compile(r"(?!(call|method_invocation|dotted_name|aliased_import|import_|export_|scoped_|jsx_))")
@@ -23,7 +24,7 @@ class Use:
     role: str
     """"plain", "member", "keyword", or "other" for one that cannot be renamed where it stands."""
     declares: bool
-    scopes: list[Node | None] = field(default_factory=list)
+    scopes: list[Node | None]
     """From the innermost to the one that declares it. `None` is the top level, which all files share."""
 
     @property
@@ -40,7 +41,7 @@ def looks_like_code(word: str) -> bool:
 
 
 def uses(documents: Sequence[Document], name: str) -> list[Use]:
-    found, pattern = [], re.compile(rf"(?<![\w$]){re.escape(name)}(?![\w$])".encode())
+    found, pattern = [], re.compile(whole_word(name).encode())
     for document in documents:
         leaves = document.syntax.leaves if any(name in line for line in document.lines) else []
         code = (one for one in leaves if one.is_named and not re.search("comment|string|text", one.type))
@@ -58,7 +59,7 @@ def renamed(found: Sequence[Use], scopes: Collection[Node | None], new: str) -> 
     """The documents in which the declarations in `scopes` and their uses have the new name, if that is certain."""
     old, documents = text_of(found[0].node), {use.document for use in found}
     chosen = [use for use in found if use.scopes[-1] in scopes]
-    classes = {name_of(scope) for scope in scopes if scope and scope_kind(scope) == "class"}
+    classes = {name_of(scope) for scope in scopes if _is_class(scope)}
     if classes or any(use.declares and use.role == "member" for use in chosen):
         members = [use for use in found if use.role == "member" and not use.declares]
         others = {use.scopes[0] for use in found if use.declares and _is_class(use.scopes[0])} - set(scopes)
@@ -100,14 +101,12 @@ def _use(document: Document, node: Node, name: str) -> Use:
     parent, outer = _parent(node), _parent(_parent(node))
     if parent.type == "keyword_argument" and _is(node, "name"):
         return Use(document, node, "keyword", False, [None])
-    is_member = node.type in ("property_identifier", "field_identifier") or text_of(node.prev_sibling) in (
-        ".",
-        "->",
-    )
+    is_dotted = text_of(node.prev_sibling) in (".", "->")
+    is_member = is_dotted or node.type in ("property_identifier", "field_identifier")
     role = "other" if "shorthand" in node.type or text_of(node) != name else "member" if is_member else "plain"
     target = parent if is_member or parent.type == "expression_list" else node
     declares = _is(target, "left") and _parent(target).type in _ASSIGNS
-    if text_of(node.prev_sibling) in (".", "->"):
+    if is_dotted:
         declares = _is(parent, "left") and "assignment" in outer.type and text_of(parent.children[0]) in SELF
     elif _is(node, "name", "declarator", "pattern", "parameter") or _TARGETS.search(parent.type):
         declares = bool(_BINDS.match(parent.type))

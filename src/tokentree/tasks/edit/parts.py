@@ -3,10 +3,14 @@
 import re
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from tree_sitter import Node
 
 from ...deadline import check_deadline
-from .syntax import Definition, PartKind, Syntax
+
+PartKind = Literal["file", "class", "function", "variable", "section", "imports", "block"]
 
 _MAX_DEPTH = 40
 _GOES_ON = re.compile(r"\s*([)\]}{]|</|(else|elif|elsif|except|finally|catch|end|fi|done|esac)\b)")
@@ -37,8 +41,12 @@ class Part:
     head: int
     """The line that says what it is, after any comments and decorators."""
     names: tuple[str, ...] = ()
-    parent: "Part | None" = field(default=None, repr=False)
+    """Its name, after that of a type that it belongs to without being inside it."""
     arity: tuple[int, int] = (0, 0)
+    """How many parameters it needs, and how many it has."""
+    block: int = 0
+    """The same for definitions that stand side by side, and different in the branches of a condition."""
+    parent: "Part | None" = field(default=None, repr=False)
     children: list["Part"] = field(default_factory=list, repr=False)
 
     @property
@@ -62,6 +70,21 @@ class Part:
     def ancestors(self) -> list["Part"]:
         """The parts around it but for the file, outermost first."""
         return [*self.parent.ancestors(), self.parent] if self.parent and self.parent.parent else []
+
+
+@dataclass
+class Syntax:
+    definitions: list[Part] = field(default_factory=list)
+    """In order, outer ones first. They are not nested yet, and may share lines."""
+    comments: set[int] = field(default_factory=set)
+    """Lines that hold only a comment or a docstring."""
+    continued: set[int] = field(default_factory=set)
+    """Lines that begin inside a string, a comment or a fenced block."""
+    errors: list[int] = field(default_factory=list)
+    parsed: bool = False
+    """Whether `definitions` can be relied on."""
+    leaves: list[Node] = field(default_factory=list)
+    """The tokens, in order."""
 
 
 def indentation(line: str) -> str:
@@ -95,7 +118,7 @@ class _Splitter:
             at = part.end
         self._add_blocks(parent, at, parent.end, depth)
 
-    def _next_definition(self, start: int, end: int) -> Definition | None:
+    def _next_definition(self, start: int, end: int) -> Part | None:
         """Skips definitions that share a line with an earlier one, as parts are made of whole lines."""
         while self._waiting and self._waiting[0].start < end:
             found = self._waiting.popleft()
@@ -103,14 +126,14 @@ class _Splitter:
                 return found
         return None
 
-    def _defined(self, found: Definition, earliest: int, parent: Part) -> Part:
+    def _defined(self, found: Part, earliest: int, parent: Part) -> Part:
         start = head = found.start
         if found.kind != "section":
             while start > earliest and self._leads_in(start - 1):
                 start -= 1
             named = (at for at in range(head, found.end) if found.names[-1] in self._lines[at])
             head = next((at for at in named if not self._leads_in(at)), head)
-        return Part(start, found.end, found.kind, head, found.names, parent, found.arity)
+        return replace(found, start=start, head=head, parent=parent, children=[])
 
     def _leads_in(self, at: int) -> bool:
         line = self._lines[at]

@@ -4,10 +4,9 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import TypeVar
 
 from ..language_model import turn
-from .calls import CLEAR, ModelCalls
+from .calls import CLEAR, T
 from .document import Document, Replacement
 from .guards import damage
 from .instruction import Instruction
@@ -16,8 +15,6 @@ from .names import looks_like_code, name_of, renamed, uses
 from .parts import Part
 from .pieces import Piece
 from .view import quotes, whole_word, words
-
-T = TypeVar("T")
 
 _KINDS = (
     "Rename an identifier",
@@ -34,11 +31,14 @@ _MOST_STEPS = _MOST_QUOTES = 20
 @dataclass
 class Step:
     said: str
-    """What was done, as the model is told."""
+    """What was done, as the model is told. It is empty for a step that covers the rest of the instruction."""
     edited: dict[Document, Document] = field(default_factory=dict)
     part: str = ""
     leaves: Callable[[Piece], object] | None = None
     """Says which pieces are left for the model to rewrite."""
+
+    def changes(self, name: str) -> bool:
+        return any(old.name == name and old.lines != new.lines for old, new in self.edited.items())
 
 
 def _having(pattern: str | None) -> Callable[[Piece], object] | None:
@@ -46,39 +46,34 @@ def _having(pattern: str | None) -> Callable[[Piece], object] | None:
 
 
 class Planner:
-    def __init__(self, calls: ModelCalls, instruction: Instruction) -> None:
-        self._calls, self._instruction, self._done = calls, instruction, instruction.done
+    def __init__(self, instruction: Instruction, documents: Sequence[Document]) -> None:
+        self._instruction, self._done, self._documents = instruction, instruction.done, documents
+        self._lines = [line for document in documents for line in document.lines]
         self._words = [word for word in words(instruction.text) if word.replace("$", "_").isidentifier()]
 
-    def next_step(self, documents: Sequence[Document]) -> Step | None:
+    def next_step(self) -> Step | None:
         if len(self._done) == _MOST_STEPS:
             return None
         *shares, writing = self._instruction.ask(f"What does it ask for{' next' * bool(self._done)}?", _KINDS)
         shares[0] += shares[-1]  # A rename is also a change that is repeated.
         shares[-1] *= shares[-1] > writing
-        if step := self._replace(documents, everywhere=shares[-1] >= CLEAR):
+        if step := self._replace(everywhere=shares[-1] >= CLEAR):
             return step
         for share, kind in zip(shares, (self._rename, self._move, self._delete, self._repeat), strict=True):
-            if share >= _WORTH_ASKING and (step := kind(documents)) and step.said not in self._done:
+            if share >= _WORTH_ASKING and (step := kind()) and step.said not in self._done:
                 return step
         return None
 
-    def is_last(self, step: Step) -> bool:
-        """Notes that `step` was taken."""
-        if not step.said:
-            return True
-        self._done.append(step.said)
-        options = "It is carried out", "It also asks for a different change"
-        return self._instruction.ask("What about the instruction now?", options)[1] < CLEAR
-
     def _clearly(self, options: dict[str, T], otherwise: str) -> T | None:
         """The option that the model picks by a clear margin."""
+        if not options:
+            return None
         options = dict(list(options.items())[:_MOST_OPTIONS])
         shares = self._instruction.ask("What exactly does it ask for?", [*options, otherwise])
         return next((one for one, share in zip(options.values(), shares, strict=False) if share >= CLEAR), None)
 
-    def _pick(self, question: str, options: dict[str, T]) -> T:
-        return self._calls.pick([], self._instruction.preamble + question, options)
+    def _has(self, term: str) -> bool:
+        return any(term in line for line in self._lines)
 
     def _word(self, question: str, without: str = "") -> str:
         """The word of the instruction that answers the question."""
@@ -86,12 +81,12 @@ class Planner:
         if len(options) < 2:
             return "".join(options).strip("`")
         request = f"{self._instruction.preamble}{question} Answer with the name alone."
-        shares = self._calls.weigh(turn(request), options)
+        shares = self._instruction.calls.weigh(turn(request), options)
         return options[shares.index(max(shares))].strip("`")
 
-    def _rename(self, documents: Sequence[Document]) -> Step | None:
+    def _rename(self) -> Step | None:
         old = self._word("What is the old name?")
-        new, found = self._word("What is the new name?", old), uses(documents, old)
+        new, found = self._word("What is the new name?", old), uses(self._documents, old)
         scopes = {use.scopes[-1]: name_of(use.scopes[-1]) or "the top level" for use in found if use.declares}
         verb = f"Rename `{old}` to `{new}`"
         named = {one: name for one, name in scopes.items() if not one or name.split(".")[-1] in self._words}
@@ -103,72 +98,68 @@ class Planner:
             return Step(f"`{old}` is renamed to `{new}` wherever it is used.", edited, old)
         return Step(f"`{old}` is renamed to `{new}`.", leaves=_having(whole_word(old)))
 
-    def _named(self, documents: Sequence[Document]) -> dict[str, tuple[Document, list[Part]]]:
+    def _named(self) -> dict[str, tuple[Document, list[Part]]]:
         """The definitions that the instruction names. A getter and its setter go by one name."""
         found: dict[str, tuple[Document, list[Part]]] = {}
-        for document in documents:
+        for document in self._documents:
             for part in document.named:
                 if part.name in self._words and part.kind in ("function", "class") and document.stands_alone(part):
-                    label = f"`{'.'.join(part.path)}`" + f" of {document.name}" * (len(documents) > 1)
+                    label = f"`{'.'.join(part.path)}`" + f" of {document.name}" * (len(self._documents) > 1)
                     found.setdefault(label, (document, []))[1].append(part)
         return found
 
-    def _delete(self, documents: Sequence[Document]) -> Step | None:
+    def _delete(self) -> Step | None:
         steps = {}
-        for label, (document, parts) in self._named(documents).items():
+        for label, (document, parts) in self._named().items():
             edited = {document: document.edited(map(document.removal, parts))}
             steps[f"Delete the whole of {label}"] = Step(f"{label} is deleted.", edited, ".".join(parts[0].path))
         for word in filter(looks_like_code, self._words):
-            if not any(word in line for document in documents for line in document.lines):
+            if not self._has(word):
                 steps[f"Delete the whole of `{word}`"] = Step(f"`{word}` is deleted.")
         steps = {option: step for option, step in steps.items() if step.said not in self._done}
         if len(steps) > 1:  # Several may be right, and would then share the probability.
-            first = self._pick("What exactly does it ask for?", {one: one for one in steps})
+            first = self._instruction.pick("What exactly does it ask for?", {one: one for one in steps})
             steps = {first: steps[first]}
-        return self._clearly(steps, "Remove or change only something inside it") if steps else None
+        return self._clearly(steps, "Remove or change only something inside it")
 
-    def _move(self, documents: Sequence[Document]) -> Step | None:
-        named = self._named(documents)
+    def _move(self) -> Step | None:
+        named = self._named()
         owners = {parts[0].parent for _, parts in named.values()}
         moves = {
             f"Move {label} {where}": (document, parts[0], place)
             for label, (document, parts) in named.items()
-            for where, place in destinations(document, parts[0], documents, self._words).items()
+            for where, place in destinations(document, parts[0], self._documents, self._words).items()
             if len(parts) == 1 and parts[0] not in owners
         }
-        option = (
-            self._clearly({one: one for one in moves}, "Change it, and leave it where it is") if moves else None
-        )
-        if not option:
+        if not (option := self._clearly({one: one for one in moves}, "Change it, and leave it where it is")):
             return None
         edited, pattern = moved(*moves[option])
         return Step(f"{option}, and update its calls.", edited, ".".join(moves[option][1].path), _having(pattern))
 
-    def _replace(self, documents: Sequence[Document], *, everywhere: bool) -> Step | None:
+    def _replace(self, *, everywhere: bool) -> Step | None:
         """One quoted text for another, if it is there once or is to change everywhere."""
-        lines, changes = [line for document in documents for line in document.lines], {}
+        changes = {}
         for old, new in pairwise(quotes(self._instruction.text)[:_MOST_QUOTES]):
             pattern = r"\b" * old[0].isalnum() + re.escape(old) + r"\b" * old[-1].isalnum()
-            count = sum(len(re.findall(pattern, line, re.ASCII)) for line in lines if old in line)
+            count = sum(len(re.findall(pattern, line, re.ASCII)) for line in self._lines if old in line)
             said = f"`{old}` is replaced with `{new}`."
             if (count == 1 or (count and everywhere)) and said not in self._done:
                 changes[f"Replace `{old}` with `{new}`"] = said, old, re.compile(pattern, re.ASCII), new
-        if not changes or not (change := self._clearly(changes, "Something else")):
+        if not (change := self._clearly(changes, "Something else")):
             return None
         said, old, found, new = change
         edited = {}
-        for one in documents:
+        for one in self._documents:
             rows = ((at, found.sub(lambda _: new, line)) for at, line in enumerate(one.lines) if old in line)
             edited[one] = one.edited(Replacement(at, at + 1, [line]) for at, line in rows)
         if any(damage(*pair, self._instruction) for pair in edited.items()):  # It may need quoting.
             return Step(said, leaves=_having(re.escape(old)))
         return Step(said, edited, old)
 
-    def _repeat(self, documents: Sequence[Document]) -> Step:
+    def _repeat(self) -> Step:
         terms = [*quotes(self._instruction.text), *filter(looks_like_code, self._words)][:_MOST_OPTIONS]
-        present = [term for term in terms if any(term in line for one in documents for line in one.lines)]
-        options = {f"Only those that have `{term}`": _having(re.escape(term)) for term in present}
-        if any(part.kind == "function" for document in documents for part in document.named):
+        options = {f"Only those that have `{term}`": _having(re.escape(term)) for term in terms if self._has(term)}
+        if any(part.kind == "function" for document in self._documents for part in document.named):
             options["Each function"] = lambda piece: piece.owner.kind == "function"
         options["Any of them"] = bool
-        return Step("", leaves=self._pick("Which parts of the file change?", options))
+        return Step("", leaves=self._instruction.pick("Which parts of the file change?", options))

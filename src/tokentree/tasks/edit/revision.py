@@ -10,7 +10,6 @@ from .imports import standard_imports, with_imports
 from .instruction import Instruction
 from .languages import PYTHON
 from .losses import loss, overlaid, tidied
-from .parts import Part
 from .pieces import Piece
 from .view import has_word
 
@@ -39,6 +38,8 @@ class Revision:
         self.documents = list(originals)
         """The texts after the planned steps. The answers are all changes to these."""
         self.answers: dict[Piece, Fitted] = {}
+        self._news: list[Document] = []
+        """The texts with the answers, kept until the next one so that they are parsed once."""
 
     def take(self, edited: Mapping[Document, Document]) -> Fault | None:
         """Applies a planned step."""
@@ -50,7 +51,8 @@ class Revision:
         """Takes an answer in the place of any earlier one."""
         document, instruction = place.document, self._instruction
         self.answers.pop(place, None)
-        is_free = (lambda part: not self._changed_by(document, part)) if self._is_free else None
+        self._news = []
+        is_free = (lambda piece: not self.holder(piece)) if self._is_free else None
         answer = self.answers[place] = fit(place, lines, is_free, instruction)
         for at, one in enumerate(answer.replacements if self._check else ()):
             is_echo = snippet and set(one.lines) <= set(snippet.splitlines())
@@ -60,10 +62,15 @@ class Revision:
 
     def holder(self, piece: Piece) -> Piece | None:
         """The place whose answer has changed lines of this piece."""
-        return self._changed_by(piece.document, piece)
+        for place, answer in self.answers.items():
+            overlaps = any(piece.overlaps(one.start, one.end) for one in answer.replacements)
+            if overlaps and place.document is piece.document:
+                return place
+        return None
 
     def edited(self) -> list[Document]:
-        return [self._edited(*pair) for pair in zip(self._originals, self.documents, strict=True)]
+        self._news = self._news or list(map(self._edited, self._originals, self.documents))
+        return self._news
 
     def fault(self, news: Sequence[Document]) -> Fault | None:
         if not self._check:
@@ -81,13 +88,6 @@ class Revision:
                 return Fault(text, new, alone or list(own))
         lost = lost_name(self._originals, news, instruction)
         return Fault(*lost) if lost else None
-
-    def _changed_by(self, document: Document, span: Piece | Part) -> Piece | None:
-        for place, answer in self.answers.items():
-            overlaps = any(one.start < span.end and span.start < one.end for one in answer.replacements)
-            if overlaps and place.document is document:
-                return place
-        return None
 
     def _edited(self, original: Document, document: Document) -> Document:
         answers = [answer for place, answer in self.answers.items() if place.document is document]

@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from ...errors import InputError
-from .document import Document, Replacement, lines_of
+from .document import BOM, Document, Replacement, lines_of
 from .languages import LANGUAGES, PLAIN, by_name
 from .results import Change, applied
 from .syntax import guess
@@ -33,7 +33,7 @@ class Notebook(Source):
 
     def __init__(self, name: str, text: str) -> None:
         super().__init__(name, text)
-        self._json, self._content = self.document, json.loads(text.removeprefix("\ufeff"))
+        self._json, self._content = self.document, json.loads(text.removeprefix(BOM))
         cells = self._content["cells"]
         self._mark = "# %" + max(re.findall(r"(%%+) \w+ cell \d", text), default="%")
         self._shown = {str(number): self._commented(cell) for number, cell in enumerate(cells, 1)}
@@ -42,7 +42,7 @@ class Notebook(Source):
             lines += [f"{self._mark} {cell['cell_type']} cell {number}", *shown, ""]
         spoken = self._content["metadata"].get("language_info", {}).get("name", "python")
         language = next((one for one in LANGUAGES if one.name == spoken), PLAIN)
-        self.document = Document(name, language, lines, range(len(lines)))
+        self.document = Document(name, language, lines, range(len(lines)), is_notebook=True)
 
     def saved(self, edited: Document) -> tuple[str, list[Change]]:
         before, *found = re.split(rf"(?m)^{self._mark} (code|markdown|raw) cell (\d+)$", "\n".join(edited.lines))

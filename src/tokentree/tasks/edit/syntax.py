@@ -1,19 +1,17 @@
 """What a parser knows about a text: its definitions, comments and errors, by line."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from functools import cache
 from importlib import import_module
-from typing import Literal
 
 import tree_sitter
 from markdown_it import MarkdownIt
 
 from ...deadline import check_deadline
-from .languages import MARKDOWN, PLAIN, PYTHON, Language, suspects
-
-PartKind = Literal["file", "class", "function", "variable", "section", "imports", "block"]
+from .languages import LANGUAGES, MARKDOWN, PLAIN, PYTHON, Language
+from .parts import Part, PartKind, Syntax
 
 _FUNCTIONS = re.compile(
     r"(generator_)?function_(definition|declaration|item|signature_item)|(method|constructor)_(definition|declaration)"
@@ -39,34 +37,6 @@ _SCRIPT_GAPS = (" & ", " | "), ("export type *", "export      *")
 _TOLERATED = 0.1  # With errors in up to this share of the lines, as macros cause, the rest of the tree is used.
 
 
-@dataclass(frozen=True)
-class Definition:
-    start: int
-    end: int
-    kind: PartKind
-    names: tuple[str, ...]
-    """Its name, after that of a type that it belongs to without being inside it."""
-    block: int = 0
-    """The same for definitions that stand side by side, and different in the branches of a condition."""
-    arity: tuple[int, int] = (0, 0)
-    """How many parameters it needs, and how many it has."""
-
-
-@dataclass
-class Syntax:
-    definitions: list[Definition] = field(default_factory=list)
-    """In order, outer ones first."""
-    comments: set[int] = field(default_factory=set)
-    """Lines that hold only a comment or a docstring."""
-    continued: set[int] = field(default_factory=set)
-    """Lines that begin inside a string, a comment or a fenced block."""
-    errors: list[int] = field(default_factory=list)
-    parsed: bool = False
-    """Whether `definitions` can be relied on."""
-    leaves: list[tree_sitter.Node] = field(default_factory=list)
-    """The tokens, in order."""
-
-
 def scan(language: Language, lines: Sequence[str]) -> Syntax:
     if language is MARKDOWN:
         return _scan_markdown(lines)
@@ -78,8 +48,9 @@ def scan(language: Language, lines: Sequence[str]) -> Syntax:
 def guess(lines: Sequence[str]) -> Language:
     """The language of a text that has no file name."""
     text = "\n".join(lines)
-    for language in suspects(text)[:4]:
-        if not scan(language, lines).errors:
+    signs = {one: len(re.findall(rf"(?m)^[ \t]*(?:{one.signs})", text)) for one in LANGUAGES if one.signs}
+    for language, count in Counter(signs).most_common(4):
+        if count and not scan(language, lines).errors:
             return language
     headings = re.search(r"(?m)^#{1,6} \S", text)
     if headings and (re.search(r"(?m)^(##+ |```)", text) or not re.search(r"(?m)[=;{]", text)):
@@ -131,7 +102,7 @@ def _is_remark(node: tree_sitter.Node, language: Language) -> bool:
     return language is PYTHON and node.parent is not None and node.parent.type in ("expression_statement", "block")
 
 
-def _definition(node: tree_sitter.Node) -> Definition | None:
+def _definition(node: tree_sitter.Node) -> Part | None:
     kind = _kind(node.type)
     if node.type in _BINDINGS:
         value = node.child_by_field_name("value") or node.child_by_field_name("right")
@@ -142,8 +113,8 @@ def _definition(node: tree_sitter.Node) -> Definition | None:
     if receiver := node.child_by_field_name("receiver"):
         names = _words(receiver)[-1:] + names
     start = node.parent if node.parent and node.parent.type == "decorated_definition" else node
-    block = start.parent.id if start.parent else 0
-    return Definition(_rows(start).start, _rows(node).stop, kind, names, block, _arity(node)) if names else None
+    row, block = start.start_point[0], start.parent.id if start.parent else 0
+    return Part(row, _rows(node).stop, kind, row, names, _arity(node), block) if names else None
 
 
 def _arity(node: tree_sitter.Node) -> tuple[int, int]:
@@ -203,7 +174,7 @@ def _scan_tables(lines: Sequence[str]) -> Syntax:
     return Syntax(_sections(lines, [(at, "", head[1]) for at, head in heads if head]), parsed=True)
 
 
-def _sections(lines: Sequence[str], headings: Sequence[tuple[int, str, str]]) -> list[Definition]:
+def _sections(lines: Sequence[str], headings: Sequence[tuple[int, str, str]]) -> list[Part]:
     """Each heading is a line, a level and a title. Its section runs to the next of the same or a higher level."""
     sections = []
     for at, (start, level, title) in enumerate(headings):
@@ -211,5 +182,5 @@ def _sections(lines: Sequence[str], headings: Sequence[tuple[int, str, str]]) ->
         end = next((line for line, other, _ in later if other <= level), len(lines))
         while not lines[end - 1].strip():
             end -= 1
-        sections.append(Definition(start, end, "section", (title,)))
+        sections.append(Part(start, end, "section", start, (title,)))
     return sections
