@@ -60,6 +60,12 @@ def test_code_in_cells_is_guarded():
         Scripted(swapping("plot('red')", "plot('red'")).edit(notebook(), "Change it.", filename="a.ipynb")
 
 
+@pytest.mark.parametrize("name", ["a.ipynb", "A.IPYNB", None])
+def test_a_magic_hides_no_undefined_name(name):
+    with pytest.raises(tokentree.EditError, match="uses draw"):
+        Scripted(swapping("plot('red')", "draw('red')")).edit(notebook(), "Change it.", filename=name)
+
+
 @pytest.mark.parametrize(
     ("text", "scope", "cause"),
     [("{", "auto", "not a notebook"), ("[]", "auto", "not a notebook"), (notebook(), (1, 2), "by cell")],

@@ -225,6 +225,21 @@ def test_quoted_text_is_replaced_if_it_is_there_once_or_is_to_change_everywhere(
     assert bool(model.texts) != replaced
 
 
+@pytest.mark.parametrize(
+    ("line", "old"),
+    [
+        ("«café», cafés", "café"),
+        ("«caf», café", "caf"),
+        ("«кот», котёл", "кот"),
+        ("在«旧版»中", "旧版"),
+        ("在«v1»中", "v1"),
+    ],
+)
+def test_quoted_text_is_replaced_as_a_whole_word_in_any_script(line, old):
+    text, model = f"# {line}\n{SHOP}", Scripted(None, "What exactly => Replace `")
+    assert model.edit(unmarked(text), f"Replace `{old}` with `new`.").text == unmarked(text, "new")
+
+
 def test_a_replacement_that_would_break_the_file_is_left_to_the_model():
     text = "- name: Build source\n" + "- name: Another step\n" * 150
     model = Scripted(swapping("Build source", '"Build: source"'), "What exactly => Replace `")

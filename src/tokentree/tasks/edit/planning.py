@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
+import regex
+
 from ..language_model import turn
 from .calls import CLEAR, T
 from .document import Document, Replacement
@@ -26,6 +28,8 @@ _KINDS = (
 _WORTH_ASKING = 0.1  # A kind of change that is this likely gets a question of its own.
 _MOST_OPTIONS = 100
 _MOST_STEPS = _MOST_QUOTES = 20
+# A quote does not start or end inside a word. Only scripts with capitals are sure to part their words by spaces.
+_WORD_START, _WORD_END = r"(?!(?<=[\p{Cased}\d_])[\p{Cased}\d])", r"(?!(?<=[\p{Cased}\d])[\p{Cased}\d_])"
 
 
 @dataclass
@@ -140,17 +144,17 @@ class Planner:
         """One quoted text for another, if it is there once or is to change everywhere."""
         changes = {}
         for old, new in pairwise(quotes(self._instruction.text)[:_MOST_QUOTES]):
-            pattern = r"\b" * old[0].isalnum() + re.escape(old) + r"\b" * old[-1].isalnum()
-            count = sum(len(re.findall(pattern, line, re.ASCII)) for line in self._lines if old in line)
+            pattern = regex.compile(_WORD_START + regex.escape(old) + _WORD_END)
+            count = sum(len(pattern.findall(line)) for line in self._lines if old in line)
             said = f"`{old}` is replaced with `{new}`."
             if (count == 1 or (count and everywhere)) and said not in self._done:
-                changes[f"Replace `{old}` with `{new}`"] = said, old, re.compile(pattern, re.ASCII), new
+                changes[f"Replace `{old}` with `{new}`"] = said, old, pattern, new
         if not (change := self._clearly(changes, "Something else")):
             return None
-        said, old, found, new = change
+        said, old, pattern, new = change
         edited = {}
         for one in self._documents:
-            rows = ((at, found.sub(lambda _: new, line)) for at, line in enumerate(one.lines) if old in line)
+            rows = ((at, pattern.sub(lambda _: new, line)) for at, line in enumerate(one.lines) if old in line)
             edited[one] = one.edited(Replacement(at, at + 1, [line]) for at, line in rows)
         if any(damage(*pair, self._instruction) for pair in edited.items()):  # It may need quoting.
             return Step(said, leaves=_having(re.escape(old)))
