@@ -23,12 +23,11 @@ def read_rows(file: Path, split: str) -> list[dict]:
 
 def votes(question: tokentree.Question, text: str) -> tuple[str, str]:
     """Without a model: the label that most of the six nearest examples have, and that of our weighted vote."""
-    found, similarities = question.nearest_voters.find(text, 128)
-    labels = np.array([question.voters[at][1] for at in found])
+    found, similarities = question.nearest_voters.find(text, 6 + len(question.labels))
     six = np.flatnonzero(np.array(found) < len(question.examples))[:6]
-    ballots = (labels[six], similarities[six] ** 3), (labels, question.nearest_voters.weights(found, similarities))
-    plain, weighted = (question.labels[np.bincount(*ballot).argmax()] for ballot in ballots)
-    return plain, weighted
+    plain = np.bincount([question.examples[found[at]][1] for at in six], similarities[six] ** 3)
+    _, weighted = question.vote(text)
+    return question.labels[plain.argmax()], question.labels[weighted.argmax()]
 
 
 def main() -> None:

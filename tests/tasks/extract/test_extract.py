@@ -228,6 +228,7 @@ def test_pieces_of_a_set_are_merged_and_a_limit_on_the_whole_holds():
         ((["a"], Ticket), {"regex": "a"}, "does not go with extract"),
         ((["a"], Ticket), {"temprature": 1}, "temperature"),
         ((["a"], Ticket), {"examples": ["a"]}, "pair"),
+        ((["a"], Ticket), {"examples": 5}, "examples are pairs"),
         ((["a"], Ticket), {"piece_tokens": 100}, "needs a schema that is a list"),
         ((["a"], list[str]), {"piece_tokens": 0}, "at least 16"),
     ],

@@ -11,12 +11,13 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 from cachetools import LRUCache
+from numpy.typing import NDArray
 
 from ...errors import Error, InputError
 from ...options import ChoiceOptions, Request, check_many
 from ...results import Answer, Choice
+from ..examples import same_text
 from ..language_model import LanguageModel, count_tokens
-from ..nearest import same_text
 from .calibration import Calibration, Floats, calibrated, debiased
 from .prompt import LONG_QUESTION, asking, prompt
 from .question import Question, text_of
@@ -26,7 +27,6 @@ _SETTINGS = "think", "template_args", "deterministic", "means", "timeout", "cach
 _NEGLIGIBLE = 1e-3  # Of the leader's probability. An option below that is not scored to its end.
 _UNSEEN = 1e-4  # Added to every label's probability, so that other evidence can still speak for it.
 _SHOWN, _SHOWN_TOKENS = 12, 1536  # The most examples in a prompt.
-_VOTERS = 128
 _FEW_LABELS = 12  # Of more, the examples' vote picks this many for the model to weigh.
 _LISTED = 50  # The labels that are listed, if all would take over half of the context.
 _LEAST_FITTED, _MOST_FITTED = 30, 150  # Examples that are answered in order to calibrate.
@@ -96,6 +96,7 @@ class _Decider:
         self._fits = not model.context or 2 * count_tokens(model, self._asked) <= model.context
         self._has_vote = self._fitting(question.examples) < len(question.examples)
         """Whether there are too many examples to show them all."""
+        self._has_many_labels = self._count > _FEW_LABELS and question.kind == "choice"
         self._spelling: dict[str, Any] = {"prune": _NEGLIGIBLE}
         if model.tokenizer and len({label.casefold() for label in question.labels}) == self._count:
             self._spelling["ignore_case"] = settings.get("means") not in ("bias", "schema") or None
@@ -131,14 +132,10 @@ class _Decider:
         """The examples to show, and each label's vote."""
         question = self._question
         if self._has_vote:
-            found, similarities = question.nearest_voters.find(state, _VOTERS + self._count)
-            ballots = np.array([question.voters[at][1] for at in found[:_VOTERS]], np.intp)
-            weights = question.nearest_voters.weights(found[:_VOTERS], similarities[:_VOTERS])
-            votes = np.bincount(ballots, weights, self._count)
-            nearest = [question.examples[at] for at in found if at < len(question.examples)]
-            return nearest[: self._fitting(nearest)][::-1], votes.astype(float)
+            nearest, votes = question.vote(state)
+            return nearest[: self._fitting(nearest)][::-1], votes
         shown = [one for one in question.examples if same_text(one[0]) != same_text(state)]
-        if self._count > _FEW_LABELS and question.kind == "choice":
+        if self._has_many_labels:
             return shown, question.nearest_labels.similarities(state).astype(float)
         return shown, np.zeros(self._count)
 
@@ -161,7 +158,7 @@ class _Decider:
         if self._has_vote:
             usual = Calibration(np.array(_WITH_EXAMPLES), unbiased)
             needs_passes = len(question.examples) >= _LEAST_FITTED
-        elif self._count > _FEW_LABELS and question.kind == "choice":
+        elif self._has_many_labels:
             return Calibration(np.array(_WITH_LABELS), unbiased)
         else:
             usual = Calibration(np.array([1.0, 0.0]), unbiased)
@@ -183,24 +180,23 @@ class _Decider:
     def _fitted(self, usual: Calibration) -> Calibration:
         examples = self._question.examples
         sample = random.Random(0).sample(examples, min(len(examples), _MOST_FITTED))
-        answered = self._answered((text for text, _ in sample), leads=True)
-        found = [(one, label) for one, (_, label) in zip(answered, sample, strict=True) if one is not None]
-        if len(found) < _LEAST_FITTED:
-            return usual
-        return calibrated(usual, np.array([one for one, _ in found]), np.array([label for _, label in found]))
+        evidence, right = self._answered(sample, leads=True)
+        return calibrated(usual, evidence, right) if len(right) >= _LEAST_FITTED else usual
 
     def _debiased(self, usual: Calibration, leads: bool) -> Calibration:
         """A small model favours some labels whatever the state."""
-        found = [one for one in self._answered(self._question.labels, leads) if one is not None]
-        return debiased(usual, np.array(found)) if len(found) == self._count else usual
+        evidence, _ = self._answered([(label, at) for at, label in enumerate(self._question.labels)], leads)
+        return debiased(usual, evidence) if len(evidence) == self._count else usual
 
-    def _answered(self, states: Iterable[str], leads: bool) -> Iterator[Floats | None]:
-        """The evidence for each state, or `None` for one that the model cannot take."""
-        asked = [self.ask(state, leads=leads) for state in states]
-        choices = self._model.choose_many(
-            [one.request for one in asked], ["yes", "no"], on_error="return", **self._settings
-        )
-        for one, choice in zip(asked, choices, strict=True):
-            if isinstance(choice, Exception) and not isinstance(choice, InputError):
+    def _answered(self, examples: list[tuple[str, int]], leads: bool) -> tuple[Floats, NDArray[np.intp]]:
+        """The evidence and the right label for each example that the model can take."""
+        asked, evidence, right = [self.ask(state, leads=leads) for state, _ in examples], [], []
+        requests = [one.request for one in asked]
+        choices = self._model.choose_many(requests, ["yes", "no"], on_error="return", **self._settings)
+        for one, (_, label), choice in zip(asked, examples, choices, strict=True):
+            if isinstance(choice, Choice):
+                evidence.append(self._read(one, choice))
+                right.append(label)
+            elif not isinstance(choice, InputError):
                 raise choice
-            yield None if isinstance(choice, Exception) else self._read(one, choice)
+        return np.array(evidence), np.array(right)

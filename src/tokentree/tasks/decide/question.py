@@ -2,19 +2,20 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from functools import cached_property
-from itertools import islice
 from typing import Any, Literal
 
+import numpy as np
 from pydantic_core import to_jsonable_python
 
-from ...deadline import interruptible
 from ...errors import InputError, utf8
-from ...options import MAX_EXAMPLES, labels
-from ..nearest import Nearest
+from ...options import labels
+from ..examples import Nearest, numbered
+from .calibration import Floats
 
 _TRUTHS = {"true": "yes", "1": "yes", "false": "no", "0": "no"}
+_VOTERS = 128
 
 
 class Question:
@@ -48,7 +49,7 @@ class Question:
         self.descriptions = [described.get(member) or "" for member in self.members.values()]
         for description in self.descriptions:
             utf8(description, "a description")
-        self.examples = self._read(examples)
+        self.examples = [self._example(*one) for one in numbered(examples, "a state and its answer")]
         """Each as its state's text, and the index of its label."""
 
     def __repr__(self) -> str:
@@ -70,15 +71,23 @@ class Question:
         parts = self.text, self.kind, self.labels, self.descriptions, self.examples
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
+    def vote(self, state: str) -> tuple[list[tuple[str, int]], Floats]:
+        """The examples that are nearest to the state, and each label's vote."""
+        found, similarities = self.nearest_voters.find(state, _VOTERS + len(self.labels))
+        ballots = np.array([self._voters[at][1] for at in found[:_VOTERS]], np.intp)
+        weights = self.nearest_voters.weights(found[:_VOTERS], similarities[:_VOTERS])
+        nearest = [self.examples[at] for at in found if at < len(self.examples)]
+        return nearest, np.bincount(ballots, weights, len(self.labels)).astype(float)
+
     @cached_property
-    def voters(self) -> list[tuple[str, int]]:
+    def _voters(self) -> list[tuple[str, int]]:
         """The examples, and after them each option of a choice, in its own words, as one more."""
         own_words = [(text, at) for at, text in enumerate(self._wordings)] if self.kind == "choice" else []
         return self.examples + own_words
 
     @cached_property
     def nearest_voters(self) -> Nearest:
-        return Nearest([text for text, _ in self.voters])
+        return Nearest([text for text, _ in self._voters])
 
     @cached_property
     def nearest_labels(self) -> Nearest:
@@ -95,20 +104,11 @@ class Question:
         truths = {word: exact[label] for word, label in _TRUTHS.items()} if self.kind == "yes or no" else {}
         return truths | {label.strip().casefold(): at for label, at in exact.items()} | exact
 
-    def _read(self, examples: Iterable[tuple[Any, Any]]) -> list[tuple[str, int]]:
-        if not isinstance(examples, Iterable):
-            raise InputError(f"examples are pairs of a state and its answer, not {examples!r:.60}")
-        read = []
-        for number, example in enumerate(interruptible(islice(examples, MAX_EXAMPLES + 1)), 1):
-            if isinstance(example, str) or not isinstance(example, Sequence) or len(example) != 2:
-                raise InputError(f"example {number} must be a pair of a state and its answer")
-            if (index := self.index(example[1])) is None:
-                known = ", ".join(self.labels)
-                raise InputError(f"the answer of example {number}, {example[1]!r:.60}, is none of: {known:.300}")
-            read.append((text_of(example[0]), index))
-        if len(read) > MAX_EXAMPLES:
-            raise InputError(f"a question may have up to {MAX_EXAMPLES:,} examples; give a sample")
-        return read
+    def _example(self, number: int, state: Any, answer: Any) -> tuple[str, int]:
+        if (index := self.index(answer)) is None:
+            known = ", ".join(self.labels)
+            raise InputError(f"the answer of example {number}, {answer!r:.60}, is none of: {known:.300}")
+        return text_of(state), index
 
 
 def text_of(state: Any) -> str:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from itertools import accumulate
 
 from ...constraints.schema.showing import shown_schema
+from ..examples import Nearest, same_text
 from ..language_model import LanguageModel, Messages, count_tokens, few_shot
-from ..nearest import Nearest, same_text
 
 _TASK = "Extract information from the user's text."
 _ALL_SHOWN = 12  # Of more examples, each text is shown only its nearest.
@@ -24,28 +24,21 @@ class Prompter:
             f"{instruction.strip() or _TASK} Answer in JSON that follows this schema:\n{shown_schema(schema)}"
         )
         self._nearest = Nearest([text for text, _ in examples]) if len(examples) > _ALL_SHOWN else None
+        self._nearest_room = min(_NEAREST_TOKENS, (model.context or 1 << 30) // 2)
 
     def messages(self, text: str) -> Messages:
-        shown = (
-            [one for one in self._examples if same_text(one[0]) != same_text(text)]
-            if not self._nearest
-            else self._nearest_to(text)
-        )
+        if self._nearest:
+            nearest = [self._examples[at] for at in self._nearest.find(text, _NEAREST)[0]]
+            fitting = sum(size <= self._nearest_room for size in accumulate(map(self._size, nearest)))
+            shown = nearest[:fitting][::-1]
+        else:
+            shown = [one for one in self._examples if same_text(one[0]) != same_text(text)]
         return few_shot(self._model, self._task, shown, text)
 
     def room(self) -> int:
         """The tokens that the prompt leaves for the text and the answer."""
-        examples = self._nearest_room() if self._nearest else sum(map(self._size, self._examples))
+        examples = self._nearest_room if self._nearest else sum(map(self._size, self._examples))
         return (self._model.context or 0) - self._size((self._task, "")) - examples - _HEADER_TOKENS
-
-    def _nearest_to(self, text: str) -> list[tuple[str, str]]:
-        assert self._nearest
-        nearest = [self._examples[at] for at in self._nearest.find(text, _NEAREST)[0]]
-        fitting = sum(size <= self._nearest_room() for size in accumulate(map(self._size, nearest)))
-        return nearest[:fitting][::-1]
-
-    def _nearest_room(self) -> int:
-        return min(_NEAREST_TOKENS, (self._model.context or 1 << 30) // 2)
 
     def _size(self, example: tuple[str, str]) -> int:
         return sum(count_tokens(self._model, text) + _TURN_TOKENS for text in example)

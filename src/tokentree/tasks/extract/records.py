@@ -3,7 +3,7 @@
 import json
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,8 +13,9 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 from ...constraints.formats import Schema
 from ...deadline import time_limit
 from ...errors import ConstraintError, ContextError, Error, IncompleteError, InputError, utf8
-from ...options import MAX_EXAMPLES, Options, Request, check_many
+from ...options import Options, Request, check_many
 from ...results import Completion
+from ..examples import numbered
 from ..language_model import LanguageModel, count_tokens
 from .joining import join
 from .pieces import cut, lists_in, usual_size, without_minimum
@@ -37,27 +38,11 @@ def extract(model: LanguageModel, text: str, schema: Any, **options: Any) -> Com
 
 
 def extract_many(
-    model: LanguageModel,
-    texts: Iterable[str | Request],
-    schema: Any,
-    *,
-    on_error: str = "raise",
-    instruction: str = "",
-    examples: Iterable[tuple[str, Any]] = (),
-    piece_tokens: int | None = None,
-    **options: Any,
+    model: LanguageModel, texts: Iterable[str | Request], schema: Any, *, on_error: str = "raise", **options: Any
 ) -> Iterator[Completion | Exception]:
     """A record that is cut short is an error here, since it has no value."""
     check_many(texts, "texts", on_error)
-    results = _Extractor(model, schema, instruction, examples, piece_tokens, options).run(texts)
-    return results if on_error == "return" else _raising(results)
-
-
-def _raising(results: Iterator[Completion | Exception]) -> Iterator[Completion]:
-    for result in results:
-        if isinstance(result, Exception):
-            raise result
-        yield result
+    return _Extractor(model, schema, **options).run(texts, on_error)
 
 
 def _refuse_own(options: Mapping[str, Any]) -> None:
@@ -80,10 +65,10 @@ class _Extractor:
         self,
         model: LanguageModel,
         schema: Any,
-        instruction: str,
-        examples: Iterable[tuple[str, Any]],
-        piece_tokens: int | None,
-        options: dict[str, Any],
+        instruction: str = "",
+        examples: Iterable[tuple[str, Any]] = (),
+        piece_tokens: int | None = None,
+        **options: Any,
     ) -> None:
         _refuse_own(options)
         if schema is None:
@@ -94,12 +79,13 @@ class _Extractor:
         self._format = Schema(schema, None)
         self._options = {key: one for key, one in options.items() if one is not None}
         self._limit = _token_limit(self._options)
-        self._prompter = Prompter(model, self._format.source, instruction, self._answers(examples))
+        answered = [self._example(*one) for one in numbered(examples or (), "a text and its record")]
+        self._prompter = Prompter(model, self._format.source, instruction, answered)
         self._lists = lists_in(self._format.compiled)
         self._piece_tokens = self._piece_size(piece_tokens)
 
-    def run(self, texts: Iterable[str | Request]) -> Iterator[Completion | Exception]:
-        plans: deque[tuple[str, Pieces] | Error] = deque()
+    def run(self, texts: Iterable[str | Request], on_error: str) -> Iterator[Completion | Exception]:
+        plans: deque[Pieces | Error] = deque()
 
         def requests() -> Iterator[Request | None]:
             for one in texts:
@@ -114,8 +100,7 @@ class _Extractor:
                     plans.append(error)
                     yield None  # It keeps the text's place in the order, and fails at once.
                     continue
-                assert isinstance(text, str)
-                plans.append((text, pieces))
+                plans.append(pieces)
                 schema = self._schema if len(pieces) == 1 else self._piece_schema()
                 for _, piece in pieces:
                     own = {"schema": schema, "sources": [piece], "max_tokens": limit, "show_schema": False}
@@ -126,33 +111,26 @@ class _Extractor:
         results = self._model.generate_many(requests(), on_error="return", **self._options)
         for first in results:
             plan = plans.popleft()
-            if isinstance(plan, Error):
-                yield plan
-                continue
-            text, pieces = plan
-            parts = [first, *(next(results) for _ in pieces[1:])]
             try:
-                yield self._record(text, pieces, parts)
+                if isinstance(plan, Error):
+                    raise plan
+                yield self._record(plan, [first, *(next(results) for _ in plan[1:])])
             except Error as error:
+                if on_error == "raise":
+                    raise
                 yield error
 
-    def _answers(self, examples: Iterable[tuple[str, Any]]) -> list[tuple[str, str]]:
-        answers = []
-        for number, example in enumerate(examples or (), 1):
-            if isinstance(example, str) or not isinstance(example, Sequence) or len(example) != 2:
-                raise InputError(f"example {number} must be a pair of a text and its record")
-            if number > MAX_EXAMPLES:
-                raise InputError(f"there are more than {MAX_EXAMPLES:,} examples; give a sample")
-            utf8(example[0], f"the text of example {number}")
-            try:
-                record = to_jsonable_python(example[1], by_alias=True)
-            except PydanticSerializationError as error:
-                raise InputError(f"the record of example {number} is not JSON: {error}") from None
-            answer = json.dumps(self._format.compiled.in_order(record), ensure_ascii=False)
-            if problem := Schema(self._schema, [example[0]]).problem(answer):
-                raise InputError(f"example {number} breaks the schema: {problem}")
-            answers.append((example[0], answer))
-        return answers
+    def _example(self, number: int, text: str, record: Any) -> tuple[str, str]:
+        """The text, and the record as the model would write it."""
+        utf8(text, f"the text of example {number}")
+        try:
+            record = to_jsonable_python(record, by_alias=True)
+        except PydanticSerializationError as error:
+            raise InputError(f"the record of example {number} is not JSON: {error}") from None
+        answer = json.dumps(self._format.compiled.in_order(record), ensure_ascii=False)
+        if problem := Schema(self._schema, [text]).problem(answer):
+            raise InputError(f"example {number} breaks the schema: {problem}")
+        return text, answer
 
     def _pieces(self, text: Any, options: Mapping[str, Any]) -> Pieces:
         size = len(utf8(text, "the text"))
@@ -175,7 +153,7 @@ class _Extractor:
         has_minimum = any(case.least("minItems") for case in (self._lists or {}).values())
         return without_minimum(self._format.source) if has_minimum else self._schema
 
-    def _record(self, text: str, pieces: Pieces, parts: list[Completion | Exception]) -> Completion:
+    def _record(self, pieces: Pieces, parts: list[Completion | Exception]) -> Completion:
         completions = []
         for part in parts:
             if isinstance(part, ContextError) and not self._lists:

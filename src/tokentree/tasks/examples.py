@@ -1,13 +1,29 @@
-"""The examples that are most like a text, in any script."""
+"""A caller's examples: reading them, and finding those that are most like a text, in any script."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..deadline import interruptible
+from ..errors import InputError
+from ..options import MAX_EXAMPLES
+
 _COMPARED = 2000  # Characters. A text's start says enough of what it is like.
 _RIDGE = 0.3
+
+
+def numbered(examples: object, what: str) -> Iterator[tuple[int, Any, Any]]:
+    """Each example's number and its two halves, which `what` names."""
+    if not isinstance(examples, Iterable):
+        raise InputError(f"examples are pairs of {what}, not {examples!r:.60}")
+    for number, example in enumerate(interruptible(examples), 1):
+        if number > MAX_EXAMPLES:
+            raise InputError(f"there may be up to {MAX_EXAMPLES:,} examples; give a sample")
+        if isinstance(example, str) or not isinstance(example, Sequence) or len(example) != 2:
+            raise InputError(f"example {number} must be a pair of {what}")
+        yield number, example[0], example[1]
 
 
 class Nearest:
