@@ -25,7 +25,7 @@ def peak_cells(model: tokentree.Model, prompt: list[int], beams: int) -> tuple[i
     def watched(*arguments: object) -> object:
         nonlocal used, allocated
         evaluation = evaluate(*arguments)
-        used, allocated = max(used, backend.size), max(allocated, len(backend.runtime._cells.positions))
+        used, allocated = max(used, backend.size), max(allocated, len(backend.runtime.positions))
         return evaluation
 
     backend.evaluate = watched

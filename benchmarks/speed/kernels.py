@@ -22,6 +22,7 @@ import numpy as np
 
 from tokentree.backends import llamacpp, protocol
 from tokentree.backends.llamacpp import kernels
+from tokentree.backends.registry import LoadSettings
 from tokentree.backends.threads import usable_cores
 from tools import assets
 from tools.servers import Running, running, tokentree_server
@@ -62,12 +63,14 @@ def passes(file: Path, count: int) -> None:
     backends = {}
     for name, switch in ("llama.cpp", "0"), ("tokentree", "1"):
         os.environ["TOKENTREE_KERNELS"] = switch
-        backends[name], _ = llamacpp.load(file, threads=usable_cores(), context=512, device="cpu", idle_bytes=0)
+        backends[name], _ = llamacpp.load(
+            file, LoadSettings(threads=usable_cores(), context=512, device="cpu", cache_bytes=0)
+        )
     contenders = {name: partial(seconds, backend) for name, backend in backends.items()}
     rounds(contenders, [1])
     results = [rounds(contenders, [width] * count) for width in WIDTHS]
     times = {name: [median(row[0] for row in own[name]) for own in results] for name in backends}
-    model = backends["tokentree"].runtime._weights.model
+    model = backends["tokentree"].runtime.weights.model
     head = llama_cpp.llama_model_n_embd(model) * llama_cpp.llama_vocab_n_tokens(
         llama_cpp.llama_model_get_vocab(model)
     )

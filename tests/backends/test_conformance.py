@@ -13,6 +13,7 @@ from tokentree.backends.caches.checkpoints import Checkpoints
 from tokentree.backends.caches.shelf import Shelf
 from tokentree.backends.caches.tree import TreeCache
 from tokentree.backends.protocol import Path
+from tokentree.backends.registry import LoadSettings
 from tokentree.backends.transformers import kernels
 from tokentree.backends.transformers.network import Network
 from tokentree.backends.transformers.probe import CacheProbe
@@ -55,7 +56,7 @@ def subject(request):
         from tokentree.backends import llamacpp
 
         model, file = tiny_gguf(kind)
-        backend, _ = llamacpp.load(file, threads=1, context=200, device="cpu", idle_bytes=1 << 24)
+        backend, _ = llamacpp.load(file, LoadSettings(threads=1, context=200, device="cpu", cache_bytes=1 << 24))
         return backend, partial(plain_logits, model), 1e-2 if kind == "gemma3_text" else 1e-4
     return on_transformers(model := tiny(kind)), partial(plain_logits, model), 1e-4
 

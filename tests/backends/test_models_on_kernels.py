@@ -19,13 +19,14 @@ from tests.tiny import tiny_gguf
 from tokentree.backends import llamacpp
 from tokentree.backends.llamacpp import kernels
 from tokentree.backends.protocol import Path
+from tokentree.backends.registry import LoadSettings
 from tools import assets
 
 pytestmark = pytest.mark.skipif(not kernels.suits_machine(), reason="the kernels need Linux and AVX2")
 
 
 def load(file, threads=1):
-    return llamacpp.load(file, threads=threads, context=256, device="cpu", idle_bytes=1 << 24)[0]
+    return llamacpp.load(file, LoadSettings(threads=threads, context=256, device="cpu", cache_bytes=1 << 24))[0]
 
 
 def all_logits(backend, tokens):
@@ -89,7 +90,7 @@ def test_another_user_of_llama_cpp_in_the_process_keeps_its_kernels():
 
 def test_closing_frees_the_weights():
     model = tokentree.load(tiny_gguf("llama", "q8_0")[1], threads=1)
-    weights = weakref.ref(model._engine.backend.runtime._weights)
+    weights = weakref.ref(model._engine.backend.runtime.weights)
     gc.disable()
     try:
         model.close()

@@ -81,14 +81,7 @@ def _load_llamacpp(name: str, settings: LoadSettings) -> tuple[Backend, Tokenize
     with extra("llamacpp"):
         from . import llamacpp
     file = download_gguf(hub["repository"], hub["quantisation"], settings.revision) if hub else Path(name)
-    return llamacpp.load(
-        file,
-        threads=settings.threads,
-        context=settings.context,
-        device=settings.device,
-        idle_bytes=settings.cache_bytes,
-        on_disk=settings.on_disk,
-    )
+    return llamacpp.load(file, settings)
 
 
 register_backend("transformers", _load_transformers, claims=lambda _: True)
@@ -101,9 +94,7 @@ def wrap_transformers(
     check_counts(context=context, cache_mb=cache_mb)
     with extra("transformers"):
         from . import transformers
-    return transformers.wrap(
-        model, tokenizer, context=context, threads=None, idle_bytes=cache_mb and cache_mb << 20
-    )
+    return transformers.wrap(model, tokenizer, context, cache_mb and cache_mb << 20, threads=None, own=False)
 
 
 def check_counts(**counts: object) -> None:

@@ -108,7 +108,8 @@ class Backend(Traits, Protocol):
     def close(self) -> None: ...
 
 
-class Slot(Protocol):
+@dataclass(slots=True, eq=False)
+class Slot:
     """A token to compute. It attends to the earlier positions of its sequences, which all agree."""
 
     token: int

@@ -16,12 +16,12 @@ class LoadSettings:
     """The arguments of `load`, checked."""
 
     threads: int
-    context: int | None
-    device: str | None
-    dtype: object
-    revision: str | None
-    trust_remote_code: bool
-    cache_bytes: int | None
+    context: int | None = None
+    device: str | None = None
+    dtype: object = None
+    revision: str | None = None
+    trust_remote_code: bool = False
+    cache_bytes: int | None = None
     """For earlier prompts. None leaves it to the back end."""
     on_disk: tuple[Path, int] | None = None
     """A folder for long prompts, and its most bytes."""

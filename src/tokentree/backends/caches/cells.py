@@ -1,6 +1,7 @@
-"""Which cells of one flat key-value cache belong to which sequences."""
+"""The base of the runtimes that keep all sequences in one flat key-value cache, and tell them apart by a mask."""
 
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,24 +9,32 @@ from numpy.typing import NDArray
 from ..protocol import Slot
 
 Indices = NDArray[np.intp]
-MOST_IDLE = 1 << 16
-"""Cells. Every pass looks through their table."""
+_MOST_IDLE = 1 << 16  # Cells. Every pass looks through their table.
 _GAP = 128  # Idle cells move out of the way this far ahead, so that they move rarely.
 
 
-class Cells:
-    """Before each pass its cells are gathered at the front, so that idle ones cost no attention.
+class FlatRuntime(ABC):
+    """Knows which cells belong to which sequences. A subclass holds their keys and values.
 
-    The runtime holds the keys and values. `resize(size, filled)` makes it grow them and keep the first
-    `filled`, and `move(sources, targets)` makes it copy some.
+    Before each pass its cells are gathered at the front, so that idle ones cost no attention.
     """
 
-    def __init__(
-        self, sequences: int, resize: Callable[[int, int], None], move: Callable[[Indices, Indices], None]
-    ) -> None:
-        self._resize = resize
-        self._move_stores = move
-        self._members = np.zeros((sequences, 0), bool)
+    def __init__(self, context: int, rows: int, idle_cells: int) -> None:
+        self.context = context
+        self.sequences = self.rows = rows
+        self.room = min(idle_cells, _MOST_IDLE)
+        self.capacity = max(context + rows, self.room)
+        self.clear()
+
+    @abstractmethod
+    def _resize(self, size: int, filled: int) -> None:
+        """Make room for the keys and values of `size` cells, and keep the first `filled`."""
+
+    @abstractmethod
+    def _copy(self, sources: Indices, targets: Indices) -> None: ...
+
+    def clear(self) -> None:
+        self._members = np.zeros((self.sequences, 0), bool)
         """Which cells each sequence has."""
         self._users = np.zeros(0, np.int32)
         """How many sequences have each cell."""
@@ -40,10 +49,11 @@ class Cells:
         self._members[sequence] ^= dropped
         self._users -= dropped
 
-    def place(self, slots: Sequence[Slot]) -> NDArray[np.bool_]:
+    def _place(self, slots: Sequence[Slot]) -> NDArray[np.bool_]:
         """Put the slots behind their sequences' cells. Returns which of all those cells each slot must not see."""
         start = self._gather(list({sequence for slot in slots for sequence in slot.sequences}), len(slots))
         end = start + len(slots)
+        self.room = max(self.room, min(end, self.capacity))  # That much memory is in use anyway.
         for cell, slot in enumerate(slots, start):
             self._members[slot.sequences, cell] = True
             self._users[cell] = len(slot.sequences)
@@ -73,7 +83,7 @@ class Cells:
             moved = table[..., sources]
             table[..., sources] = 0
             table[..., targets] = moved
-        self._move_stores(sources, targets)
+        self._copy(sources, targets)
 
     def _reserve(self, cells: int) -> None:
         old = len(self._users)

@@ -9,31 +9,22 @@ from hashlib import blake2b
 from itertools import count
 from typing import cast
 
-import numpy as np
 from cachetools import LRUCache
-from numpy.typing import NDArray
 
-from ..protocol import Evaluation, Path, Runtime, spare_of
+from ..protocol import Evaluation, Path, Runtime, Slot, spare_of
 from ..rows import Row
 from .shelf import Portable
-from .store import LEAST_TOKENS, Store
+from .store import LEAST_TOKENS, State, Store
 
+_Keys = Set[bytes]
 _LONG = 32  # Fewer tokens than this are cheaper to read again than to keep.
 _NEAR_END = 12  # Healing, typing and a template's next turn change up to this many of a prompt's last tokens.
 _REPLAY = 12  # Past this, tokens that are settled get a pass and a checkpoint of their own.
 _REMEMBERED = 1 << 15  # Tokens of earlier prompts, to find where a new one parts from them.
 
 
-@dataclass(slots=True)
-class _Slot:
-    token: int
-    position: int
-    sequences: list[int]
-    wanted: bool
-
-
 @dataclass(slots=True, eq=False)
-class _State:
+class _Checkpoint:
     sequence: int
     cells: list[int]
     """One number for each token. States that were copied from each other share them."""
@@ -45,6 +36,10 @@ class _State:
     """Whether that request has more of its prompt to read."""
     is_stretch: bool = False
     """Whether it is only one of the many stops in reading a long prompt."""
+
+    @property
+    def lasts(self) -> bool:
+        return self.kept and not self.is_stretch
 
 
 def _key(path: Path) -> bytes:
@@ -70,6 +65,7 @@ class Checkpoints:
     def __init__(self, runtime: Runtime, shelf_bytes: int = 0, store: Store | None = None) -> None:
         self._store = store
         self.runtime = runtime
+        self._portable = cast(Portable, runtime)
         self._shelf_bytes = shelf_bytes
         self.context = runtime.context
         self.batch = runtime.batch
@@ -109,7 +105,7 @@ class Checkpoints:
 
     def cached(self, path: Path) -> int:
         least = self._nearest(path).length + _LONG
-        if self._store and (found := self._store.find(path.tokens(), path.ancestor(0).token, least, cuts=False)):
+        if self._store and (found := self._store.find(path.tokens(), path.ancestor(0).token, least)):
             try:
                 self._restore(path.ancestor(found.shared), found.state, set())
             except BaseException:  # Also Ctrl-C: the states and the runtime may now disagree.
@@ -137,8 +133,8 @@ class Checkpoints:
         self.runtime.close()
 
     def _forget(self) -> None:
-        self._states: dict[bytes, _State] = {}
-        self._shelf: LRUCache[bytes, NDArray[np.uint8]] = LRUCache(self._shelf_bytes, getsizeof=len)
+        self._states: dict[bytes, _Checkpoint] = {}
+        self._shelf: LRUCache[bytes, State] = LRUCache(self._shelf_bytes, getsizeof=len)
         self._read: LRUCache[bytes, None] = LRUCache(_REMEMBERED)
         self._free = list(reversed(range(self.runtime.sequences)))
         self._last: tuple[int, float] | None = None
@@ -160,16 +156,16 @@ class Checkpoints:
     def _has(self, path: Path) -> bool:
         return _key(path) in self._states or _key(path) in self._shelf
 
-    def _fetch(self, path: Path, needed: Set[bytes]) -> Path:
+    def _fetch(self, path: Path, needed: _Keys) -> Path:
         """As `_nearest`, but with that state in the runtime."""
         while (path := self._nearest(path)).length and _key(path) not in self._states:
             self._restore(path, self._shelf[_key(path)], needed)
         return path
 
-    def _restore(self, path: Path, saved: NDArray[np.uint8], needed: Set[bytes]) -> None:
+    def _restore(self, path: Path, saved: State, needed: _Keys) -> None:
         state = self._advance(path.ancestor(0), path, needed, spare=False)
         state.kept = state.in_prompt = True
-        if not cast(Portable, self.runtime).restore(state.sequence, saved):
+        if not self._portable.restore(state.sequence, saved):
             self._drop(_key(path))
             self._shelf.pop(_key(path), None)
 
@@ -187,14 +183,8 @@ class Checkpoints:
         return children, [path for path in planned.values() if _key(path.parent) not in planned]
 
     def _chain(
-        self,
-        base: Path,
-        tip: Path,
-        wanted: Set[bytes],
-        needed: Set[bytes],
-        rows: dict[bytes, Row],
-        result: Evaluation,
-    ) -> _State:
+        self, base: Path, tip: Path, wanted: _Keys, needed: _Keys, rows: dict[bytes, Row], result: Evaluation
+    ) -> _Checkpoint:
         steps = [tip]
         while steps[-1].parent.length > base.length:
             steps.append(steps[-1].parent)
@@ -212,16 +202,15 @@ class Checkpoints:
             end = min([end, *(stop for stop in stops if stop > done)])
             spare = _key(base) in needed or (guessed and done <= settled < end)
             state = self._advance(base, steps[end - 1], needed, spare=spare)
-            slots = [
-                _Slot(steps[at].token, steps[at].length - 1, [state.sequence], asked[at]) for at in range(done, end)
-            ]
-            keys = [_key(steps[at]) for at in range(done, end) if asked[at]]
+            part = range(done, end)
+            slots = [Slot(steps[at].token, steps[at].length - 1, [state.sequence], asked[at]) for at in part]
+            keys = [_key(steps[at]) for at in part if asked[at]]
             rows.update(zip(keys, self.runtime.forward(slots), strict=True))
             state.kept |= end in marks
             state.in_prompt = in_prompt and settled == len(steps)
             if self._store and (state.in_prompt or end in marks) and state.path.length >= LEAST_TOKENS:
-                save = partial(cast(Portable, self.runtime).save, state.sequence)
-                self._store.put(state.path.tokens(), state.path.ancestor(0).token, save, cuts=False)
+                save = partial(self._portable.save, state.sequence)
+                self._store.put(state.path.tokens(), state.path.ancestor(0).token, save)
             result.passes += 1
             result.tokens += end - done
             base, done = steps[end - 1], end
@@ -237,14 +226,14 @@ class Checkpoints:
         marks = [known] if _LONG < known < near_end else []
         return [*marks, near_end] if near_end > 0 and steps[near_end].length > _LONG else marks
 
-    def _advance(self, base: Path, tip: Path, needed: Set[bytes], *, spare: bool) -> _State:
+    def _advance(self, base: Path, tip: Path, needed: _Keys, *, spare: bool) -> _Checkpoint:
         """The state that is about to go from `base` to `tip`: a copy if the one at `base` may be used again."""
         source = self._states.pop(_key(base), None)
         cells = (source.cells if source else []) + [next(self._clock) for _ in range(tip.length - base.length)]
         kept = _key(tip) in self._states and self._drop(_key(tip)).kept
         copies = not source or (self.branches and (spare or source.kept))
         while self._states:
-            idle = [key for key, state in self._states.items() if key not in needed]
+            idle = [key for key in self._states if key not in needed]
             apart = [key for key in idle if not _leads_to(self._states[key], cells) and self._can_leave(key)]
             if (copies and not self._free) or self._exceeds(cells, self.runtime.capacity):
                 self._evict(min(idle or self._states, key=lambda key: self._states[key].used))
@@ -257,7 +246,7 @@ class Checkpoints:
             self.runtime.fork(source.sequence, sequence, base.length)
             source.used = next(self._clock)
             self._states[_key(base)] = source
-        state = self._states[_key(tip)] = _State(sequence, cells, next(self._clock), tip, kept)
+        state = self._states[_key(tip)] = _Checkpoint(sequence, cells, next(self._clock), tip, kept)
         return state
 
     def _exceeds(self, cells: list[int], limit: int) -> bool:
@@ -265,37 +254,31 @@ class Checkpoints:
         return len(cells) + sum(map(len, others)) > limit and len(set(cells).union(*others)) > limit
 
     def _evict(self, key: bytes) -> None:
-        state, runtime = self._states[key], cast(Portable, self.runtime)
-        worth_saving = self._shelf_bytes and state.kept and not state.is_stretch and key not in self._shelf
-        if (
-            worth_saving
-            and not self._follows_closely(state)
-            and runtime.measure(state.sequence) <= self._shelf_bytes
-        ):
-            self._shelf[key] = runtime.save(state.sequence)
+        state = self._states[key]
+        is_new = self._shelf_bytes and state.lasts and key not in self._shelf and not self._follows_closely(state)
+        if is_new and self._can_leave(key):
+            self._shelf[key] = self._portable.save(state.sequence)
         self._drop(key)
 
     def _can_leave(self, key: bytes) -> bool:
         """A long chat that the shelf cannot hold stays, for as long as there is room."""
         state = self._states[key]
-        if not (self._shelf_bytes and state.kept) or state.is_stretch:
+        if not self._shelf_bytes or not state.lasts:
             return True
-        return cast(Portable, self.runtime).measure(state.sequence) <= self._shelf_bytes
+        return self._portable.measure(state.sequence) <= self._shelf_bytes
 
-    def _follows_closely(self, state: _State) -> bool:
+    def _follows_closely(self, state: _Checkpoint) -> bool:
         """Whether a state that lasts lies only a few tokens before it."""
         before = self._nearest(state.path.parent)
         other = self._states.get(_key(before))
-        return state.path.length - before.length <= _NEAR_END and (
-            not other or (other.kept and not other.is_stretch)
-        )
+        return state.path.length - before.length <= _NEAR_END and (not other or other.lasts)
 
-    def _drop(self, key: bytes) -> _State:
+    def _drop(self, key: bytes) -> _Checkpoint:
         state = self._states.pop(key)
         self.runtime.cut(state.sequence, 0)
         self._free.append(state.sequence)
         return state
 
 
-def _leads_to(state: _State, cells: list[int]) -> bool:
+def _leads_to(state: _Checkpoint, cells: list[int]) -> bool:
     return cells[len(state.cells) - 1 : len(state.cells)] == state.cells[-1:]

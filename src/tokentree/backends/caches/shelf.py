@@ -3,30 +3,26 @@
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
-from .store import Store
+from .store import Found, State, Store, Tokens, shared_length
 
 
 class Portable(Protocol):
     def measure(self, sequence: int) -> int:
         """The bytes that `save` would return."""
 
-    def save(self, sequence: int) -> NDArray[np.uint8]: ...
+    def save(self, sequence: int) -> State: ...
 
-    def restore(self, sequence: int, state: NDArray[np.uint8]) -> bool: ...
+    def restore(self, sequence: int, state: State) -> bool: ...
 
 
 class Entry(NamedTuple):
-    tokens: NDArray[np.int64]
-    state: NDArray[np.uint8]
+    tokens: Tokens
+    state: State
     salt: int
 
-    def shared(self, tokens: NDArray[np.int64], salt: int) -> int:
-        if salt != self.salt:
-            return 0
-        size = min(len(tokens), len(self.tokens))
-        return int(np.append(self.tokens[:size] == tokens[:size], False).argmin())
+    def shared(self, tokens: Tokens, salt: int) -> int:
+        return shared_length(self.tokens, tokens) if salt == self.salt else 0
 
 
 class Shelf:
@@ -42,7 +38,7 @@ class Shelf:
         return self.runtime.measure(sequence) <= self._limit
 
     def put(self, sequence: int, tokens: list[int], salt: int) -> None:
-        ids, size = np.array(tokens), self.runtime.measure(sequence)
+        ids, size = np.array(tokens, np.int32), self.runtime.measure(sequence)
         if size > self._limit or any(entry.shared(ids, salt) == len(ids) for entry in self.entries):
             return
         self.entries = [entry for entry in self.entries if entry.shared(ids, salt) < 0.9 * len(entry.tokens)]
@@ -50,13 +46,14 @@ class Shelf:
             del self.entries[0]
         self.entries.append(Entry(ids, self.runtime.save(sequence), salt))
 
-    def find(self, tokens: list[int], least: int, salt: int) -> tuple[Entry, int] | None:
-        """The entry that shares the most with `tokens`, and how many, if that is at least `least`."""
-        ids = np.array(tokens)
+    def find(self, tokens: list[int], salt: int, least: int) -> Found | None:
+        """The state that covers the most of `tokens`, if that is at least `least`."""
+        ids = np.array(tokens, np.int32)
         shared, at = max(((entry.shared(ids, salt), at) for at, entry in enumerate(self.entries)), default=(0, 0))
-        if self.store and (stored := self.store.find(tokens, salt, max(least, shared + 1), cuts=True)):
-            return Entry(stored.tokens.astype(np.int64), stored.state, salt), stored.shared
+        if self.store and (stored := self.store.find(tokens, salt, max(least, shared + 1))):
+            return stored
         if shared < least:
             return None
-        self.entries.append(self.entries.pop(at))
-        return self.entries[-1], shared
+        entry = self.entries.pop(at)
+        self.entries.append(entry)
+        return Found(entry.state, len(entry.tokens), shared)

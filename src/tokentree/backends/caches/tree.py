@@ -5,51 +5,47 @@ from collections.abc import Iterator, Sequence, Set
 from functools import partial
 from weakref import WeakValueDictionary
 
-from ..protocol import Evaluation, Path, Runtime, is_invariant, spare_of
+from ..protocol import Evaluation, Path, Runtime, Slot, is_invariant, spare_of
 from ..rows import Row
 from .shelf import Shelf
 from .store import LEAST_TOKENS
 
+_Goal = tuple[Path, bool]  # A path to compute, and whether its logits are wanted.
 _WORTH_COPYING = 32  # Tokens. Below this, and below an eighth of a sequence, computing again is as quick.
 
 
-class _Cell:
+class _Cell(Slot):
     """One computed token. A cell at position -1 stands for the empty path of one cache salt."""
 
-    __slots__ = (
-        "__weakref__",
-        "children",
-        "epoch",
-        "kept",
-        "parent",
-        "position",
-        "sequences",
-        "token",
-        "used",
-        "wanted",
-    )
+    __slots__ = "__weakref__", "children", "epoch", "kept", "parent", "used"
 
     def __init__(self, parent: "_Cell | None" = None, token: int = -1) -> None:
         self.parent = parent or self
         self.epoch: object = parent.epoch if parent else None
         """Shared by all cells since the cache was last cleared, and None once this one is evicted."""
         self.token = token
-        self.position: int = parent.position + 1 if parent else -1
+        self.position = parent.position + 1 if parent else -1
         # Logits are not stored, so asking again at a cached token computes a twin beside it.
         self.children: dict[int, list[_Cell]] = {}
-        self.sequences: list[int] = []
+        self.sequences = []
         self.wanted = False
         self.kept = False
         self.used = 0
 
+    def leaf(self) -> "_Cell":
+        """One of those whose sequences run through this cell."""
+        cell = self
+        while cell.children:
+            cell = next(iter(cell.children.values()))[0]
+        return cell
 
-def _spelled(cell: _Cell) -> tuple[list[int], int]:
-    """The tokens up to this cell, and their salt."""
-    tokens = []
-    while cell.position >= 0:
-        tokens.append(cell.token)
-        cell = cell.parent
-    return tokens[::-1], cell.token
+    def spelled(self) -> tuple[list[int], int]:
+        """The tokens up to this cell, and their salt."""
+        cell, tokens = self, []
+        while cell.position >= 0:
+            tokens.append(cell.token)
+            cell = cell.parent
+        return tokens[::-1], cell.token
 
 
 class TreeCache:
@@ -73,7 +69,8 @@ class TreeCache:
         result = Evaluation([])
         goals = [(path, True) for path in paths] + [(path, False) for path in warm]
         try:
-            spared = {self._anchor(*goal) for goal in goals} | {self._locate(path).memo for path in hold}
+            starts = [*(path.parent for path in paths), *warm, *hold]
+            spared = {self._locate(path).memo for path in starts}
             self._busy: set[_Cell] = spared
             for leaf in [leaf for leaf in self._leaves if not leaf.kept and leaf not in spared]:
                 self._drop(leaf, spared)
@@ -101,10 +98,9 @@ class TreeCache:
         self._clock += 1
         cell.kept, cell.used = True, self._clock
         if (shelf := self._shelf) and shelf.store and cell.position >= LEAST_TOKENS:
-            save = partial(shelf.runtime.save, self._sequence_through(cell))
-            while cell.children:
-                cell = next(iter(cell.children.values()))[0]
-            shelf.store.put(*_spelled(cell), save, cuts=True)
+            leaf = cell.leaf()
+            tokens, salt = leaf.spelled()
+            shelf.store.put(tokens, salt, partial(shelf.runtime.save, self._leaves[leaf]))
 
     def clear(self) -> None:
         self._forget()
@@ -143,21 +139,19 @@ class TreeCache:
         while cell.position >= 0 and cell not in protected and sum(map(len, cell.children.values())) == 1:
             cell = cell.parent
         if leaf.position - cell.position >= max(_WORTH_COPYING, leaf.position // 8):
-            shelf.put(self._leaves[leaf], *_spelled(leaf))
+            shelf.put(self._leaves[leaf], *leaf.spelled())
 
     def _restore(self, shelf: Shelf, path: Path, least: int) -> int:
         """Bring back the shelved sequence that covers the most of `path`. Returns how many tokens that is."""
         empty = path.ancestor(0)
-        if not (found := shelf.find(path.tokens(), least, empty.token)):
+        found = shelf.find(path.tokens(), empty.token, least)
+        if not found or not self._make_room(found.length, 1, set(), set(), self._busy):
             return 0
-        entry, shared = found
-        if not self._make_room(len(entry.tokens), 1, set(), set(), self._busy):
-            return 0
-        if not shelf.runtime.restore(self._free[-1], entry.state):
+        if not shelf.runtime.restore(self._free[-1], found.state):
             return 0
         sequence, cell = self._free.pop(), self._root_of(empty)
-        self.runtime.cut(sequence, shared)
-        steps = [path.ancestor(shared)]
+        self.runtime.cut(sequence, found.shared)
+        steps = [path.ancestor(found.shared)]
         while steps[-1].length > 1:
             steps.append(steps[-1].parent)
         for step in reversed(steps):
@@ -166,8 +160,8 @@ class TreeCache:
         self._leaves[cell] = sequence
         self._busy.add(cell)
         cell.used = self._clock = self._clock + 1
-        self.size += shared
-        return shared
+        self.size += found.shared
+        return found.shared
 
     def _locate(self, path: Path) -> Path:
         """The longest cached prefix of `path`, with its cell in `memo`."""
@@ -188,14 +182,9 @@ class TreeCache:
             step.memo, step, cell = cell, step.parent, cell.parent
         return path
 
-    def _anchor(self, path: Path, wanted: bool) -> _Cell:
-        """The cached cell from which the work for a goal starts."""
-        cell: _Cell = self._locate(path.parent if wanted else path).memo
-        return cell
-
-    def _waves(self, goals: list[tuple[Path, bool]]) -> Iterator[list[tuple[Path, bool]]]:
+    def _waves(self, goals: list[_Goal]) -> Iterator[list[_Goal]]:
         """Split a tree that is wider than the runtime's limits."""
-        wave: list[tuple[Path, bool]] = []
+        wave: list[_Goal] = []
         leaves = 0
         for goal in goals:
             forks = not wave or goal[0].parent is not wave[-1][0]
@@ -207,7 +196,7 @@ class TreeCache:
         if wave:
             yield wave
 
-    def _run(self, goals: list[tuple[Path, bool]], spared: set[_Cell], result: Evaluation) -> None:
+    def _run(self, goals: list[_Goal], spared: set[_Cell], result: Evaluation) -> None:
         fresh, ends = self._plan(goals)
         forks = {cell.parent for cell in fresh}
         bases = forks.difference(fresh)
@@ -233,7 +222,7 @@ class TreeCache:
             if wanted:
                 result.logits.append(rows[cell])
 
-    def _plan(self, goals: list[tuple[Path, bool]]) -> tuple[list[_Cell], list[_Cell]]:
+    def _plan(self, goals: list[_Goal]) -> tuple[list[_Cell], list[_Cell]]:
         """The cells to compute, parents first and not yet in the trie, and the cell of each goal."""
         fresh: dict[tuple[_Cell, int], _Cell] = {}
         planned: dict[Path, _Cell] = {}
@@ -265,10 +254,10 @@ class TreeCache:
         for protected, limit in (spared, room), (anchors, capacity):
             while not fits(limit) and (idle := [leaf for leaf in self._leaves if leaf not in protected]):
                 oldest = min(idle, key=lambda leaf: leaf.used)
-                if self._shelf:
-                    self._shelve(self._shelf, oldest, protected)
+                if shelf:
+                    self._shelve(shelf, oldest, protected)
                 self._drop(oldest, protected)
-        return fits(self.runtime.capacity)
+        return fits(capacity)
 
     def _drop(self, cell: _Cell, protected: Set[_Cell]) -> None:
         """Remove a leaf and the cells that only it needs."""
@@ -294,7 +283,7 @@ class TreeCache:
     def _link(self, fresh: list[_Cell], tips: list[_Cell], bases: Set[_Cell]) -> None:
         """Give each new leaf a sequence, and put the new cells in the trie."""
         self._clock += 1
-        sources = {base: self._sequence_through(base) for base in bases if base.position >= 0}
+        sources = {base: self._leaves[base.leaf()] for base in bases if base.position >= 0}
         for tip in tips:
             chain = [tip]
             while (base := chain[-1].parent) not in bases:
@@ -311,8 +300,3 @@ class TreeCache:
         for cell in fresh:
             cell.parent.children.setdefault(cell.token, []).append(cell)
         self.size += len(fresh)
-
-    def _sequence_through(self, cell: _Cell) -> int:
-        while cell.children:
-            cell = next(iter(cell.children.values()))[0]
-        return self._leaves[cell]

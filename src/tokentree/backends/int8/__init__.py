@@ -3,7 +3,6 @@
 import platform
 from contextlib import suppress
 
-import numpy as np
 import transformers
 
 from ...errors import LoadError
@@ -11,6 +10,7 @@ from ...tokenizer.pretrained import read_tokenizer
 from ...tokenizer.tokenizer import Tokenizer
 from ..caches.tree import TreeCache
 from ..failures import check_context, load_error
+from ..machine import cpu_has
 from ..pretrained import load_tokenizer
 from ..protocol import Backend
 from ..registry import LoadSettings
@@ -24,7 +24,10 @@ __all__ = ["UnsupportedError", "load"]
 
 def load(source: str, settings: LoadSettings) -> tuple[Backend, Tokenizer]:
     """Raises `UnsupportedError`, before any weights are fetched, where another path has to be used."""
-    _check_hardware(settings.device)
+    if settings.device not in (None, "auto", "cpu"):
+        raise UnsupportedError(f"it runs on CPUs, not on {settings.device}")
+    if platform.machine().lower() not in ("aarch64", "arm64") and not cpu_has("AVX2"):
+        raise UnsupportedError("this processor has neither AVX2 nor Arm's vector instructions")
     common = {"revision": settings.revision, "trust_remote_code": settings.trust_remote_code}
     try:
         config = transformers.AutoConfig.from_pretrained(source, **common)
@@ -42,12 +45,3 @@ def load(source: str, settings: LoadSettings) -> tuple[Backend, Tokenizer]:
     folder, context = converted(files, architecture), settings.context or architecture.context
     runtime = Int8Runtime(folder, architecture, context, settings.threads, settings.cache_bytes)
     return TreeCache(runtime), read_tokenizer(tokenizer, architecture.width, generation, config)
-
-
-def _check_hardware(device: str | None) -> None:
-    if device not in (None, "auto", "cpu"):
-        raise UnsupportedError(f"it runs on CPUs, not on {device}")
-    machine = platform.machine().lower()
-    features: dict[str, bool] = getattr(np._core._multiarray_umath, "__cpu_features__", {})  # type: ignore[attr-defined]
-    if machine not in ("aarch64", "arm64") and not features.get("AVX2"):
-        raise UnsupportedError("this processor has neither AVX2 nor Arm's vector instructions")

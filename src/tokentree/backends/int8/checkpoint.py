@@ -1,7 +1,6 @@
 """A checkpoint's files and tensors: the same ones that transformers would load."""
 
 import json
-from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -34,7 +33,7 @@ def weight_files(source: str, config: Any, revision: str | None) -> list[Path]:
     return [Path(fetch(name)) for name in names]
 
 
-class Tensors(Mapping[str, Floats]):
+class Tensors:
     """The tensors that the architecture has, each read when it is asked for, as a new float32 array."""
 
     def __init__(self, files: list[Path], architecture: Architecture) -> None:
@@ -64,9 +63,3 @@ class Tensors(Mapping[str, Floats]):
 
     def __contains__(self, name: object) -> bool:
         return name in self._places
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._places)
-
-    def __len__(self) -> int:
-        return len(self._places)

@@ -13,6 +13,7 @@ from filelock import FileLock
 from safetensors import SafetensorError
 
 from ...errors import LoadError
+from ..machine import cache_folder, short_digest
 from .architecture import EMBEDDING, Architecture
 from .checkpoint import Tensors
 
@@ -24,7 +25,7 @@ _CLOCK_STEP = 2.0  # Seconds. No file system's timestamps are coarser.
 
 def converted(files: list[Path], architecture: Architecture) -> Path:
     """The folder with the graph, its weights and the embeddings."""
-    home = _cache() / "int8"
+    home = cache_folder() / "int8"
     lock = FileLock(home.with_suffix(".lock"))
     try:
         folder = home / _name(files, architecture)
@@ -42,11 +43,6 @@ def converted(files: list[Path], architecture: Architecture) -> Path:
     except OSError as error:
         raise LoadError(f"cannot convert into {home}: {error}; TOKENTREE_CACHE names another") from error
     return folder
-
-
-def _cache() -> Path:
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("TOKENTREE_CACHE") or home / "tokentree")
 
 
 def _remove_partial(home: Path) -> None:
@@ -70,7 +66,7 @@ def _convert(files: list[Path], architecture: Architecture, folder: Path) -> Non
 
 
 def _name(files: list[Path], architecture: Architecture) -> str:
-    return f"v{VERSION}-{_short_digest((architecture, [_content_digest(file) for file in files]))}"
+    return f"v{VERSION}-{short_digest((architecture, [_content_digest(file) for file in files]))}"
 
 
 def _content_digest(file: Path) -> str:
@@ -80,7 +76,7 @@ def _content_digest(file: Path) -> str:
     """
     started, status = time.time(), file.stat()
     identity = str(file.resolve()), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-    note = _cache() / "digests" / f"v1-{_short_digest(identity)}"
+    note = cache_folder() / "digests" / f"v1-{short_digest(identity)}"
     with suppress(OSError, ValueError):
         if len(known := note.read_text()) == 64:
             return known
@@ -92,7 +88,3 @@ def _content_digest(file: Path) -> str:
             note.parent.mkdir(parents=True, exist_ok=True)
             note.write_text(digest)
     return digest
-
-
-def _short_digest(value: object) -> str:
-    return hashlib.sha256(repr(value).encode()).hexdigest()[:24]

@@ -1,6 +1,5 @@
 """One whole forward pass over a tree of tokens, as an ONNX graph."""
 
-from collections.abc import Mapping
 from itertools import count
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -9,6 +8,7 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from .architecture import HEAD, Architecture
+from .checkpoint import Tensors
 from .quantisation import ACTIVATION_LIMIT, Floats, block_mixing, block_size, quantise, rotation
 
 GRAPH, WEIGHTS = "graph.onnx", "weights.bin"
@@ -16,8 +16,7 @@ _MICROSOFT = "com.microsoft"
 _PAGE = 1 << 16  # Weights start at multiples of this, so that they can be mapped on any system.
 
 
-def write_graph(folder: Path, architecture: Architecture, tensors: Mapping[str, Floats]) -> None:
-    """`tensors` are the checkpoint's, by transformers' names."""
+def write_graph(folder: Path, architecture: Architecture, tensors: Tensors) -> None:
     with (folder / WEIGHTS).open("wb") as weights:
         graph = _Graph(weights)
         _Decoder(graph, architecture, tensors).build()
@@ -83,7 +82,7 @@ class _Graph:
 class _Decoder:
     """Values have the shape (1, tokens, channels)."""
 
-    def __init__(self, graph: _Graph, architecture: Architecture, tensors: Mapping[str, Floats]) -> None:
+    def __init__(self, graph: _Graph, architecture: Architecture, tensors: Tensors) -> None:
         self._graph = graph
         self._shape = architecture
         self._tensors = tensors
@@ -132,9 +131,7 @@ class _Decoder:
         """Queries or keys after their own norm and the rotary encoding, where the model has those."""
         graph, size = self._graph, self._shape.head_size
         if norm in self._tensors:
-            value = graph.reshape(
-                self._norm(graph.reshape(value, 1, -1, size), self._tensors[norm]), 1, -1, heads * size
-            )
+            value = graph.reshape(self._norm(graph.reshape(value, 1, -1, size), norm), 1, -1, heads * size)
         if not self._shape.rotary[layer]:
             return value
         return graph.apply("RotaryEmbedding", value, "order", "cos", "sin", domain=_MICROSOFT, num_heads=heads)
@@ -157,7 +154,7 @@ class _Decoder:
         weight *= shape.logit_scale
         common = weight.mean(axis=0)
         weight -= common
-        normed = self._norm(hidden, self._tensors["model.norm.weight"])
+        normed = self._norm(hidden, "model.norm.weight")
         offset = graph.apply("MatMul", normed, graph.constant(common[:, None]))
         graph.node("Add", self._linear(normed, weight, None), offset, outputs=(graph.output("logits"),))
 
@@ -166,19 +163,17 @@ class _Decoder:
         weight = np.concatenate([self._tensors[f"{name}.weight"] for name in projections])
         biases = [self._tensors[f"{name}.bias"] for name in projections if f"{name}.bias" in self._tensors]
         return self._linear(
-            self._norm(hidden, self._tensors[f"{norm}.weight"]), weight, np.concatenate(biases) if biases else None
+            self._norm(hidden, f"{norm}.weight"), weight, np.concatenate(biases) if biases else None
         )
 
     def _to_residual(self, value: str, projection: str, *, across_blocks: bool = False) -> str:
         scale = np.float32(self._shape.residual_scale)
-        weight, bias = self._tensors[f"{projection}.weight"] * scale, self._tensors.get(f"{projection}.bias")
-        return self._linear(value, weight, None if bias is None else bias * scale, across_blocks=across_blocks)
+        bias = self._tensors[f"{projection}.bias"] * scale if f"{projection}.bias" in self._tensors else None
+        return self._linear(value, self._tensors[f"{projection}.weight"] * scale, bias, across_blocks=across_blocks)
 
-    def _norm(self, value: str, gain: Floats) -> str:
-        constant = self._graph.constant(gain)
-        return self._graph.apply(
-            "SimplifiedLayerNormalization", value, constant, axis=-1, epsilon=self._shape.epsilon
-        )
+    def _norm(self, value: str, name: str) -> str:
+        gain = self._graph.constant(self._tensors[name])
+        return self._graph.apply("SimplifiedLayerNormalization", value, gain, axis=-1, epsilon=self._shape.epsilon)
 
     def _linear(self, value: str, weight: Floats, bias: Floats | None, *, across_blocks: bool = False) -> str:
         """Each token is divided by its own peak, so its rounding does not depend on the others in the pass."""

@@ -9,8 +9,8 @@ import numpy as np
 import onnxruntime
 
 from ...errors import LoadError
-from ..caches.cells import MOST_IDLE, Cells, Indices
-from ..memory import idle_cells
+from ..caches.cells import FlatRuntime, Indices
+from ..machine import idle_cells
 from ..protocol import Logits, Slot, logit_rows
 from .architecture import Architecture
 from .conversion import EMBEDDINGS
@@ -19,20 +19,15 @@ from .quantisation import Floats
 _HIDDEN = np.float32(-1e30)
 
 
-class Int8Runtime:
-    """Implements `Runtime`."""
-
+class Int8Runtime(FlatRuntime):
     batch = 256
 
     def __init__(
         self, folder: Path, architecture: Architecture, context: int, threads: int, cache_bytes: int | None
     ) -> None:
         self._shape = shape = architecture
-        self.context = context
-        self.sequences = self.rows = logit_rows(shape.width)
         cell_bytes = 2 * shape.layers * shape.key_heads * shape.head_size * 4
-        self.room = min(idle_cells(cache_bytes, cell_bytes), MOST_IDLE)
-        self.capacity = max(context + self.rows, self.room)
+        super().__init__(context, logit_rows(shape.width), idle_cells(cache_bytes, cell_bytes))
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = 3
@@ -46,12 +41,10 @@ class Int8Runtime:
         except Exception as error:  # ONNX Runtime's errors share no base.
             raise LoadError(f"cannot load {folder}: {error!s:.200}; delete it to convert again") from error
         self._binding = self._session.io_binding()
-        self._stores: dict[str, Floats] = {}
-        self.clear()
 
     def clear(self) -> None:
-        self._stores = {}
-        self._cells = Cells(self.sequences, self._resize, self._move)
+        self._stores: dict[str, Floats] = {}
+        super().clear()
 
     def spare(self, context: int) -> "Int8Runtime":
         spare = copy(self)
@@ -63,12 +56,6 @@ class Int8Runtime:
     def close(self) -> None:
         self.clear()
         self._session = self._binding = self._embeddings = None
-
-    def fork(self, source: int, target: int, length: int) -> None:
-        self._cells.fork(source, target, length)
-
-    def cut(self, sequence: int, length: int) -> None:
-        self._cells.cut(sequence, length)
 
     def forward(self, slots: Sequence[Slot]) -> Logits:
         wanted = [at for at, slot in enumerate(slots) if slot.wanted]
@@ -82,10 +69,9 @@ class Int8Runtime:
 
     def _inputs(self, slots: Sequence[Slot], wanted: list[int]) -> dict[str, Any]:
         shape = self._shape
-        hidden = self._cells.place(slots)
+        hidden = self._place(slots)
         cells = hidden.shape[1]
-        self.room = max(self.room, min(cells, self.capacity))  # That much memory is in use anyway.
-        angles = self._cells.positions[cells - len(slots) : cells, None].astype(np.float32) * shape.frequencies
+        angles = self.positions[cells - len(slots) : cells, None].astype(np.float32) * shape.frequencies
         embeddings = self._embeddings[[slot.token for slot in slots]].astype(np.float32)
         return {
             "embeddings": embeddings[None] * np.float32(shape.embedding_scale),
@@ -109,6 +95,6 @@ class Int8Runtime:
             self._binding.bind_input(name, *place)
             self._binding.bind_output(f"new_{name}", *place)
 
-    def _move(self, sources: Indices, targets: Indices) -> None:
+    def _copy(self, sources: Indices, targets: Indices) -> None:
         for store in self._stores.values():
             store[:, :, targets] = store[:, :, sources]

@@ -13,36 +13,28 @@ from ..caches.checkpoints import Checkpoints
 from ..caches.shelf import Shelf
 from ..caches.store import Store
 from ..caches.tree import TreeCache
-from ..failures import check_context
-from ..memory import idle_cells
+from ..machine import idle_cells
 from ..protocol import Backend
+from ..registry import LoadSettings
 from .gpus import gpus_are_full
 from .kernels import Kernels, find_kernels, warn_of_stock_kernels
 from .native import Weights, has_gpu
-from .runtime import LlamaRuntime, usual_context
+from .runtime import LlamaRuntime
 from .tokenizer import read_tokenizer
 
 
-def load(
-    file: Path,
-    *,
-    threads: int,
-    context: int | None,
-    device: str | None,
-    idle_bytes: int | None,
-    on_disk: tuple[Path, int] | None = None,
-) -> tuple[Backend, Tokenizer]:
-    if device not in (None, "auto", "cpu"):
+def load(file: Path, settings: LoadSettings) -> tuple[Backend, Tokenizer]:
+    if (device := settings.device) not in (None, "auto", "cpu"):
         raise LoadError(f"llama.cpp finds its own GPUs; use device='cpu' or leave it out, not {device!r}")
-    weights, runtime = _fit(file, threads, context, gpu=device != "cpu" and has_gpu())
-    shelf_bytes = idle_cells(idle_bytes, runtime.cell_bytes) * runtime.cell_bytes
+    runtime = _fit(file, settings) if device != "cpu" and has_gpu() else _open_on_cpu(file, settings)
+    shelf_bytes = idle_cells(settings.cache_bytes, runtime.cell_bytes) * runtime.cell_bytes
     # A windowed sequence is saved without the cells that have left its window, so it could not be cut.
-    if on_disk and runtime.windowed:
+    if (on_disk := settings.on_disk) and runtime.windowed:
         raise LoadError("a model with sliding windows cannot keep its prompts on disk; leave out cache_dir")
-    store = Store(*on_disk, _identity(file, weights)) if on_disk else None
+    store = Store(*on_disk, _identity(file, runtime.weights), cuts=not runtime.stateful) if on_disk else None
     shelf = None if runtime.windowed else Shelf(runtime, shelf_bytes, store)
     backend = Checkpoints(runtime, shelf_bytes, store) if runtime.stateful else TreeCache(runtime, shelf)
-    return backend, read_tokenizer(weights)
+    return backend, read_tokenizer(runtime.weights)
 
 
 def _identity(file: Path, weights: Weights) -> str:
@@ -52,39 +44,33 @@ def _identity(file: Path, weights: Weights) -> str:
     return repr((str(file.resolve()), status.st_size, status.st_ctime_ns, code))
 
 
-def _fit(file: Path, threads: int, context: int | None, *, gpu: bool) -> tuple[Weights, LlamaRuntime]:
+def _fit(file: Path, settings: LoadSettings) -> LlamaRuntime:
     """Load with as many layers on the GPU as fit there beside the cache."""
-    layers = Weights(os.fsencode(file)).layers() + 1 if gpu else 0  # The head counts as one more.
-    for gpu_layers in dict.fromkeys(layers * eighths // 8 for eighths in range(8, 0, -1)) if gpu else ():
+    layers = Weights(os.fsencode(file)).layers() + 1  # The head counts as one more.
+    for gpu_layers in dict.fromkeys(layers * eighths // 8 for eighths in range(8, 0, -1)):
         with suppress(LoadError):
-            opened = _open(file, threads, context, gpu_layers)
+            runtime = _open(file, settings, gpu_layers=gpu_layers)
             if gpus_are_full():
-                del opened  # This frees its memory before the next try.
+                del runtime  # This frees its memory before the next try.
                 continue
             if gpu_layers < layers:
                 warnings.warn(f"only {gpu_layers} of {layers} layers fit on the GPU", stacklevel=2)
-            return opened
-    opened = _open_on_kernels(file, threads, context) or _open(file, threads, context, 0)
-    if gpu:
-        warnings.warn("no layer fits on the GPU, so the model runs on the CPU", stacklevel=2)
-    return opened
+            return runtime
+    runtime = _open_on_cpu(file, settings)
+    warnings.warn("no layer fits on the GPU, so the model runs on the CPU", stacklevel=2)
+    return runtime
 
 
-def _open_on_kernels(file: Path, threads: int, context: int | None) -> tuple[Weights, LlamaRuntime] | None:
-    if not (kernels := find_kernels()):
-        return None
-    weights, runtime = _open(file, threads, context, 0, kernels)
-    if runtime.try_kernels():
-        return weights, runtime
-    runtime.close()
-    warn_of_stock_kernels("this architecture reads its matrices outside of products")
-    return None
+def _open_on_cpu(file: Path, settings: LoadSettings) -> LlamaRuntime:
+    if kernels := find_kernels():
+        runtime = _open(file, settings, kernels=kernels)
+        if runtime.try_kernels():
+            return runtime
+        runtime.close()
+        warn_of_stock_kernels("this architecture reads its matrices outside of products")
+    return _open(file, settings)
 
 
-def _open(
-    file: Path, threads: int, context: int | None, gpu_layers: int, kernels: Kernels | None = None
-) -> tuple[Weights, LlamaRuntime]:
-    weights = Weights(os.fsencode(file), gpu_layers=gpu_layers, kernels=kernels, threads=threads)
-    trained = weights.trained_context()
-    check_context(context, trained)
-    return weights, LlamaRuntime(weights, context or usual_context(weights), threads)
+def _open(file: Path, settings: LoadSettings, gpu_layers: int = 0, kernels: Kernels | None = None) -> LlamaRuntime:
+    weights = Weights(os.fsencode(file), gpu_layers=gpu_layers, kernels=kernels, threads=settings.threads)
+    return LlamaRuntime(weights, settings.context, settings.threads)

@@ -1,4 +1,4 @@
-"""llama.cpp's process-wide set-up, and a loaded file."""
+"""llama.cpp's process-wide set-up, and the objects of its that have to be freed."""
 
 import ctypes
 import os
@@ -10,8 +10,9 @@ from functools import cache
 import llama_cpp as lib
 
 from ...errors import LoadError
-from .kernels import Kernels
+from .kernels import Kernels, Routing
 
+BATCH = 512
 _ERROR_LEVEL = 4  # GGML_LOG_LEVEL_ERROR
 _errors: deque[str] = deque(maxlen=4)
 
@@ -95,3 +96,33 @@ class Weights:
         buffer = ctypes.create_string_buffer(256)
         lib.llama_model_meta_val_str(self.model, key.encode(), buffer, len(buffer))
         return buffer.value.decode(errors="replace")
+
+
+class Context:
+    """A cache on some weights. Its size is fixed when it is made."""
+
+    def __init__(self, weights: Weights, cells: int, sequences: int, rows: int, threads: int) -> None:
+        self.cells = cells
+        params = lib.llama_context_default_params()
+        params.n_ctx = max(cells, BATCH)
+        params.n_batch = params.n_ubatch = BATCH
+        params.n_seq_max = sequences
+        params.swa_full = True
+        params.n_outputs_max = max(rows, sequences)  # Each sequence reserves a row of logits.
+        params.n_threads = params.n_threads_batch = threads
+        params.kv_unified = True
+        params.no_perf = True
+        params.offload_kqv = params.op_offload = weights.gpu
+        if weights.float32:  # Flash attention, which llama.cpp otherwise prefers, reads the cache in float16.
+            params.flash_attn_type = lib.LLAMA_FLASH_ATTN_TYPE_DISABLED
+            params.type_k = params.type_v = lib.GGML_TYPE_F32
+        self.routing = Routing(float32_file=weights.float32)
+        if weights.kernels:
+            weights.kernels.route(params, self.routing)
+        self.handle = lib.llama_init_from_model(weights.model, params)
+        if not self.handle:
+            raise LoadError(f"cannot make a context of {cells} tokens ({last_error()}); try a smaller context")
+        self.memory = lib.llama_get_memory(self.handle)
+        # The weights are passed so that they outlive the context.
+        self.free = weakref.finalize(self, lambda handle, _: lib.llama_free(handle), self.handle, weights)
+        self.free.atexit = False

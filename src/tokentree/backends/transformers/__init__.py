@@ -46,25 +46,17 @@ def load(source: str, settings: LoadSettings) -> tuple[Backend, Tokenizer]:
     if missing := sorted(report["missing_keys"]):
         raise LoadError(f"{source} lacks {len(missing)} weights, such as {missing[0]}; download it again")
     torch.set_num_threads(settings.threads)
-    return wrap(
-        model,
-        tokenizer,
-        context=settings.context,
-        threads=settings.threads,
-        idle_bytes=settings.cache_bytes,
-        own=True,
-    )
+    return wrap(model, tokenizer, settings.context, settings.cache_bytes, settings.threads, own=True)
 
 
-def _read_weights(source: str, config: Any, where: Any, **arguments: Any) -> tuple[Any, dict[str, Any]]:
+def _read_weights(source: str, config: Any, where: Any, **arguments: Any) -> Any:
     """The model on its device, and transformers' report of what it read."""
     sees = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
     plain = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING or not sees
     kind = transformers.AutoModelForCausalLM if plain else transformers.AutoModelForImageTextToText
     read = partial(kind.from_pretrained, source, output_loading_info=True, **arguments)
     if getattr(config, "quantization_config", None) and where.type != "cpu":  # Such weights cannot be moved later.
-        model, report = read(device_map=where)
-        return model, report
+        return read(device_map=where)
     model, report = read()
     with suppress(torch.OutOfMemoryError):
         return model.to(where), report
@@ -72,21 +64,13 @@ def _read_weights(source: str, config: Any, where: Any, **arguments: Any) -> tup
     torch.cuda.empty_cache()
     warnings.warn(f"{source} does not fit on {where}, so some layers stay on the CPU", stacklevel=2)
     if find_spec("accelerate"):
-        model, report = read(device_map="auto")
-    else:
-        warnings.warn("all of them do, since sharing them out needs: pip install accelerate", stacklevel=2)
-        model, report = read()
-    return model, report
+        return read(device_map="auto")
+    warnings.warn("all of them do, since sharing them out needs: pip install accelerate", stacklevel=2)
+    return read()
 
 
 def wrap(
-    model: Any,
-    tokenizer: Any,
-    *,
-    context: int | None,
-    threads: int | None,
-    idle_bytes: int | None,
-    own: bool = False,
+    model: Any, tokenizer: Any, context: int | None, idle_bytes: int | None, threads: int | None, *, own: bool
 ) -> tuple[Backend, Tokenizer]:
     """Only a model that is our `own` may be changed to make it faster."""
     if not isinstance(model, transformers.PreTrainedModel) or model.get_output_embeddings() is None:

@@ -1,14 +1,14 @@
 """Finds out how a model can be run, by comparing a few short passes of ours with a plain one of its own."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import torch
 
 from ..caches.checkpoints import Checkpoints
 from ..caches.tree import TreeCache
-from ..protocol import Backend, Logits, Path
+from ..protocol import Backend, Path
 from ..rows import in_memory
 from .chain import ChainRuntime
 from .network import Network
@@ -37,11 +37,14 @@ class CacheProbe:
     def __init__(self, network: Network) -> None:
         self._network = network
         self._tokens = [network.width // 5 + 3 * at for at in range(_LENGTH)]
-        self._plain: Logits | None = None
+        self._plain = cache(partial(network.plain, self._tokens))
 
     def scores_trees(self) -> bool:
         """Whether branches can share a pass under our own mask and positions."""
-        if not self._may_score_trees():
+        config = self._network.config
+        if has_other_layers(self._network) or any(getattr(config, name, None) for name in _LONG_RANGE_SETTINGS):
+            return False
+        if not self._has_fixed_positions() or config._attn_implementation not in ("sdpa", "eager", "tokentree"):
             return False
         first, *rest = self._tokens
         trunk = Path().extend([first, rest[0]])
@@ -63,15 +66,6 @@ class CacheProbe:
                 return ChainRuntime(network, copies=True, resumes=resumes)
         return ChainRuntime(network)
 
-    def _may_score_trees(self) -> bool:
-        network = self._network
-        return (
-            self._has_fixed_positions()
-            and not has_other_layers(network)
-            and not any(getattr(network.config, name, None) for name in _LONG_RANGE_SETTINGS)
-            and network.config._attn_implementation in ("sdpa", "eager", "tokentree")
-        )
-
     def _has_fixed_positions(self) -> bool:
         """Some kinds of RoPE depend on the largest position in a pass."""
         rope = getattr(self._network.config, "rope_parameters", None) or {}
@@ -82,7 +76,7 @@ class CacheProbe:
         """Whether every row for the probe's own tokens is the plain one."""
         rows = []
         try:
-            plain, backend = self._plain_logits(), make()
+            plain, backend = self._plain(), make()
             for paths in passes:
                 found = zip(paths, backend.evaluate(paths).logits, strict=True)
                 rows += [in_memory(row) for path, row in found if path.tokens() == self._tokens]
@@ -94,11 +88,6 @@ class CacheProbe:
         tolerance = 1e-3 if self._network.dtype == torch.float32 else 0.1
         usual = np.abs(plain) < 1e4  # Some models put unused tokens at minus infinity.
         return all(np.std(row[usual] - plain[usual]) <= tolerance * np.std(plain[usual]) for row in rows)
-
-    def _plain_logits(self) -> Logits:
-        if self._plain is None:
-            self._plain = self._network.plain(self._tokens)
-        return self._plain
 
 
 def _checkpoints(network: Network, resumes: bool) -> Backend:

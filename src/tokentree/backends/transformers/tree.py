@@ -8,8 +8,8 @@ import torch
 from numpy.typing import NDArray
 from transformers.cache_utils import Cache, DynamicLayer
 
-from ..caches.cells import MOST_IDLE, Cells, Indices
-from ..memory import idle_cells
+from ..caches.cells import FlatRuntime, Indices
+from ..machine import idle_cells
 from ..protocol import Slot
 from ..rows import Rows
 from .network import Network
@@ -43,28 +43,22 @@ class _Layer(DynamicLayer):
             self.stores[at][:, :, :filled] = old[:, :, :filled]
 
 
-class TreeRuntime:
-    """Implements `Runtime`."""
-
+class TreeRuntime(FlatRuntime):
     def __init__(self, network: Network, idle_bytes: int | None) -> None:
         self._network = network
         config = network.config
-        self.context = network.context
         self.batch = 2048 if network.accelerated else 512
-        self.sequences = self.rows = network.rows
         layers = config.per_layer_config if getattr(config, "is_heterogeneous", False) else [config]
         cell_bytes = config.num_hidden_layers * max(map(_cell_numbers, layers)) * network.dtype.itemsize
         free = torch.cuda.mem_get_info(network.device)[0] if network.device.type == "cuda" else None
-        self.room = min(idle_cells(idle_bytes, cell_bytes, free), MOST_IDLE)
-        self.capacity = max(self.context + self.rows, self.room)
+        super().__init__(network.context, network.rows, idle_cells(idle_bytes, cell_bytes, free))
         kinds = getattr(config, "layer_types", None)
         self._mixed = "sliding_attention" in (kinds or ())
         self._window = getattr(config, "sliding_window", None) if self._mixed or not kinds else None
-        self.clear()
 
     def clear(self) -> None:
         self._cache = Cache(layers=[_Layer() for _ in range(self._network.config.num_hidden_layers)])
-        self._cells = Cells(self.sequences, self._resize, self._move)
+        super().clear()
 
     def spare(self, context: int) -> "TreeRuntime":
         return TreeRuntime(self._network, idle_bytes=0)
@@ -73,23 +67,16 @@ class TreeRuntime:
         self.clear()
         self._network.close()
 
-    def fork(self, source: int, target: int, length: int) -> None:
-        self._cells.fork(source, target, length)
-
-    def cut(self, sequence: int, length: int) -> None:
-        self._cells.cut(sequence, length)
-
     def forward(self, slots: Sequence[Slot]) -> Rows:
         network = self._network
         with torch.inference_mode():
-            hidden = self._cells.place(slots)
+            hidden = self._place(slots)
             end = hidden.shape[1]
             start = end - len(slots)
-            self.room = max(self.room, min(end, self.capacity))  # That much memory is in use anyway.
-            positions = self._cells.positions[start:end]
+            positions = self.positions[start:end]
             mask = near = self._mask(hidden)
             if self._window and positions.max() >= self._window:
-                near = self._mask(hidden | (self._cells.positions[:end] <= positions[:, None] - self._window))
+                near = self._mask(hidden | (self.positions[:end] <= positions[:, None] - self._window))
             for layer in self._cache.layers:
                 layer.used = start
             return network(
@@ -105,7 +92,7 @@ class TreeRuntime:
         mask = torch.zeros(hidden.shape, dtype=network.dtype, device=network.device)
         return mask.masked_fill_(network.tensor(hidden), torch.finfo(network.dtype).min)[None, None]
 
-    def _move(self, sources: Indices, targets: Indices) -> None:
+    def _copy(self, sources: Indices, targets: Indices) -> None:
         origin, goal = self._network.tensor(sources), self._network.tensor(targets)
         for layer in self._cache.layers:
             for store in layer.stores:

@@ -11,9 +11,9 @@ from functools import cache
 from pathlib import Path
 
 import llama_cpp
-import numpy as np
 
 from ....errors import LoadError
+from ...machine import cpu_has
 from .build import AVX512_FLAGS, UnavailableError, build
 
 BINDING = "0.3.38"
@@ -73,16 +73,11 @@ def find_kernels() -> Kernels | None:
 
 def suits_machine() -> bool:
     """Asked of the processor in each process, and before any of the library's code can run."""
-    return sys.platform == "linux" and _has("AVX2", "FMA3", "F16C")
+    return sys.platform == "linux" and cpu_has("AVX2", "FMA3", "F16C")
 
 
 def best_flags() -> Sequence[str]:
-    return AVX512_FLAGS if _has(*(flag.removeprefix("-m").upper() for flag in AVX512_FLAGS)) else ()
-
-
-def _has(*names: str) -> bool:
-    features: dict[str, bool] = getattr(np._core._multiarray_umath, "__cpu_features__", {})  # type: ignore[attr-defined]
-    return all(map(features.get, names))
+    return AVX512_FLAGS if cpu_has(*(flag.removeprefix("-m").upper() for flag in AVX512_FLAGS)) else ()
 
 
 def warn_of_stock_kernels(reason: str) -> None:

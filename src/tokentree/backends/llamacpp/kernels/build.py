@@ -13,6 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import distribution
 from pathlib import Path
 
+from ...machine import cache_folder
+
 SOURCES = Path(__file__).parent
 # Nothing here follows the building machine, and no multiplication is fused unless the source says so.
 _FLAGS = "-std=c++17 -O2 -ftree-vectorize -mavx2 -mfma -mf16c -ffp-contract=off -fPIC -fvisibility=hidden -pthread"
@@ -29,7 +31,7 @@ def build(more_flags: Sequence[str] = ()) -> Path:
     flags = [*_FLAGS.split(), *more_flags]
     sources = sorted(file for file in SOURCES.iterdir() if file.suffix in (".cpp", ".h"))
     digest = hashlib.sha256(repr(flags).encode() + b"".join(file.read_bytes() for file in sources)).hexdigest()
-    library = _cache() / f"{digest[:24]}.so"
+    library = cache_folder() / "kernels" / f"{digest[:24]}.so"
     if library.exists():
         return library
     flags.append(f"-I{_installed('ggml.h').parent}")
@@ -67,8 +69,3 @@ def _installed(name: str) -> Path:
         if file.name == name:
             return Path(str(binding.locate_file(file)))
     raise UnavailableError(f"llama-cpp-python was installed without {name}")
-
-
-def _cache() -> Path:
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("TOKENTREE_CACHE") or home / "tokentree") / "kernels"
