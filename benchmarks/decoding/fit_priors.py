@@ -100,7 +100,8 @@ def main() -> None:
     for kind, prompt, prediction, output in examples(words):
         if draw.random() < (0.3 if kind == "sweep" else 0.05):  # A model is often freshly loaded.
             histories.pop(kind, None)
-        aligner, cursor = Sources(words, prompt, prediction.encode(), True, histories[kind]).follow(recorder)
+        aligner = Sources(words, prompt, prediction.encode(), True, histories[kind]).drafter(recorder)
+        cursor = aligner.start()
         for token in words.continuation(output.encode(), lossy=True):
             aligner.learn(cursor, token)
             cursor = aligner.advance(cursor, token, words.vocabulary.pieces[token])

@@ -48,9 +48,8 @@ def ours(words: Tokenizer, cases: list[Case], price: Cost, *, fresh: bool = Fals
     for case in cases:
         if fresh:
             budget, odds, history = Budget(), Odds(), History()
-        aligner, cursor = Sources(words, case.prompt, case.prediction if predict else b"", True, history).follow(
-            odds
-        )
+        aligner = Sources(words, case.prompt, case.prediction if predict else b"", True, history).drafter(odds)
+        cursor = aligner.start()
         root: tuple[int, ...] = ()
         draft: set[tuple[int, ...]] = set()
         taken = None

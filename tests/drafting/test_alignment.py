@@ -20,8 +20,8 @@ def words():
 
 
 def missed(words, new, prediction=OLD, prompt="Q", lookup=True):
-    aligner, cursor = Sources(words, words.encode(prompt), prediction.encode(), lookup).follow(Odds())
-    misses = []
+    aligner = Sources(words, words.encode(prompt), prediction.encode(), lookup).drafter(Odds())
+    cursor, misses = aligner.start(), []
     for token in new if isinstance(new, list) else words.encode(new):
         piece = words.vocabulary.pieces[token]
         if max(aligner.guesses(cursor), default=(0, None))[1] != token:

@@ -3,6 +3,7 @@
 import heapq
 import math
 from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass
 from itertools import accumulate, count
 from typing import Any, Generic, TypeVar
 
@@ -17,7 +18,6 @@ MARGIN = 1.04  # A draft must promise this much, to cover the errors of the esti
 _LEAST_CHANCE = 0.02
 _LEAST_REACH = 0.05
 _MAX_NODES = 128
-
 
 Extend = Callable[[Node, int, Source], Extension[Node]]
 """Gives the nodes, tokens and bytes that a guess adds: none if it is forbidden, several if forced tokens follow."""
@@ -42,7 +42,7 @@ def grow(
     A guess earns a token if it and all its ancestors are right, so the expected yield of a tree is
     the sum of those chances. `pieces` has each token's bytes. With `chain` the draft does not branch.
     """
-    tree = _Tree(drafter, costs, extend, slow_guesses, chain=chain)
+    tree = _Tree(drafter, costs, extend, slow_guesses, chain)
     yield from tree.grow(root, state)
     if not 0 < tree.best_size < len(tree.trunk):
         return tree.nodes[: tree.best_size]
@@ -57,30 +57,24 @@ def grow(
     return nodes[1 : size + 1]
 
 
+@dataclass
 class _Tree(Generic[Node]):
     """Adds guesses likeliest first, and notes the size at which a pass yields the most tokens for its cost."""
 
-    def __init__(
-        self,
-        drafter: Drafter,
-        costs: Sequence[float],
-        extend: Extend[Node],
-        slow_guesses: SlowGuesses[Node] | None,
-        *,
-        chain: bool,
-    ) -> None:
+    drafter: Drafter
+    costs: Sequence[float]
+    extend: Extend[Node]
+    slow_guesses: SlowGuesses[Node] | None
+    chain: bool
+
+    def __post_init__(self) -> None:
         self.nodes: list[Node] = []
         self.trunk: list[Node] = []
         """The root and the first nodes, for as long as they form the likeliest chain."""
-        self.limit = min(len(costs) - 1, _MAX_NODES)
+        self.limit = min(len(self.costs) - 1, _MAX_NODES)
         self.best_size = 0
         self._best_rate = MARGIN
         self._expected = 1.0
-        self._drafter = drafter
-        self._costs = costs
-        self._extend = extend
-        self._slow_guesses = slow_guesses
-        self._chain = chain
         self._order = count()
         self._frontier: list[tuple[float, int, Node, Any, int, Source]] = []
 
@@ -91,7 +85,7 @@ class _Tree(Generic[Node]):
             minus_reach, _, parent, state, token, source = heapq.heappop(self._frontier)
             if not self._could_pay(-minus_reach):
                 break
-            added = self._extend(parent, token, source)
+            added = self.extend(parent, token, source)
             if added and len(self.nodes) + len(added) <= self.limit:
                 yield from self._add(parent, state, added, -minus_reach)
 
@@ -100,19 +94,19 @@ class _Tree(Generic[Node]):
         size = len(self.nodes)
         for more in 1, 2, 3, 4, 8, 16, 48:
             larger = min(size + more, self.limit)
-            if self._expected + reach * (larger - size) > self._best_rate * self._costs[larger]:
+            if self._expected + reach * (larger - size) > self._best_rate * self.costs[larger]:
                 return True
         return False
 
     def _add(self, parent: Node, state: Any, added: Extension[Node], reach: float) -> _Growing:
         on_trunk = len(added) == 1 and len(self.trunk) == len(self.nodes) + 1 and parent is self.trunk[-1]
-        if on_trunk and likeliest(self._drafter, state)[1] == added[0][1]:
+        if on_trunk and likeliest(self.drafter, state)[1] == added[0][1]:
             self.trunk.append(added[0][0])
         for node, token, piece in added:
             self.nodes.append(node)
-            state = self._drafter.advance(state, token, piece)
+            state = self.drafter.advance(state, token, piece)
         self._expected += reach * len(added)
-        if (rate := self._expected / self._costs[len(self.nodes)]) > self._best_rate:
+        if (rate := self._expected / self.costs[len(self.nodes)]) > self._best_rate:
             self._best_rate = rate
             self.best_size = len(self.nodes)
         yield from self._offer(self.nodes[-1], state, reach)
@@ -120,13 +114,13 @@ class _Tree(Generic[Node]):
     def _offer(self, node: Node, state: Any, reach: float) -> _Growing:
         """Put the guesses after `node` on the frontier."""
         size = len(self.nodes)
-        if self._slow_guesses and size < self.limit:
+        if self.slow_guesses and size < self.limit:
             larger = min(size + 3, self.limit)
-            slope = max(self._costs[larger] - self._costs[size], 0.0) / (larger - size)
-            guesses = yield from self._slow_guesses(node, state, reach, self._best_rate * slope, self._best_rate)
+            slope = max(self.costs[larger] - self.costs[size], 0.0) / (larger - size)
+            guesses = yield from self.slow_guesses(node, state, reach, self._best_rate * slope, self._best_rate)
         else:
-            guesses = self._drafter.guesses(state)
-        if self._chain:
+            guesses = self.drafter.guesses(state)
+        if self.chain:
             self._frontier.clear()
         for chance, token, source in guesses:
             if reach * chance > _LEAST_CHANCE:

@@ -16,7 +16,7 @@ from .corpus import TAIL, Corpus, keys
 from .cursor import Cursor, Place
 from .edits import WORD, Edits
 from .history import History, ranked
-from .odds import Feature, Odds
+from .odds import Odds
 
 
 class Aligner(Drafter):
@@ -171,15 +171,9 @@ class Aligner(Drafter):
         for place, how in self._candidates(cursor, suffixes).items():
             if how != "anchor" and (token := place[0].token_at(place[1])) is not None:
                 run = cursor.matches.get(place) or place[0].shared(place[1], cursor.tail)
-                _add(
-                    cursor,
-                    place,
-                    run,
-                    token,
-                    setting.of_match(place, how, run, token, pieces[token]),
-                )
+                cursor.propose(place, run, token, setting.of_match(place, how, run, token, pieces[token]))
         for token in {token for at, counts in enumerate(known) if counts for token in ranked(counts)[: 1 + at]}:
-            _add(cursor, self._nowhere, 0, token, setting.of_usual(token, pieces[token]))
+            cursor.propose(self._nowhere, 0, token, setting.of_usual(token, pieces[token]))
 
     def _propose_anchor(self, cursor: Cursor, place: Place) -> None:
         """The copy goes on, or an earlier edit comes again."""
@@ -190,13 +184,10 @@ class Aligner(Drafter):
         cursor.sites = features.sites(cursor, place, token) if self._history else ()
         habits = list(map(self._history.get, cursor.sites)) if self._history else []
         common = features.of_anchor(cursor, run)
-        _add(cursor, place, run, token, common + features.of_copy(cursor, place, run, token, piece, record, habits))
+        cursor.propose(
+            place, run, token, common + features.of_copy(cursor, place, run, token, piece, record, habits)
+        )
         if swap is not None:
-            _add(cursor, place, run, swap, common + features.of_swap(piece, record))
+            cursor.propose(place, run, swap, common + features.of_swap(piece, record))
         for other in {other for counts in habits if counts for other in ranked(counts)[:2]} - {token}:
-            _add(cursor, self._nowhere, 0, other, features.of_habit(other, habits))
-
-
-def _add(cursor: Cursor, place: Place, run: int, token: int, described: list[Feature]) -> None:
-    cursor.places.append((place, run, token))
-    cursor.features.append(described)
+            cursor.propose(self._nowhere, 0, other, features.of_habit(other, habits))

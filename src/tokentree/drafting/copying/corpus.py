@@ -27,11 +27,8 @@ class Corpus:
         self.newline = newline
         self.source: Source = "prediction" if kind == "prediction" else "lookup"
         self.text = bytearray()
-        self.indexes: tuple[dict[bytes, list[int]], ...] = (
-            {},
-            {},
-            {b"\n": [0]} if kind == "prediction" else {},
-        )
+        lines = {b"\n": [0]} if kind == "prediction" else {}  # Its start counts as that of a line.
+        self.indexes: tuple[dict[bytes, list[int]], ...] = {}, {}, lines
         self._vocabulary = vocabulary
         self._tokens: list[int] = []
         self._bounds = [0]
@@ -74,7 +71,6 @@ class Corpus:
     def shared(self, offset: int, tail: bytes) -> int:
         """How many bytes before `offset` equal the end of `tail`."""
         size = min(offset, len(tail))
-        difference = int.from_bytes(self.text[offset - size : offset], "little") ^ int.from_bytes(
-            tail[len(tail) - size :], "little"
-        )
+        own, other = self.text[offset - size : offset], tail[len(tail) - size :]
+        difference = int.from_bytes(own, "little") ^ int.from_bytes(other, "little")
         return size - (difference.bit_length() + 7) // 8

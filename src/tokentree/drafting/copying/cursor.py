@@ -38,3 +38,7 @@ class Cursor:
     @property
     def in_long_copy(self) -> bool:
         return self.anchor is not None and not self.lost and self.matches[self.anchor] >= TAIL
+
+    def propose(self, place: Place, run: int, token: int, features: list[Feature]) -> None:
+        self.places.append((place, run, token))
+        self.features.append(features)

@@ -65,10 +65,8 @@ def of_copy(
 ) -> list[Feature]:
     """The copy goes on."""
     (corpus, offset), last, shape = place, _shape(cursor.piece), _shape(piece)
-    start, end = (
-        corpus.text.rfind(corpus.newline, max(offset - _LINE, 0), offset),
-        corpus.text.find(corpus.newline, offset, offset + _LINE),
-    )
+    start = corpus.text.rfind(corpus.newline, max(offset - _LINE, 0), offset)
+    end = corpus.text.find(corpus.newline, offset, offset + _LINE)
     lines = min(cursor.tail[-run - 1 :].count(corpus.newline), 2)
     return [
         ("anchor-in", corpus.kind),

@@ -5,7 +5,6 @@ from itertools import accumulate
 from ...tokenizer.tokenizer import Tokenizer
 from .alignment import Aligner
 from .corpus import TAIL, Corpus
-from .cursor import Cursor
 from .history import History
 from .odds import Odds
 from .skimming import Skimmer
@@ -51,8 +50,3 @@ class Sources:
 
     def skimmer(self, odds: Odds) -> Skimmer:
         return Skimmer(self._vocabulary, self._corpora, self._history, odds, self._ending)
-
-    def follow(self, odds: Odds) -> tuple[Aligner, Cursor]:
-        """A drafter and its first state."""
-        aligner = self.drafter(odds)
-        return aligner, aligner.start()
