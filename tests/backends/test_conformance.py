@@ -3,12 +3,14 @@
 import copy
 import random
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from tests.tiny import plain_logits, tiny, tiny_gguf
 from tests.toy import ToyRuntime, random_logits
+from tokentree.backends import llamacpp
 from tokentree.backends.caches.checkpoints import Checkpoints
 from tokentree.backends.caches.shelf import Shelf
 from tokentree.backends.caches.tree import TreeCache
@@ -42,6 +44,12 @@ def on_transformers(model):
     )
 
 
+def on_gguf(file, threads=1, context=200):
+    """The back end alone. To read the vocabulary takes longer than most tests."""
+    with mock.patch.object(llamacpp, "read_tokenizer", return_value=None):
+        return llamacpp.load(file, LoadSettings(threads, context, device="cpu", cache_bytes=1 << 24))[0]
+
+
 @pytest.fixture(
     params=["toy", "toy-recurrent", "toy-single", "llama", "lfm2", "llama.gguf", "gemma3_text.gguf", "lfm2.gguf"]
 )
@@ -53,11 +61,8 @@ def subject(request):
         runtime = ToyRuntime(logits, context=200, sequences=1 if "single" in kind else 16, recurrent=recurrent)
         return (Checkpoints if recurrent else TreeCache)(runtime), logits, 0
     if gguf:
-        from tokentree.backends import llamacpp
-
         model, file = tiny_gguf(kind)
-        backend, _ = llamacpp.load(file, LoadSettings(threads=1, context=200, device="cpu", cache_bytes=1 << 24))
-        return backend, partial(plain_logits, model), 1e-2 if kind == "gemma3_text" else 1e-4
+        return on_gguf(file), partial(plain_logits, model), 1e-2 if kind == "gemma3_text" else 1e-4
     return on_transformers(model := tiny(kind)), partial(plain_logits, model), 1e-4
 
 

@@ -13,7 +13,7 @@ import pytest
 import safetensors.torch
 import torch
 from filelock import FileLock
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import tokentree
 from tests.tiny import plain_logits, tiny
@@ -39,17 +39,23 @@ MODELS = {
 }
 
 
+@pytest.fixture(scope="module")
+def words():
+    """A tokenizer with little more than the bytes, which is quick to save and to load."""
+    return AutoTokenizer.from_pretrained(assets.SMALL).train_new_from_iterator(["a few words"], 300)
+
+
 @pytest.fixture
-def saved(hf, tmp_path, monkeypatch):
+def saved(words, tmp_path, monkeypatch):
     monkeypatch.setenv("TOKENTREE_CACHE", str(tmp_path / "cache"))
 
     def save(kind, **settings):
-        model = tiny(kind, vocab_size=len(hf[1]), **SIZES | settings)
+        model = tiny(kind, vocab_size=5000, **SIZES | settings)
         with torch.no_grad():  # Norms and biases start as ones and zeros, which would hide a mistake in them.
             for parameter in (one for one in model.parameters() if one.ndim == 1):
                 parameter += 0.2 * torch.randn_like(parameter)
         model.to(torch.bfloat16).save_pretrained(tmp_path / "model")
-        hf[1].save_pretrained(tmp_path / "model")
+        words.save_pretrained(tmp_path / "model")
         return type(model).from_pretrained(tmp_path / "model", dtype=torch.float32), tmp_path / "model"
 
     return save
@@ -149,7 +155,7 @@ def test_old_shards_give_way_to_a_whole_file(saved):
     model, folder = saved("llama")
     new = safetensors.torch.save({name: -value for name, value in model.state_dict().items()}, {"format": "pt"})
     (folder / "model.safetensors").unlink()
-    model.save_pretrained(folder, max_shard_size="5MB")
+    model.save_pretrained(folder, max_shard_size="500KB")
     assert len(list(folder.glob("model-*.safetensors"))) > 1
     assert_same_as_transformers(folder)
     (folder / "model.safetensors").write_bytes(new)

@@ -297,6 +297,7 @@ def test_all_of_these_pass_under_the_sanitisers_and_compile_without_warnings(fla
     runtime = subprocess.run(ask, capture_output=True, text=True, check=True).stdout.strip()
     settings = {"LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0"}  # Python leaks on purpose.
     settings["TOKENTREE_TEST_FLAGS"] = " ".join([*SANITISED, *flags])
-    command = [sys.executable, "-m", "pytest", "-qxs", __file__, "-k", "not sanitisers"]
+    settings["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"  # Every import is slow under the sanitisers.
+    command = [sys.executable, "-m", "pytest", "-qxs", "--noconftest", __file__, "-k", "not sanitisers"]
     done = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-2000:] + done.stderr[:4000]

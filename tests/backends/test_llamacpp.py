@@ -7,11 +7,9 @@ import numpy as np
 import pytest
 
 import tokentree
-from tests.backends.test_conformance import check
+from tests.backends.test_conformance import check, on_gguf
 from tests.tiny import plain_logits, tiny_gguf
-from tokentree.backends import llamacpp
 from tokentree.backends.protocol import Path
-from tokentree.backends.registry import LoadSettings
 from tokentree.backends.threads import ThreadChoice
 from tools import assets
 
@@ -19,7 +17,7 @@ from tools import assets
 @pytest.mark.parametrize("kind", ["llama", "gemma3_text", "lfm2", "qwen3_5_text"])
 def test_the_cache_survives_a_move_to_a_larger_context(kind):
     model, file = tiny_gguf(kind, "f16")
-    backend, _ = llamacpp.load(file, LoadSettings(threads=1, context=256, device="cpu", cache_bytes=1 << 24))
+    backend = on_gguf(file, context=256)
     subject, path = (backend, partial(plain_logits, model), 2e-2), Path().extend(range(2, 30))
     check(subject, [path])
     backend.runtime.capacity = 1024
@@ -27,14 +25,12 @@ def test_the_cache_survives_a_move_to_a_larger_context(kind):
     assert check(subject, [Path(path, 5)]).tokens == 1
 
 
-def test_the_context_grows_with_the_text(hf):
-    backend, _ = llamacpp.load(
-        assets.gguf(assets.SMALL, "f32"), LoadSettings(threads=2, context=4096, device="cpu", cache_bytes=1)
-    )
-    tokens = hf[1].encode("".join(f"{number} apples, " for number in range(130)))[:600]
+def test_the_context_grows_with_the_text():
+    model, file = tiny_gguf("llama")
+    backend, tokens = on_gguf(file, threads=2, context=2048), list(range(100, 700))
     assert backend.runtime._context.cells == 512
     (row,) = backend.evaluate([Path().extend(tokens)]).logits
-    np.testing.assert_allclose(row, plain_logits(hf[0], tokens), atol=1e-3)
+    np.testing.assert_allclose(row, plain_logits(model, tokens), atol=1e-4)
     assert backend.runtime._context.cells == 1024
 
 

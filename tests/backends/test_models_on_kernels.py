@@ -14,30 +14,33 @@ import pytest
 import torch
 
 import tokentree
-from tests.backends.test_conformance import wander
+from tests.backends.test_conformance import on_gguf, wander
 from tests.tiny import tiny_gguf
-from tokentree.backends import llamacpp
 from tokentree.backends.llamacpp import kernels
 from tokentree.backends.protocol import Path
-from tokentree.backends.registry import LoadSettings
 from tools import assets
 
 pytestmark = pytest.mark.skipif(not kernels.suits_machine(), reason="the kernels need Linux and AVX2")
 
 
 def load(file, threads=1):
-    return llamacpp.load(file, LoadSettings(threads=threads, context=256, device="cpu", cache_bytes=1 << 24))[0]
+    return on_gguf(file, threads, context=256)
 
 
 def all_logits(backend, tokens):
     return np.array(backend.evaluate(list(accumulate(tokens, Path, initial=Path()))[1:]).logits)
 
 
-@pytest.mark.parametrize("kind", ["q8_0", "q4_k_m", "iq4_xs"])
-def test_a_real_model_is_as_close_to_float32_as_on_stock_kernels(kind, hf, monkeypatch):
+@pytest.fixture(scope="module")
+def in_float32(hf):
     tokens = hf[1].encode(inspect.getsource(warnings))[:200]
     with torch.no_grad():
-        exact = hf[0](torch.tensor([tokens])).logits[0].log_softmax(-1)
+        return tokens, hf[0](torch.tensor([tokens])).logits[0].log_softmax(-1)
+
+
+@pytest.mark.parametrize("kind", ["q8_0", "q4_k_m", "iq4_xs"])
+def test_a_real_model_is_as_close_to_float32_as_on_stock_kernels(kind, in_float32, monkeypatch):
+    tokens, exact = in_float32
     divergences = []
     for switch in "10":
         monkeypatch.setenv("TOKENTREE_KERNELS", switch)

@@ -9,7 +9,7 @@ import time
 import pytest
 
 import tokentree
-from tools import assets
+from tests.tiny import tiny_gguf
 
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux" or os.cpu_count() < 2, reason="needs GNU OpenMP on two cores"
@@ -35,8 +35,11 @@ CALLS = {
 
 
 @pytest.mark.parametrize("backend", ["llamacpp", "transformers"])
-def test_each_call_starts_its_own_compute_threads_and_ends_them(backend):
-    source = assets.gguf(assets.SMALL) if backend == "llamacpp" else assets.SMALL
+def test_each_call_starts_its_own_compute_threads_and_ends_them(backend, hf, tmp_path):
+    network, file = tiny_gguf("llama")
+    for part in network, hf[1]:
+        part.save_pretrained(tmp_path)
+    source = file if backend == "llamacpp" else tmp_path
     with tokentree.load(source, device="cpu", threads=2) as model:
         for name, call in CALLS.items():
             before, seen = native_threads(), set()

@@ -7,11 +7,21 @@ import pytest
 
 import tokentree
 from tests.tiny import tiny_gguf
+from tokentree.backends import llamacpp
 from tokentree.backends.caches.store import LEAST_TOKENS
 
 
 def prompt(seed):
     return random.Random(seed).choices(range(100, 400), k=LEAST_TOKENS + 100)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def vocabulary_read_once():
+    """All of these files have the same one, and to read it is most of a start."""
+    words = tokentree.load(tiny_gguf("lfm2")[1], threads=1).tokenizer
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(llamacpp, "read_tokenizer", lambda weights: words)
+        yield
 
 
 @pytest.fixture(params=["qwen3_moe", "lfm2"])
