@@ -16,9 +16,8 @@ from ..errors import InputError
 from ..options.tools import Tool
 from ..tokenizer.tokenizer import Tokenizer
 from .arguments import Check, CheckedCalls, Checks
+from .formats import Schema
 from .protocol import Constraint
-from .schema.compiled import CompiledSchema
-from .schema.output import SchemaOutput
 from .values import LarkGrammar, Values, is_plain_object, quoted
 
 _SLOTS = {"{id}": "/[A-Za-z0-9_-]{1,40}/", "{index}": "/[0-9]{1,3}/"}
@@ -26,7 +25,7 @@ _SLOTS = {"{id}": "/[A-Za-z0-9_-]{1,40}/", "{index}": "/[0-9]{1,3}/"}
 
 def tool_schemas(tools: Sequence[Tool]) -> dict[str, Any]:
     """By each tool's name, the nearest schema that a grammar can enforce."""
-    return {tool.name: _compiled(tool).loose for tool in tools}
+    return {tool.name: _schema(tool).json_schema for tool in tools}
 
 
 def tool_checks(tools: Sequence[Tool], style: CallStyle) -> dict[str, Check]:
@@ -34,10 +33,10 @@ def tool_checks(tools: Sequence[Tool], style: CallStyle) -> dict[str, Check]:
     is_json = not style.pairs and style.notation.quote == '"'
     checks: dict[str, Check] = {}
     for tool in tools:
-        schema = _compiled(tool)
+        schema = _schema(tool)
         # Strings without JSON's quotes are held to fewer formats.
-        if not schema.is_exact or (not is_json and '"format"' in json.dumps(schema.loose)):
-            checks[tool.name] = SchemaOutput(schema, (), None).problem
+        if not schema.is_exact or (not is_json and '"format"' in json.dumps(schema.json_schema)):
+            checks[tool.name] = schema.problem
     return checks
 
 
@@ -58,13 +57,13 @@ def checked(
     )
 
 
-def _compiled(tool: Tool) -> CompiledSchema:
+def _schema(tool: Tool) -> Schema:
     check_deadline()
     parameters = {"type": "object", **tool.parameters}
     if _lists_every_key(parameters):
         parameters.setdefault("additionalProperties", False)
     try:
-        return CompiledSchema.of(json.dumps(parameters))
+        return Schema(json.dumps(parameters), None)
     except InputError as error:
         raise InputError(f"in the tool {tool.name}, {error}") from None
 

@@ -4,21 +4,28 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
+from typing import Any
 
-import pydantic
+from llguidance import LLMatcher
 
 from ..errors import ConstraintError, InputError, utf8
 from ..options import Options, labels
 from ..results import Field
 from .fields import Contest, WrittenToken, group_fields
+from .gbnf import is_gbnf, to_lark
+from .grammar import Grammars, Match
 from .patterns import lark_with_ascii_digits, with_ascii_digits
 from .protocol import Constraint
-
-if TYPE_CHECKING:
-    from .grammar import Grammars, Match
-    from .schema.validation import Check
+from .quote import Spans
+from .schema.checker import Checked
+from .schema.compiled import CompiledSchema
+from .schema.fields import json_contests, json_fields
+from .schema.partial import Violation
+from .schema.scanner import Scanner
+from .schema.strings import named_groups
+from .schema.types import describe
+from .schema.validation import Validator
 
 MAX_SOURCE = 1 << 20
 """Bytes of a regex, schema or grammar, or of all choices together."""
@@ -27,14 +34,18 @@ MAX_SOURCES = 4 << 20
 
 
 class OutputFormat(ABC):
-    """The properties give the format in each notation that a server may take, or None where it has no such form."""
-
     name: str
     """The option that asked for it."""
     read: Callable[[str], Any] = str
     """Gives the value of a finished output. Results keep it, so it must be small and possible to pickle."""
     has_fields = False
     """Whether a result has fields, whose confidence takes each token's probability among those allowed."""
+
+    # The format in each notation that a server may take, or None where it has no such form.
+    regex: str | None = None
+    gbnf: str | None = None
+    choices: list[str] | None = None
+    json_schema: Any = None
 
     def __init__(self, source: str) -> None:
         if (size := len(utf8(source, self.name))) > MAX_SOURCE:
@@ -43,16 +54,17 @@ class OutputFormat(ABC):
         """The regex, the grammar, or JSON text: the schema or the list of choices."""
 
     @abstractmethod
-    def grammar(self, specials: Mapping[str, int]) -> str:
-        """In llguidance's own form."""
-
-    def constraint(self, grammars: "Grammars") -> Constraint:
-        return grammars.start(self.name, self.grammar(grammars.vocabulary.specials))
+    def constraint(self, grammars: Grammars) -> Constraint:
+        """What enforces it, for the model that `grammars` belongs to."""
 
     def fields(
         self, text: str, steps: Sequence[WrittenToken] = (), shares: Mapping[str, float] = {}
     ) -> dict[str, Field]:
         """The named parts of a finished output. `shares` has the outcomes of its contests."""
+        return group_fields(text, self._groups(text, steps), steps) if self.has_fields else {}
+
+    def _groups(self, text: str, steps: Sequence[WrittenToken]) -> dict[str, tuple[int, int]]:
+        """The span of each named part, in characters."""
         return {}
 
     def contests(self, text: str) -> list[Contest]:
@@ -68,22 +80,6 @@ class OutputFormat(ABC):
         if start and not start.completed_by(text.encode()):
             said = json.dumps(text[:80])
             raise ConstraintError(f"the server wrote {said}, which breaks the {self.name}; use means='steered'")
-
-    @property
-    def regex(self) -> str | None:
-        return None
-
-    @property
-    def gbnf(self) -> str | None:
-        return None
-
-    @property
-    def choices(self) -> list[str] | None:
-        return None
-
-    @property
-    def json_schema(self) -> Any:
-        return None
 
 
 def output_format(options: Options) -> OutputFormat | None:
@@ -102,28 +98,18 @@ def output_format(options: Options) -> OutputFormat | None:
 
 class Regex(OutputFormat):
     name = "regex"
+    regex: str
 
     def __init__(self, source: str) -> None:
         super().__init__(source)
+        self.regex = with_ascii_digits(source)
         self.has_fields = bool(re.search(r"\(\?P?<\w", source))
 
-    def grammar(self, specials: Mapping[str, int]) -> str:
-        from llguidance import LLMatcher
+    def constraint(self, grammars: Grammars) -> Constraint:
+        return grammars.start(self.name, LLMatcher.grammar_from_regex(self.regex))
 
-        return LLMatcher.grammar_from_regex(self.regex)
-
-    def fields(
-        self, text: str, steps: Sequence[WrittenToken] = (), shares: Mapping[str, float] = {}
-    ) -> dict[str, Field]:
-        if not self.has_fields:
-            return {}
-        from .schema.strings import named_groups
-
-        return group_fields(text, named_groups(self.regex, text), steps)
-
-    @property
-    def regex(self) -> str:
-        return with_ascii_digits(self.source)
+    def _groups(self, text: str, steps: Sequence[WrittenToken]) -> dict[str, tuple[int, int]]:
+        return named_groups(self.regex, text)
 
 
 class Grammar(OutputFormat):
@@ -133,95 +119,86 @@ class Grammar(OutputFormat):
 
     def __init__(self, source: str) -> None:
         super().__init__(source)
+        self.gbnf = source if is_gbnf(source) else None
         self.has_fields = "capture" in source and not self.gbnf
         self._start: Match | None = None
 
-    def grammar(self, specials: Mapping[str, int]) -> str:
-        from llguidance import LLMatcher
-
-        from .gbnf import to_lark
-
+    def constraint(self, grammars: Grammars) -> Constraint:
+        specials = grammars.vocabulary.specials
         lark = to_lark(self.source, specials) if self.gbnf else lark_with_ascii_digits(self.source)
-        return LLMatcher.grammar_from_lark(lark)
-
-    def constraint(self, grammars: "Grammars") -> Constraint:
-        self._start = grammars.start(self.name, self.grammar(grammars.vocabulary.specials))
+        self._start = grammars.start(self.name, LLMatcher.grammar_from_lark(lark))
         return self._start
 
-    def fields(
-        self, text: str, steps: Sequence[WrittenToken] = (), shares: Mapping[str, float] = {}
-    ) -> dict[str, Field]:
-        if not self.has_fields or not self._start:
-            return {}
-        return group_fields(text, self._start.captures(text, [step.token for step in steps]), steps)
-
-    @property
-    def gbnf(self) -> str | None:
-        from .gbnf import is_gbnf
-
-        return self.source if is_gbnf(self.source) else None
+    def _groups(self, text: str, steps: Sequence[WrittenToken]) -> dict[str, tuple[int, int]]:
+        return self._start.captures(text, [step.token for step in steps]) if self._start else {}
 
 
 class Choices(OutputFormat):
     name = "choices"
+    choices: list[str]
 
     def __init__(self, choices: Any) -> None:
-        self._members = labels(choices, "choices", empty=True)
-        self.read = self._members.__getitem__
-        super().__init__(json.dumps(list(self._members), ensure_ascii=False))
+        members = labels(choices, "choices", empty=True)
+        self.read = members.__getitem__
+        self.choices = list(members)
+        super().__init__(json.dumps(self.choices, ensure_ascii=False))
 
-    def grammar(self, specials: Mapping[str, int]) -> str:
-        from llguidance import LLMatcher
+    def constraint(self, grammars: Grammars) -> Constraint:
+        literals = " | ".join(json.dumps(choice, ensure_ascii=False) for choice in self.choices)
+        return grammars.start(self.name, LLMatcher.grammar_from_lark(f"start: CHOICE\nCHOICE: {literals}\n"))
 
-        literals = (json.dumps(choice, ensure_ascii=False) for choice in self._members)
-        return LLMatcher.grammar_from_lark(f"start: CHOICE\nCHOICE: {' | '.join(literals)}\n")
-
-    @property
-    def choices(self) -> list[str]:
-        return list(self._members)
-
-    @property
-    def gbnf(self) -> str:
-        escaped = ("".join(f"\\U{ord(character):08X}" for character in choice) for choice in self._members)
+    @cached_property
+    def gbnf(self) -> str:  # type: ignore[override]
+        escaped = ("".join(f"\\U{ord(character):08X}" for character in choice) for choice in self.choices)
         return "root ::= " + " | ".join(f'"{choice}"' for choice in escaped)
 
 
 class Schema(OutputFormat):
-    """A JSON Schema, or a type that Pydantic knows. With `sources` of `None` it only reads finished values."""
+    """A JSON Schema, or a type that Pydantic knows.
+
+    With `sources` of `None` it only reads finished values, and any string passes for a quote.
+    """
 
     name = "schema"
     has_fields = True
 
     def __init__(self, schema: Any, sources: Sequence[str] | None = ()) -> None:
-        from .schema.compiled import CompiledSchema
-        from .schema.output import SchemaOutput
-
-        source, checks, self.read = _schema(schema)
+        source, checks, self.read = describe(schema)
         super().__init__(source)
-        self.compiled = CompiledSchema.of(source)
+        self.compiled = compiled = CompiledSchema.of(source)
+        self.json_schema = compiled.loose
+        self.is_exact = compiled.is_exact
+        """Whether `json_schema` says everything, so that a server's grammar engine needs no help."""
         if sources is not None:
-            self.compiled.warn()
-            if self.compiled.has_quotes and not sources:
+            compiled.warn()
+            if compiled.has_quotes and not sources:
                 raise InputError("the schema has quotes, so give sources: the texts that they come from")
             if (size := sum(len(utf8(text, "each of the sources")) for text in sources)) > MAX_SOURCES:
                 raise InputError(f"the sources have {size:,} bytes; the limit is {MAX_SOURCES:,}")
-        self._output = SchemaOutput(self.compiled, checks, sources)
+        self._checks_quotes = compiled.has_quotes and sources is not None
+        self._spans = Spans(sources if sources and compiled.has_quotes else ())
+        self._validator = Validator(checks, None if sources is None else self._spans.find)
+        self._scanned: tuple[str, Scanner] | None = None
 
-    def grammar(self, specials: Mapping[str, int]) -> str:
-        return self.compiled.grammar
-
-    def constraint(self, grammars: "Grammars") -> Constraint:
-        from .schema.checker import Checked
-
-        return Checked(super().constraint(grammars), self._output.start, grammars.vocabulary)
+    def constraint(self, grammars: Grammars) -> Constraint:
+        scanner = Scanner(self.compiled, self._validator, self._spans)
+        return Checked(grammars.start(self.name, self.compiled.grammar), scanner, grammars.vocabulary)
 
     def fields(
         self, text: str, steps: Sequence[WrittenToken] = (), shares: Mapping[str, float] = {}
     ) -> dict[str, Field]:
-        return self._output.fields(text, steps, shares)
+        """Without steps the text may be a server's, and an invalid one has no fields."""
+        try:
+            text = text if steps else _as_we_write(text)
+            return json_fields(text, self._scan(text), self._spans, steps, shares)
+        except (ValueError, RecursionError, Violation):
+            return {}
 
     def contests(self, text: str) -> list[Contest]:
-        return self._output.contests(text)
+        try:
+            return json_contests(text, self._scan(text))
+        except Violation:  # The reply is not the answer, but a tool call.
+            return []
 
     def closers(self, piece: bytes) -> list[bytes]:
         if piece[:1] in (b",", b"]", b"}"):
@@ -229,53 +206,26 @@ class Schema(OutputFormat):
         return [piece[: piece.index(b'"') + 1]] if b'"' in piece else []
 
     def problem(self, text: str) -> str:
-        """What is wrong with a finished output, if anything."""
-        return self._output.problem(text)
+        """What is wrong with a finished output, however it was written."""
+        try:
+            problem = self._validator.problem([self.compiled.root], json.loads(text))
+            if not problem and self._checks_quotes:
+                self._scan(_as_we_write(text))  # It knows that the quotes in a list must differ.
+        except (ValueError, RecursionError, Violation) as error:
+            return str(error)
+        return problem
 
     def verify(self, text: str, start: Constraint | None) -> None:
         if problem := self.problem(text):
             raise ConstraintError(f"the server's output breaks the schema: {problem:.200} (it wrote {text!r:.200})")
 
-    @property
-    def json_schema(self) -> Any:
-        return self.compiled.loose
-
-    @property
-    def is_exact(self) -> bool:
-        """Whether `json_schema` says everything, so that a server's grammar engine needs no help."""
-        return self.compiled.is_exact
+    def _scan(self, text: str) -> Scanner:
+        scanned = self._scanned
+        if not scanned or scanned[0] != text:
+            start = Scanner(self.compiled, self._validator, self._spans, finished=True)
+            scanned = self._scanned = text, start.after(text.encode()).at_end()
+        return scanned[1]
 
 
-def _schema(schema: Any) -> tuple[str, Sequence["Check"], Callable[[str], Any]]:
-    """The schema as JSON text, the validators that it names, and the reader of a value."""
-    if isinstance(schema, str):
-        return schema, (), json.loads
-    try:
-        if isinstance(schema, Mapping | bool):
-            return json.dumps(schema, allow_nan=False, default=dict), (), json.loads
-        return *_described(schema, repr(schema)), partial(_validate, schema)
-    except RecursionError:
-        raise InputError("the schema nests too deeply; use $ref to flatten it") from None
-    except (TypeError, ValueError, NameError, RuntimeError) as error:
-        cause = str(error).splitlines()[0]
-        raise InputError(f"schema must be a JSON Schema or a type that Pydantic knows: {cause:.200}") from None
-
-
-@lru_cache(maxsize=64)
-def _adapter(kind: Any) -> "pydantic.TypeAdapter[Any]":
-    return pydantic.TypeAdapter(kind)
-
-
-@lru_cache(maxsize=64)
-def _described(kind: Any, spelling: str) -> tuple[str, Sequence["Check"]]:
-    """`spelling` keeps apart types that are equal, but list their members in another order."""
-    from .schema.types import describe
-
-    return describe(pydantic.TypeAdapter(kind))
-
-
-def _validate(kind: Any, text: str) -> Any:
-    try:
-        return _adapter(kind).validate_json(text)
-    except pydantic.ValidationError as error:
-        raise ConstraintError(f"the output fits the JSON Schema, but a validator rejects it: {error}") from error
+def _as_we_write(text: str) -> str:
+    return json.dumps(json.loads(text), ensure_ascii=False).replace("\x7f", "\\u007F")

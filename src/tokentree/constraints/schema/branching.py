@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cache
 
 from ...deadline import check_deadline
 from ...errors import InputError
@@ -29,8 +30,8 @@ class Cases:
 
     def __init__(self) -> None:
         self._known: dict[tuple[Node, ...], list[Case]] = {}
-        self._flat: dict[Node, Case] = {}
-        self._opposites: dict[Node, list[Node] | None] = {}
+        self._flatten = cache(lambda node: Case.flat([node]))
+        self._opposites = cache(_opposites)
         self._steps_left: float = MAX_STEPS
 
     def finish(self) -> None:
@@ -47,9 +48,8 @@ class Cases:
         """Between them they hold the values that pass all of `nodes`, less those with unnamed properties."""
         if nodes not in self._known:
             cases = [_close(case) for case in self._all([Case()], nodes)]
-            cases = self._conditions(cases)
-            share = max(MAX_CASES // max(len(cases), 1), 1)
-            cases = [one for case in cases for one in self._denials(case, share)]
+            cases = [one for case in cases for one in self._follow(case, case.parts, _share(cases))]
+            cases = [one for case in cases for one in self._denials(case, _share(cases))]
             self._known[nodes] = [case for case in cases if case.possible and case.values != {}]
         return self._known[nodes]
 
@@ -71,8 +71,7 @@ class Cases:
             denied = (*case.denied, *(part["not"] for part in new if "not" in part))
             grown = replace(case, parts=(*case.parts, *new), denied=denied)
             found.append(([grown] if grown.possible else [], new))
-        share = max(MAX_CASES // max(len(cases), 1), 1)
-        return [case for start, new in found for case in self._unions(start, new, share)]
+        return [case for start, new in found for case in self._unions(start, new, _share(cases))]
 
     def _unions(self, cases: list[Case], parts: list[Node], limit: int) -> list[Case]:
         for part in parts:
@@ -97,10 +96,6 @@ class Cases:
         lists = [self._flatten(branch).values for branch in branches]
         keys = [key for values in lists for key in values or ()]
         return None not in lists and len(set(keys)) == len(keys)
-
-    def _conditions(self, cases: list[Case]) -> list[Case]:
-        share = max(MAX_CASES // max(len(cases), 1), 1)
-        return [one for case in cases for one in self._follow(case, case.parts, share)]
 
     def _follow(self, start: Case, parts: Sequence[Node], limit: int) -> list[Case]:
         """Split a case by the conditions in `parts`, and by those that their outcomes bring in."""
@@ -131,10 +126,7 @@ class Cases:
         return cases
 
     def _deny(self, case: Case, node: Node) -> list[Case]:
-        if self._excludes(case, node):
-            return [case]
-        opposites = self._opposite(node)
-        if opposites is None:
+        if self._excludes(case, node) or (opposites := self._opposites(node)) is None:
             return [case]
         found = [one for opposite in opposites for one in self._all([case], [opposite])]
         # To fail a schema by a property that nothing else names is a last resort.
@@ -148,18 +140,10 @@ class Cases:
             all(self._excludes(case, branch, depth - 1) for branch in union) for union in unions
         )
 
-    def _flatten(self, node: Node) -> Case:
-        if node not in self._flat:
-            self._flat[node] = Case(tuple(with_parts([node])))
-        return self._flat[node]
 
-    def _opposite(self, node: Node) -> list[Node] | None:
-        """A value that fails `node` passes one of these. `None` if a keyword has no plain opposite."""
-        if node not in self._opposites:
-            found = [_failures(part, key) for part in with_parts([node]) for key in part]
-            complete = all(ways is not None for ways in found)
-            self._opposites[node] = [node.derive(way) for ways in found for way in ways or ()] if complete else None
-        return self._opposites[node]
+def _share(cases: list[Case]) -> int:
+    """Into how many each of them may be split."""
+    return max(MAX_CASES // len(cases), 1)
 
 
 def _close(case: Case) -> Case:
@@ -185,6 +169,12 @@ def _options(part: Node, case: Case) -> Iterable[list[Node]]:
         starts = ([ANYTHING] * at + [part["contains"]] for at in range(_LATEST))
         arrays = [{"type": "array", "prefixItems": start, "minItems": max(count, len(start))} for start in starts]
         yield [*map(part.derive, arrays), part.derive({"type": sorted(TYPES - {"array"})})]
+
+
+def _opposites(node: Node) -> list[Node] | None:
+    """A value that fails `node` passes one of these. `None` if a keyword has no plain opposite."""
+    found = [_failures(part, key) for part in with_parts([node]) for key in part]
+    return None if None in found else [node.derive(way) for ways in found for way in ways or ()]
 
 
 def _failures(node: Node, key: str) -> list[dict[str, object]] | None:

@@ -1,7 +1,7 @@
 """A schema as alternatives without `allOf`, `anyOf` or `not`, from which both the grammar and the checker work."""
 
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -64,6 +64,12 @@ class Case:
     """Whether some rule is missing from the parts, so that the finished value has to be validated."""
     closed: bool = False
     """Whether an object gets only the properties in `names`."""
+    _tags: dict[tuple[Node, ...], "Case"] = field(default_factory=dict, init=False, repr=False)
+
+    @staticmethod
+    def flat(nodes: Iterable[Node]) -> "Case":
+        """What the nodes demand, as far as that shows without trying alternatives."""
+        return Case(tuple(with_parts(nodes)))
 
     def each(self, keyword: str) -> list[Any]:
         return [part[keyword] for part in self.parts if keyword in part]
@@ -160,12 +166,8 @@ class Case:
         """What a property must be, as far as that shows without trying alternatives."""
         nodes = self.member(name)  # As the key, it gives all the names that the case does not know one entry.
         if nodes not in self._tags:
-            self._tags[nodes] = Case(tuple(with_parts(nodes)))
+            self._tags[nodes] = Case.flat(nodes)
         return self._tags[nodes]
-
-    @cached_property
-    def _tags(self) -> dict[tuple[Node, ...], "Case"]:
-        return {}
 
     @property
     def possible(self) -> bool:

@@ -7,10 +7,11 @@ from functools import cache
 from typing import Any
 
 from ...results import Field
-from ..fields import TokenOdds, WrittenToken
-from ..quote import Span, Spans
-from .partial import Value
+from ..fields import Contest, TokenOdds, WrittenToken
+from ..quote import Span, Spans, spell
+from .partial import CONTAINERS, Value
 from .scanner import Scanner
+from .validation import identity
 
 
 def json_fields(
@@ -18,24 +19,44 @@ def json_fields(
 ) -> dict[str, Field]:
     """Every value by its pointer, but for an object or a list at the top. `end` has read all of `text`."""
     data, odds = text.encode(), TokenOdds(steps)
-    inner = [(value, stop) for value, stop in end.values() if value.parent or value.kind not in ("array", "object")]
-    values = [(value, json.loads(data[value.start : stop])) for value, stop in reversed(inner)]
+    inner = [(value, stop) for value, stop in end.closed if value.pointer or value.kind not in CONTAINERS]
+    values = [(value, json.loads(data[value.start : stop])) for value, stop in inner]
     places = _Places(spans, values)
     fields: dict[str, Field] = {}
     least: dict[str, float] = {}  # The lowest confidence within each object and list.
-    for (value, parsed), (_, stop) in zip(values, reversed(inner), strict=True):
+    for (value, parsed), (_, stop) in zip(values, inner, strict=True):
         # It takes the byte after a number to end it.
         through = stop + 1 if value.kind == "number" else stop
         confidence = odds.of(value.start, through, closed=value.kind in ("string", "number"))
         if confidence is not None:
             confidence = min(shares.get(value.pointer, confidence), least.get(value.pointer, 1.0))
-            if value.parent:
-                least[value.parent.pointer] = min(confidence, least.get(value.parent.pointer, 1.0))
+            least[value.parent.pointer] = min(confidence, least.get(value.parent.pointer, 1.0))
         span = places.take(value, parsed) if value.is_quote else None
         if taken := end.entities.get(value.start):
             span = spans.at(taken.start, parsed)
         fields[value.pointer] = Field(parsed, span and (span.start, span.end), confidence, span and span.source)
     return fields
+
+
+def json_contests(text: str, end: Scanner) -> list[Contest]:
+    """The places where one of a list of values had to come. `end` has read all of `text`."""
+    data, contests = text.encode(), []
+    for value, stop in reversed(end.closed):
+        lists = [case.values for case in end.member_cases(value.parent)]
+        if None in lists or value.kind in CONTAINERS:
+            continue
+        listed = (one for values in lists for one in (values or {}).values())
+        rivals = dict.fromkeys(_spelled(one) for one in listed if (identity(one), 0) not in value.parent.seen)
+        if len(rivals) > 1:
+            written = data[value.start : stop]
+            # Only the byte after it tells a number from a longer one.
+            spelled = [one + data[stop : stop + 1] if one[-1:].isdigit() else one for one in (written, *rivals)]
+            contests.append(Contest(value.pointer, value.start, stop, list(dict.fromkeys(spelled))))
+    return contests
+
+
+def _spelled(value: Any) -> bytes:
+    return b'"%s"' % spell(value) if isinstance(value, str) else json.dumps(value).encode()
 
 
 class _Places:
@@ -48,11 +69,11 @@ class _Places:
         self._records: defaultdict[str, list[tuple[Value, str]]] = defaultdict(list)
         self._anchors: dict[str, tuple[Value, Span] | None] = {}
         for value, parsed in values:
-            if value.kind == "string" and value.parent and value.parent.kind == "object":
+            if value.kind == "string" and value.parent.kind == "object":
                 self._records[value.parent.pointer].append((value, parsed))
 
     def take(self, value: Value, text: str) -> Span | None:
-        anchor = self._anchor(value.parent.pointer) if value.parent else None
+        anchor = self._anchor(value.parent.pointer)
         return anchor[1] if anchor and anchor[0] is value else self._best(value, text, anchor and anchor[1])
 
     def _anchor(self, record: str) -> tuple[Value, Span] | None:
@@ -66,11 +87,11 @@ class _Places:
 
     def _best(self, value: Value, text: str, near: Span | None) -> Span | None:
         keys, parent = [], value.parent
-        while parent:
+        while parent.kind != "top":
             keys.append(parent.key)
             parent = parent.parent
         used = self._used[tuple(keys)]
-        siblings = self._in_list[value.parent.pointer] if value.parent and keys[0] is None else set()
+        siblings = self._in_list[value.parent.pointer] if value.parent.kind == "array" else set()
         span = min(self._find(text), key=lambda one: (one in siblings, one in used, _gap(one, near)), default=None)
         if span:
             used.add(span)

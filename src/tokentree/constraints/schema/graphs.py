@@ -18,13 +18,18 @@ def _children(schema: Json) -> Iterator[Json]:
     return (child for child in found if isinstance(child, dict))
 
 
-def can_end(root: Json) -> bool:
-    """Whether some value of finite depth fits."""
+def _reachable(root: Json) -> list[Json]:
     schemas, known = [root], {id(root)}
     for schema in schemas:
         fresh = {id(child): child for child in _children(schema) if id(child) not in known}
         known.update(fresh)
         schemas += fresh.values()
+    return schemas
+
+
+def can_end(root: Json) -> bool:
+    """Whether some value of finite depth fits."""
+    schemas = _reachable(root)
     finite: set[int] = set()
 
     def ends(schema: Json) -> bool:
@@ -47,12 +52,8 @@ def can_end(root: Json) -> bool:
 
 def with_definitions(root: Json) -> Json:
     """A tree that means the same as the graph at `root`: what is shared or very deep moves to `$defs`."""
-    uses, stack = Counter([id(root)]), [root]
-    while stack:
-        for child in _children(stack.pop()):
-            uses[id(child)] += 1
-            if uses[id(child)] == 1:
-                stack.append(child)
+    uses = Counter(id(child) for schema in _reachable(root) for child in _children(schema))
+    uses[id(root)] += 1
     names: dict[int, str] = {}
     moved: list[Json] = []
 

@@ -1,10 +1,12 @@
 """The nearest schema that llguidance can enforce. What it lets through wrongly is left to the checker."""
 
 import json
-from functools import lru_cache
+from hashlib import sha256
+from threading import Lock
 from typing import Any
 
 import regex
+from cachetools import LRUCache, cached
 from llguidance import LLMatcher
 
 from ...deadline import check_deadline
@@ -22,6 +24,7 @@ MAX_OPTIONAL = 2_000
 _MAX_COUNTED_OPTIONAL = 64
 _MAX_RECURSION = 60  # References can lead far deeper than Python's stack goes.
 
+_CLOSED: Json = {"additionalProperties": False}
 _ANY: Json = {}  # It is told by its identity, since a recursive schema is empty too until it is finished.
 
 
@@ -34,20 +37,11 @@ def to_grammar(schema: Json) -> str:
         raise InputError(f"the schema cannot be read: {error}") from None
 
 
+@cached(LRUCache(256), key=lambda schema: sha256(json.dumps(schema).encode()).digest(), lock=Lock())
 def refusal(schema: Json) -> str:
     """What llguidance has against a schema, if anything."""
     check_deadline()  # The next call cannot be interrupted.
     return " ".join(LLMatcher.validate_grammar(to_grammar(schema), limits=LIMITS).split())
-
-
-@lru_cache(maxsize=256)
-def _small_refusal(text: str) -> str:
-    return refusal(json.loads(text))
-
-
-def _refuses(schema: Json) -> str:
-    text = json.dumps(schema)
-    return _small_refusal(text) if len(text) < 4096 else refusal(schema)
 
 
 class Loosener:
@@ -78,9 +72,8 @@ class Loosener:
             # A reference shares its target's schema, unless something stands beside it.
             if len(nodes) == 1 and nodes[0].keys() == {"allOf"}:
                 return self._schema(tuple(nodes[0]["allOf"]))
-            schema: Json = {
-                key: node[key] for node in with_parts(nodes)[::-1] for key in sorted(NOTES & node.keys())
-            }
+            parts = reversed(with_parts(nodes))
+            schema: Json = {key: part[key] for part in parts for key in sorted(NOTES & part.keys())}
             self._made[nodes] = schema
             if self._depth < _MAX_RECURSION:
                 self._fill(nodes, schema)
@@ -140,7 +133,7 @@ class Loosener:
         for rule in filter(None, rules):
             clash = rule.keys() & schema.keys()
             tighter = schema | ({"allOf": [*schema.get("allOf", ()), rule]} if clash else rule)
-            problem = _refuses({"type": kind} | tighter)
+            problem = refusal({"type": kind} | tighter)
             if "Unsatisfiable" in problem:
                 key = next(iter(rule))
                 place = next((part for part in case.parts if key in part), case.parts[0]).place
@@ -198,13 +191,10 @@ class Loosener:
             self._cause = f"'s maxProperties at {case.parts[0].place} cannot be met"
             return None
         full = most == len(case.required)
-        rest = {"additionalProperties": False} if case.closed or listed or full else self._unnamed(case, keys)
-        if rest == {"additionalProperties": False}:
-            properties = {
-                name: one
-                for name, one in properties.items()
-                if one is not False and (name in case.required or not full)
-            }
+        rest = _CLOSED if case.closed or listed or full else self._unnamed(case, keys)
+        if rest == _CLOSED:
+            possible = case.required if full else properties
+            properties = {name: one for name, one in properties.items() if one is not False and name in possible}
             if len(properties) < case.least("minProperties"):
                 return None
         schema: Json = {"properties": properties} if properties or case.each("properties") else {}
@@ -214,8 +204,8 @@ class Loosener:
         counts = {key: count for key, count in limits.items() if count is not None and count <= MAX_COUNTED}
         if counts and not full and optional <= _MAX_COUNTED_OPTIONAL:  # llguidance can count in only some objects.
             outline = {"type": "object", **schema, "properties": dict.fromkeys(properties, True), **counts}
-            outline["additionalProperties"] = rest != {"additionalProperties": False}
-            schema |= {} if _refuses(outline) else counts
+            outline["additionalProperties"] = rest != _CLOSED
+            schema |= {} if refusal(outline) else counts
         return schema | rest
 
     def _unnamed(self, case: Case, keys: list[Case]) -> Json:
@@ -230,13 +220,13 @@ class Loosener:
         rest = self._schema(tuple(case.each("additionalProperties") + case.each("unevaluatedProperties")))
         if rest is not None and not by_pattern and (patterns := _key_patterns(keys)):
             by_pattern, rest = dict.fromkeys(patterns, rest), None
-        if len(by_pattern) > 1 and _refuses({"patternProperties": dict.fromkeys(by_pattern, True)}):
+        if len(by_pattern) > 1 and refusal({"patternProperties": dict.fromkeys(by_pattern, True)}):
             # llguidance takes only patterns that no key can match twice.
             by_pattern = {"|".join(by_pattern): {"anyOf": list(by_pattern.values())}}
         # It would also merge a pattern's schema into that of a named property, which fails on recursive ones.
         nested = [pattern for pattern, member in by_pattern.items() if not _is_scalar(member)]
         merges = any(matches(pattern, name) for pattern in nested for name in case.names)
-        if merges or (by_pattern and _refuses({"patternProperties": dict.fromkeys(by_pattern, True)})):
+        if merges or (by_pattern and refusal({"patternProperties": dict.fromkeys(by_pattern, True)})):
             by_pattern, rest = {}, {"anyOf": [*by_pattern.values(), *([] if rest is None else [rest])]}
         schema: Json = {"patternProperties": by_pattern} if by_pattern else {}
         if rest is not _ANY or ANYTHING in case.each("additionalProperties"):
@@ -246,7 +236,7 @@ class Loosener:
 
 def _culprit(nodes: tuple[Node, ...]) -> Node:
     """Of nodes that nothing fits, the required property that is to blame, or else the first."""
-    case = Case(tuple(with_parts(nodes)))
+    case = Case.flat(nodes)
     members = (node for name in case.required if not case.tag(name).types for node in case.member(name))
     return next((node for node in members if node is not NOTHING), nodes[0])
 
@@ -255,7 +245,7 @@ def _enforceable(pattern: str) -> list[str]:
     """Patterns that llguidance takes, and that every match of `pattern` matches."""
 
     def taken(one: str) -> bool:
-        problem = _refuses({"type": "string", "pattern": one})
+        problem = refusal({"type": "string", "pattern": one})
         return not problem or "Unsatisfiable" in problem
 
     return [pattern] if taken(pattern) else list(filter(taken, plainer(pattern)))

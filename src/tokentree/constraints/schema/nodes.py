@@ -36,13 +36,8 @@ _NOTES = {"title", "description", "default", "examples", "example", "deprecated"
 _NOTES |= {"$schema", "$id", "id", "$anchor", "$dynamicAnchor", "$recursiveAnchor", "$vocabulary", "$comment"}
 _NOTES |= {"$defs", "definitions", "contentMediaType", "contentEncoding", "contentSchema", "discriminator"}
 _KNOWN = _ONE | _LISTS | _MAPS | _PLAIN | _NOTES | {*_REFERENCES, "const", "nullable"}
-_BROKEN = (
-    Unresolvable,
-    AttributeError,
-    LookupError,
-    TypeError,
-    ValueError,
-)  # What a malformed schema makes it raise.
+_BROKEN = Unresolvable, AttributeError, LookupError, TypeError, ValueError
+"""What a malformed schema makes `referencing` raise."""
 
 
 class Node(dict[str, Any]):
@@ -150,9 +145,8 @@ class _Reader:
         self._schema = schema
         self._draft = _draft(schema)
         registry: Registry[Any] = Registry().with_resource("", self._draft.create_resource(schema))
-        if isinstance(schema, dict) and isinstance(
-            schema.get("id"), str
-        ):  # Draft 4's, which often goes undeclared.
+        # Draft 4 has "id" for "$id", and often goes undeclared.
+        if isinstance(schema, dict) and isinstance(schema.get("id"), str):
             registry = registry.with_resource(schema["id"], registry[""])
         with suppress(*_BROKEN):
             registry = registry.crawl()

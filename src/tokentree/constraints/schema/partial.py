@@ -2,10 +2,12 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any
 
 from .cases import Case
 from .nodes import Node
+
+CONTAINERS = "array", "object"
 
 
 class Violation(Exception):
@@ -26,7 +28,7 @@ class Value:
     """Where the token starts that holds its first byte."""
     cases: list[Case]
     """Those that it can still be."""
-    parent: "Value | None"
+    parent: "Value"
     pointer: str
     held: int | None
     """Where the text starts that a fault in an enclosing value would take back."""
@@ -38,6 +40,14 @@ class Value:
     """Where the token starts that began the current member, with the bracket or comma before it."""
     seen: frozenset[Hashable] = frozenset()
     """The keys so far, or the items, where they must differ."""
+
+    @staticmethod
+    def top(root: Node) -> "Value":
+        """Stands around the whole output as a list stands around an item, so that every value has a parent."""
+        unset: Any = None
+        top = Value("top", 0, 0, [Case((root.derive({"items": root}),))], unset, "", None, ambiguous=False)
+        top.parent = top
+        return top
 
     def asks(self, case: Case) -> tuple[Node, ...]:
         """What `case` asks of the current member."""
@@ -61,19 +71,7 @@ class Value:
     def is_entity(self) -> bool:
         return self.is_quote and all(case.is_entity for case in self.cases if case.is_quote)
 
-    @property
-    def types(self) -> set[str]:
-        return {"number", "integer"} if self.kind == "number" else {self.kind}
-
     def fault(self, reason: str, *, member: bool = False) -> Violation:
         """With `member`, the comma and the key before it share the blame."""
-        start = self.parent.member_start if member and self.parent else None
+        start = self.parent.member_start if member else None
         return Violation(self.token_start if start is None else start, f"at {self.pointer or 'the top'}, {reason}")
-
-
-class Closed(NamedTuple):
-    """A finished value, and the one that finished before it."""
-
-    value: Value
-    end: int
-    before: "Closed | None"

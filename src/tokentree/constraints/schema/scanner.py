@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from copy import copy
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -14,7 +14,7 @@ from .cases import Case
 from .compiled import CompiledSchema
 from .digits import MAX_FRACTION_DIGITS, digits_left
 from .nodes import NOTHING, escape
-from .partial import Closed, Value, Violation
+from .partial import CONTAINERS, Value, Violation
 from .validation import Validator, identity
 
 _QUOTE, _BACKSLASH = b'"\\'
@@ -22,17 +22,16 @@ _NUMBER_BYTES = frozenset(b"0123456789+-.eE")
 _EXPONENT = re.compile(rb"[0-9][eE]")
 _OPENINGS = {ord("{"): "object", ord("["): "array", _QUOTE: "string", ord("n"): "null"}
 _OPENINGS |= {ord("t"): "boolean", ord("f"): "boolean"}
-_CONTAINERS = "array", "object"
-_WORD_SIZES = {ord("t"): 4, ord("f"): 5, ord("n"): 4}
 
 
 class Scanner:
-    """The state after some bytes, which the grammar has already found to be the start of JSON."""
+    """The state after some bytes, which the grammar has already found to be the start of JSON.
 
-    def __init__(
-        self, schema: CompiledSchema, validator: Validator, spans: Spans, *, limits_digits: bool = True
-    ) -> None:
-        self._limits_digits = limits_digits
+    With `finished` it reads a whole output, which may be a server's. It then lists the values, and lets numbers be.
+    """
+
+    def __init__(self, schema: CompiledSchema, validator: Validator, spans: Spans, finished: bool = False) -> None:
+        self._finished = finished
         self._literals = lru_cache(maxsize=16)(partial(Spans, whole=True))
         self._schema = schema
         self._validator = validator
@@ -43,11 +42,12 @@ class Scanner:
         self._escaped = False
         self._scalar = b""  # The number or word so far.
         self.size = 0
-        self.open: Value | None = None
+        self.open = Value.top(schema.root)
         """The innermost unfinished value, or key."""
         self.prefixes: tuple[Prefix, ...] = ()
         """In a string that has to be a quote or one of a list, how it can go on."""
-        self.closed: Closed | None = None
+        self.closed: list[tuple[Value, int]] = []
+        """With `finished`, each value and its end."""
         self.entities: dict[int, range] = {}
         """By where each starts in the output, the bytes of the sources that it has taken."""
 
@@ -78,18 +78,18 @@ class Scanner:
 
     @property
     def in_free_text(self) -> bool:
-        return self.open is not None and self.open.kind in ("string", "key") and not self.prefixes
+        return self.open.kind in ("string", "key") and not self.prefixes
 
     @property
     def in_number(self) -> bool:
-        return self.open is not None and self.open.kind == "number"
+        return self.open.kind == "number"
 
     @property
     def held(self) -> int | None:
         """Where the text starts that a later fault could take back."""
         value = self.open
-        if value is None or value.held is not None:
-            return value.held if value else None
+        if value.kind == "top" or value.held is not None:
+            return value.held
         if self._needs_test(value) or self.prefixes:
             return value.token_start
         return value.member_start if self._watches_members(value) else None
@@ -101,53 +101,47 @@ class Scanner:
             at, link = at - len(link[0]), link[1]
         return b"".join(reversed(pieces))[start - at : end - at]
 
-    def values(self) -> Iterator[tuple[Value, int]]:
-        """Each finished value and its end, the last first."""
-        closed = self.closed
-        while closed:
-            yield closed.value, closed.end
-            closed = closed.before
+    def member_cases(self, parent: Value) -> list[Case]:
+        """All that its current item or property can be."""
+        asked = dict.fromkeys(map(parent.asks, parent.cases))
+        return [case for nodes in asked for case in self._schema.cases.of(nodes)]
 
     def _read(self, byte: int, at: int) -> None:
+        if self.in_number and byte not in _NUMBER_BYTES:
+            self._close(self.open, at)
         value = self.open
-        if value and value.kind == "number":
-            if byte in _NUMBER_BYTES:
-                return self._read_digit(value, byte)
-            self._close(value, at)
-            value = self.open
-        if value and value.kind in ("string", "key"):
+        if value.kind == "number":
+            self._read_digit(value, byte)
+        elif value.kind in ("string", "key"):
             self._read_character(value, byte, at)
-        elif value and value.kind in ("boolean", "null"):
+        elif value.kind in ("boolean", "null"):
             self._scalar += bytes([byte])
-            if len(self._scalar) == _WORD_SIZES[self._scalar[0]]:
+            if self._scalar in (b"true", b"false", b"null"):
                 self._close(value, at + 1)
-        elif value and byte in b"]}":
+        elif byte in b"]}":
             self._close(value, at + 1)
-        elif value and byte == ord(","):
+        elif byte == ord(","):
             self.open = value = replace(value, member_start=self._token_start)
             if value.kind == "array" and self.entities:
-                self._check_room([one for case in value.cases for one in self._schema.cases.of(value.asks(case))])
-        elif value and value.kind == "object" and value.key is None and byte == _QUOTE:
+                self._check_room(self.member_cases(value))
+        elif value.kind == "object" and value.key is None and byte == _QUOTE:
             self.open = Value("key", at, self._token_start, [], value, value.pointer, self.held, ambiguous=False)
             if self._schema.has_quotes and all(map(self._quotes_its_keys, value.cases)):
                 self.prefixes = (self._spans.start,)
         elif byte not in b": \t\r\n":
             self._begin(byte, at)
-        return None
 
     def _begin(self, byte: int, at: int) -> None:
         parent, kind = self.open, _OPENINGS.get(byte, "number")
-        asked = dict.fromkeys(map(parent.asks, parent.cases)) if parent else [(self._schema.root,)]
-        types = {"number", "integer"} if kind == "number" else {kind}
-        cases = [case for nodes in asked for case in self._schema.cases.of(nodes) if case.types & types]
-        step = "" if not parent else f"/{parent.count if parent.key is None else escape(parent.key)}"
-        pointer = parent.pointer + step if parent else ""
-        ambiguous = len(cases) > 1 or len(asked) > 1
+        cases = [case for case in self.member_cases(parent) if case.types & _types(kind)]
+        step = parent.count if parent.key is None else escape(parent.key)
+        pointer = "" if parent.kind == "top" else f"{parent.pointer}/{step}"
+        ambiguous = len(cases) > 1 or (len(parent.cases) > 1 and len(set(map(parent.asks, parent.cases))) > 1)
         self.open = value = Value(kind, at, self._token_start, cases, parent, pointer, self.held, ambiguous)
         self._scalar = bytes([byte])
         if not cases and self._validates:
             raise value.fault(f"no {kind} fits")
-        if kind in _CONTAINERS:
+        if kind in CONTAINERS:
             value.member_start = self._token_start
             if self.entities:
                 self._check_room(cases)
@@ -182,7 +176,7 @@ class Scanner:
         if not value.cases or not all(case.is_quote or case.values is not None for case in value.cases):
             return ()
         quotes = value.is_quote
-        taken = value.parent.seen if value.parent and value.parent.kind == "array" else frozenset()
+        taken = value.parent.seen if value.parent.kind == "array" else frozenset()
         if not quotes and not taken:
             return ()
         listed = (one for case in value.cases if not case.is_quote for one in (case.values or {}).values())
@@ -220,19 +214,17 @@ class Scanner:
 
     def _read_digit(self, value: Value, byte: int) -> None:
         self._scalar += bytes([byte])
-        if not self._limits_digits or not self._scalar[-1:].isdigit():
+        if self._finished or not self._scalar[-1:].isdigit():
             return
         room = digits_left(self._scalar, self._schema.extra_digits)
         if room < 0:
             raise value.fault("the number has too many digits")
-        if (
-            not room and not self._scalar.lstrip(b"-").isdigit() and self._needs_test(value)
-        ):  # Nothing can mend it after this.
+        cannot_grow = not room and not self._scalar.lstrip(b"-").isdigit()
+        if cannot_grow and self._needs_test(value):  # Nothing can mend it after this.
             self._survivors(value, json.loads(self._scalar))
 
     def _close_key(self, key: Value, end: int) -> None:
         parent = key.parent
-        assert parent
         name = json.loads(self.text(key.start, end))
         cases = [case for case in parent.cases if self._admits(case, name, parent.count)]
         if self._validates and (not cases or name in parent.seen):
@@ -249,15 +241,14 @@ class Scanner:
     def _close(self, value: Value, end: int) -> None:
         parent = value.parent
         quoted = value.is_quote
-        distinct = parent and ((parent.is_set and (self._validates or quoted)) or (quoted and parent.is_list))
-        tests = self._validates and (self._needs_test(value, closing=True) or self._must_sort(value))
+        distinct = (parent.is_set and (self._validates or quoted)) or (quoted and parent.is_list)
+        # Where the parent could be one of several things, a scalar may tell them apart, as a tag does.
+        is_tag = len(parent.cases) > 1 and value.kind not in CONTAINERS
+        tests = self._validates and (is_tag or self._needs_test(value, closing=True))
         data = json.loads(self.text(value.start, end)) if tests or distinct else None
-        self.closed = Closed(value, end, self.closed)
-        survivors = self._survivors(value, data) if tests else None
-        if parent is None:
-            self.open = None
-            return
-        cases = survivors or parent.cases
+        if self._finished:
+            self.closed.append((value, end))
+        cases = self._survivors(value, data) if tests else parent.cases
         if parent.kind == "array" and self._validates:
             cases = [case for case in cases if parent.count < min(case.each("maxItems"), default=math.inf)]
             if not cases:
@@ -267,10 +258,7 @@ class Scanner:
 
     def _survivors(self, value: Value, data: Any) -> list[Case]:
         """Test a finished value, and return the cases of its parent that accept it."""
-        if (parent := value.parent) is None:
-            if problem := self._validator.problem([self._schema.root], data):
-                raise value.fault(problem)
-            return []
+        parent = value.parent
         asked = [parent.asks(case) for case in parent.cases]
         problems = {nodes: self._validator.problem(nodes, data) for nodes in dict.fromkeys(asked)}
         cases = [case for case, nodes in zip(parent.cases, asked, strict=True) if not problems[nodes]]
@@ -292,19 +280,11 @@ class Scanner:
         """Whether the value could turn out to be wrong when it closes."""
         if self._schema.is_exact:
             return False
-        if len(value.cases) > 1 or (value.ambiguous and (closing or value.kind not in _CONTAINERS)):
+        if len(value.cases) > 1 or (value.ambiguous and (closing or value.kind not in CONTAINERS)):
             return True
-        if (
-            value.parent
-            and value.parent.key is not None
-            and any(case.checks_members for case in value.parent.cases)
-        ):
+        if value.parent.key is not None and any(case.checks_members for case in value.parent.cases):
             return True
-        return any(value.types & case.checked for case in value.cases)
-
-    def _must_sort(self, value: Value) -> bool:
-        """Whether the value tells apart the cases of its parent, as a tag does."""
-        return value.parent is not None and len(value.parent.cases) > 1 and value.kind not in _CONTAINERS
+        return any(_types(value.kind) & case.checked for case in value.cases)
 
     def _watches_members(self, value: Value) -> bool:
         """Whether the current member could have to go, with the comma before it."""
@@ -312,5 +292,9 @@ class Scanner:
             return value.key is None and any(case.checks_members or not case.closed for case in value.cases)
         if value.kind != "array":
             return False
-        items = (one for case in value.cases for one in self._schema.cases.of(case.item(value.count)))
-        return any(case.checks_members for case in value.cases) or any(one.is_quote for one in items)
+        is_checked = any(case.checks_members for case in value.cases)
+        return is_checked or any(item.is_quote for item in self.member_cases(value))
+
+
+def _types(kind: str) -> set[str]:
+    return {"number", "integer"} if kind == "number" else {kind}

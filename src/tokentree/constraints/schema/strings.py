@@ -31,10 +31,10 @@ def _compile(pattern: str) -> "tuple[regex.Pattern[str] | None, int]":
     """The program, and about how large it is."""
     parts = _PARTS.findall(pattern)
     size = max(_unrolled_size(parts), len(pattern))
+    if size > _MAX_SIZE:
+        return None, size
     try:
-        return regex.compile(
-            "".join(map(_for_python, parts)), cache_pattern=False
-        ) if size <= _MAX_SIZE else None, size
+        return regex.compile("".join(map(_for_python, parts)), cache_pattern=False), size
     except (regex.error, RecursionError, OverflowError, ValueError):
         return None, size
 

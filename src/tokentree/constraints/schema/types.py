@@ -1,13 +1,15 @@
 """A Python type as a JSON Schema, with Pydantic's own validator wherever the schema says less than the type."""
 
 import json
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import pydantic
 from pydantic.json_schema import GenerateJsonSchema, JsonRef
 from pydantic_core import SchemaValidator, core_schema
 
+from ...errors import ConstraintError, InputError
 from .nodes import CHECKS
 from .strings import CLOCK, DATE
 from .validation import Check
@@ -19,11 +21,37 @@ _EXACT |= {"model-fields", "model-field", "typed-dict-field", "dataclass-args", 
 _KEYS = {"integer": "^(0|-?[1-9][0-9]{0,17})$", "number": r"^-?(0|[1-9][0-9]{0,17})(\.[0-9]{1,15})?$"}
 _KEYS |= {"boolean": "^(true|false)$"}
 
+_adapter = lru_cache(maxsize=64)(pydantic.TypeAdapter)
 
-def describe(adapter: pydantic.TypeAdapter[Any]) -> tuple[str, list[Check]]:
-    """The schema as JSON text, and the checks to which it refers by number."""
-    generator = _Generator(adapter.core_schema.get("definitions", []))
-    return json.dumps(generator.generate(adapter.core_schema)), generator.checks
+
+def describe(schema: Any) -> tuple[str, Sequence[Check], Callable[[str], Any]]:
+    """A schema or a type as JSON text, the checks to which that refers by number, and the reader of a value."""
+    if isinstance(schema, str):
+        return schema, (), json.loads
+    try:
+        if isinstance(schema, Mapping | bool):
+            return json.dumps(schema, allow_nan=False, default=dict), (), json.loads
+        return *_describe_type(schema, repr(schema)), partial(_validate, schema)
+    except RecursionError:
+        raise InputError("the schema nests too deeply; use $ref to flatten it") from None
+    except (TypeError, ValueError, NameError, RuntimeError) as error:
+        cause = str(error).splitlines()[0]
+        raise InputError(f"schema must be a JSON Schema or a type that Pydantic knows: {cause:.200}") from None
+
+
+@lru_cache(maxsize=64)
+def _describe_type(kind: Any, spelling: str) -> tuple[str, Sequence[Check]]:
+    """`spelling` keeps apart types that are equal, but list their members in another order."""
+    core = pydantic.TypeAdapter(kind).core_schema
+    generator = _Generator(core.get("definitions", []))
+    return json.dumps(generator.generate(core)), generator.checks
+
+
+def _validate(kind: Any, text: str) -> Any:
+    try:
+        return _adapter(kind).validate_json(text)
+    except pydantic.ValidationError as error:
+        raise ConstraintError(f"the output fits the JSON Schema, but a validator rejects it: {error}") from error
 
 
 class _Part:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 from jsonschema import Draft202012Validator, ValidationError, validators
 
@@ -62,31 +62,21 @@ def _unique(_: Any, unique: bool, value: Any, node: Node) -> Errors:
         yield ValidationError(f"{value!r:.80} repeats an item")
 
 
-class Validator:
-    def __init__(self, checks: Sequence[Check] = (), is_quote: Callable[[str], bool] | None = None) -> None:
-        self._checks = checks
-        self._is_quote = is_quote
-
-    def problem(self, nodes: Iterable[Node], value: Any) -> str:
-        """Why `value` fails one of the nodes, or nothing if it passes all."""
-        for node in nodes:
-            for error in _Extended(node, format_checker=self).iter_errors(value):
-                return f"{error.message:.300}"
-        return ""
-
-    def format_errors(self, name: str, value: Any) -> Errors:
-        if isinstance(value, str) and name in FORMATS:
-            passes = self._is_quote if name in QUOTE_FORMATS and self._is_quote else FORMATS[name].accepts
-            if not passes(value):
-                yield ValidationError(f"{value!r:.80} is not a valid {name}")
-
-    def check_errors(self, numbers: list[Any], value: Any) -> Errors:
-        for number in numbers if self._checks else ():
-            if problem := self._checks[number](json.dumps(value)):
-                yield ValidationError(problem)
+def _format(validator: Any, name: str, value: Any, node: Node) -> Errors:
+    if isinstance(value, str) and name in FORMATS:
+        find_quote = validator.format_checker.find_quote
+        passes = find_quote if name in QUOTE_FORMATS and find_quote else FORMATS[name].accepts
+        if not passes(value):
+            yield ValidationError(f"{value!r:.80} is not a valid {name}")
 
 
-# jsonschema hands its `format_checker` down to every keyword, so that is how these two reach the `Validator`.
+def _checks(validator: Any, numbers: list[Any], value: Any, node: Node) -> Errors:
+    checks = validator.format_checker.checks
+    for number in numbers if checks else ():
+        if problem := checks[number](json.dumps(value)):
+            yield ValidationError(problem)
+
+
 _Extended: Any = validators.extend(  # type: ignore[no-untyped-call]
     Draft202012Validator,
     {
@@ -95,7 +85,20 @@ _Extended: Any = validators.extend(  # type: ignore[no-untyped-call]
         "additionalProperties": _additional,
         "multipleOf": _multiple,
         "uniqueItems": _unique,
-        "format": lambda validator, name, value, _: validator.format_checker.format_errors(name, value),
-        CHECKS: lambda validator, numbers, value, _: validator.format_checker.check_errors(numbers, value),
+        "format": _format,
+        CHECKS: _checks,
     },
 )
+
+
+class Validator(NamedTuple):
+    checks: Sequence[Check] = ()
+    find_quote: Callable[[str], object] | None = None
+
+    def problem(self, nodes: Iterable[Node], value: Any) -> str:
+        """Why `value` fails one of the nodes, or nothing if it passes all."""
+        for node in nodes:
+            # jsonschema hands its `format_checker` down to every keyword, so that is how they reach this object.
+            for error in _Extended(node, format_checker=self).iter_errors(value):
+                return f"{error.message:.300}"
+        return ""
