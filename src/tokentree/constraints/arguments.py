@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from copy import copy
-from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from ..backends.protocol import Logits
 from ..chat.replies import symbols as sym
 from ..chat.replies.parser import CallParser
 from ..tokenizer.vocabulary import Vocabulary
-from .protocol import Constraint
+from .protocol import Constraint, Failed
 
 Check = Callable[[str], str]
 """Says what is wrong with the JSON of a call's arguments, if anything."""
@@ -33,8 +32,7 @@ def fed(grammar: Constraint, symbols: str, vocabulary: Vocabulary) -> Constraint
     return grammar
 
 
-@dataclass(frozen=True)
-class Checks:
+class Checks(NamedTuple):
     vocabulary: Vocabulary
     by_tool: Mapping[str, Check]
     """For the tools whose grammar lets wrong arguments through."""
@@ -49,28 +47,26 @@ class CheckedCalls(Constraint):
 
     name = "tools"
 
-    def __init__(self, grammar: Constraint, checks: Checks) -> None:
-        self._checks = checks
+    def __init__(
+        self, grammar: Constraint, checks: Checks, text: str = "", passed: int = 0, tool: str = "", pending: int = 0
+    ) -> None:
         self._grammar = grammar
-        self._text = ""
-        self._passed = 0
+        self._checks = checks
+        self._text = text
+        self._passed = passed
         """How many calls are known to be right."""
-        self._open: str | None = None
-        """The tool whose arguments are being written."""
-        self.complete, self.ended = grammar.complete, grammar.ended
+        self._tool = tool
+        """The one whose arguments are being written, if any."""
+        self.complete, self.ended, self.pending = grammar.complete, grammar.ended, pending
 
     @property
     def forced(self) -> int | None:  # type: ignore[override]
-        return None if self.retract else self._grammar.forced
+        return self._grammar.forced
 
     def allows(self, token: int, piece: bytes) -> bool:
-        if self.retract or (piece[:1].isdigit() and self._number_must_end):
-            return False
-        return self._grammar.allows(token, piece)
+        return not (piece[:1].isdigit() and self._number_must_end) and self._grammar.allows(token, piece)
 
     def mask(self, scores: Logits, vocabulary: Vocabulary, owed: bytes) -> None:
-        if self.retract:
-            scores.fill(-np.inf)
         for digit in b"0123456789" if self._number_must_end else ():
             scores[vocabulary.starting_with(bytes([digit]))] = -np.inf
         self._grammar.mask(scores, vocabulary, owed)
@@ -86,36 +82,22 @@ class CheckedCalls(Constraint):
         )
 
     def advance(self, token: int, piece: bytes) -> Constraint:
-        symbols = sym.of_piece(token, piece)
-        following = copy(self)
-        vars(following).pop("_number_must_end", None)
-        following._grammar = grammar = self._grammar.advance(token, piece)
-        following.complete, following.ended = grammar.complete, grammar.ended
-        if not self._checks.by_tool:
-            following._text = (self._text + symbols)[-_TAIL:]
-            return following
-        following._text = text = self._text + symbols
-        following.pending += len(piece) if self._open in self._checks.by_tool else 0
-        between = any(one in text[-len(one) - len(symbols) :] for one in self._checks.betweens)
-        if self._open is None or grammar.complete or between or "}" in symbols:
-            following._check(len(piece))
-        return following
-
-    def _check(self, size: int) -> None:
-        """Read the calls again, after a token of `size` bytes."""
-        parser = self._checks.parser()
-        parser.feed(self._text, final=self.complete)
-        was_open, self._open = self._open, None
-        for call in parser.calls[self._passed :]:
-            check = self._checks.by_tool.get(call.name)
+        checks, grammar, symbols = self._checks, self._grammar.advance(token, piece), sym.of_piece(token, piece)
+        text = self._text + symbols
+        if not checks.by_tool:
+            return CheckedCalls(grammar, checks, text[-_TAIL:])
+        pending = self.pending + len(piece) if self._tool in checks.by_tool else 0
+        between = any(one in text[-len(one) - len(symbols) :] for one in checks.betweens)
+        if self._tool and not (grammar.complete or between or "}" in symbols):  # The arguments cannot have closed.
+            return CheckedCalls(grammar, checks, text, self._passed, self._tool, pending)
+        parser = checks.parser()
+        parser.feed(text, final=grammar.complete)
+        for passed, call in enumerate(parser.calls[self._passed :], self._passed):
+            check = checks.by_tool.get(call.name)
+            if passed > self._passed or not self._tool:  # This token began the call.
+                pending = len(piece) if check else 0
             if not call.complete:
-                self._open = call.name
-                self.pending = self.pending if was_open else size if check else 0
-                return
+                return CheckedCalls(grammar, checks, text, passed, call.name, pending)
             if check and (problem := check(call.arguments)):
-                self.retract = self.pending = max(self.pending, size, 1)
-                self.reason = f"the arguments of {call.name} are wrong: {problem}"
-                self.complete = self.ended = False
-                return
-            self._passed += 1
-            was_open, self.pending = None, 0
+                return Failed(self.name, max(pending, 1), f"the arguments of {call.name} are wrong: {problem}")
+        return CheckedCalls(grammar, checks, text, len(parser.calls))

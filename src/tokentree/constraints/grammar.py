@@ -101,12 +101,14 @@ class Match(Constraint):
 
     size = 0
     """At the start of a grammar, the length of its source."""
+    _done = 0
+    """How many tokens of `_run` have been written."""
 
     def __init__(self, name: str, grammars: Grammars, matcher: LLMatcher) -> None:
         self.name = name
         self._grammars = grammars
         self._matcher = matcher
-        self._check(matcher)
+        self._check()
         self.ended = matcher.is_stopped()
         self.complete = matcher.is_accepting()
 
@@ -123,14 +125,14 @@ class Match(Constraint):
 
     @cached_property
     def forced(self) -> int | None:  # type: ignore[override]
-        return self._run[0] if self._run else None
+        return self._run[self._done] if self._run else None
 
     @cached_property
     def _bits(self) -> bytes:
         if self.ended:
             return bytes(len(self._grammars.tokens) // 8 + 1)
         bits = self._matcher.compute_bitmask()
-        self._check(self._matcher)
+        self._check()
         return bits
 
     def allows(self, token: int, piece: bytes) -> bool:
@@ -158,8 +160,8 @@ class Match(Constraint):
 
     def advance(self, token: int, piece: bytes) -> "Match":
         whole = piece == self._grammars.vocabulary.pieces[token]
-        if whole and token == self.forced and (within := self._within_run()):
-            return within
+        if whole and token == self.forced and self._done + 1 < len(self._run):
+            return _Within(self)
         matcher = self._matcher.deep_copy()
         matcher.consume_tokens([token] if whole else self._grammars.bytewise(piece))
         return Match(self.name, self._grammars, matcher)
@@ -199,10 +201,6 @@ class Match(Constraint):
                 known = len(captures)
         return spans
 
-    def _within_run(self) -> "Match | None":
-        """The state after the forced token, if more forced tokens follow it."""
-        return _Within(self, 1) if len(self._run) > 1 else None
-
     def _fitting(self, tokens: Ids, skip: int) -> list[int]:
         """Those of `tokens`, which are in byte order, whose bytes after the first `skip` can come next."""
         if self.ended:
@@ -215,9 +213,9 @@ class Match(Constraint):
                 found += [t for t in group if validate(bytewise(pieces[t][skip:])) == len(pieces[t]) - skip]
         return found
 
-    def _check(self, matcher: LLMatcher) -> None:
-        if matcher.is_error():
-            raise ConstraintError(f"the {self.name} cannot go on: {matcher.get_error().strip():.300}; simplify it")
+    def _check(self) -> None:
+        if error := self._matcher.get_error():
+            raise ConstraintError(f"the {self.name} cannot go on: {error.strip():.300}; simplify it")
 
 
 class _Within(Match):
@@ -226,19 +224,16 @@ class _Within(Match):
     To copy one and tokenise the rest again at each token would take time in the square of the text's length.
     """
 
-    def __init__(self, origin: Match, done: int) -> None:
-        self.name = origin.name
-        self._grammars = origin._grammars
-        self._origin = origin
-        self._done = done
-        self.forced = origin._run[done]
-        self.complete = False
+    complete = False
+
+    def __init__(self, before: Match) -> None:
+        self.name = before.name
+        self._grammars = before._grammars
+        self._origin: LLMatcher = before._origin if isinstance(before, _Within) else before._matcher
+        self._run, self._done = before._run, before._done + 1
 
     @cached_property
     def _matcher(self) -> LLMatcher:  # type: ignore[override]
-        matcher = self._origin._matcher.deep_copy()
-        matcher.consume_tokens(self._origin._run[: self._done])
+        matcher = self._origin.deep_copy()
+        matcher.consume_tokens(self._run[: self._done])
         return matcher
-
-    def _within_run(self) -> Match | None:
-        return _Within(self._origin, self._done + 1) if self._done + 1 < len(self._origin._run) else None

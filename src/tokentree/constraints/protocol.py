@@ -55,3 +55,20 @@ class Constraint(ABC):
     def completed_by(self, data: bytes) -> bool:
         """Whether the output could end after `data`, the start of a token. A stop string counts only there."""
         return self.complete
+
+
+class Failed(Constraint):
+    """An output that no token can save."""
+
+    complete = False
+
+    def __init__(self, name: str, retract: int, reason: str) -> None:
+        self.name = name
+        self.retract = self.pending = retract
+        self.reason = reason
+
+    def allows(self, token: int, piece: bytes) -> bool:
+        return False
+
+    def mask(self, scores: Logits, vocabulary: Vocabulary, owed: bytes) -> None:
+        scores.fill(-np.inf)

@@ -4,15 +4,14 @@ from functools import cached_property
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from cachetools import cached
 
 from ...backends.protocol import Logits
 from ...errors import ConstraintError
 from ...tokenizer.vocabulary import Ids, Vocabulary
-from ..protocol import Constraint
+from ..protocol import Constraint, Failed
 from .partial import Violation
 from .scanner import Scanner
-
-_with_quotes: WeakKeyDictionary[Vocabulary, Ids] = WeakKeyDictionary()
 
 
 class Checked(Constraint):
@@ -71,7 +70,7 @@ class Checked(Constraint):
                 scanner.at_end()
         except Violation as fault:
             # What has been streamed stays, even if it shares the blame.
-            return Failed(min(self.scanner.size - fault.start, self.pending) + len(piece), str(fault))
+            return Failed(self.name, min(self.scanner.size - fault.start, self.pending) + len(piece), str(fault))
         except RecursionError:
             raise ConstraintError("the output nests too deeply to check; bound the schema's recursion") from None
         return Checked(grammar, scanner, self._vocabulary)
@@ -106,24 +105,6 @@ def _after(scanner: Scanner, piece: bytes) -> Scanner | None:
         return None
 
 
-class Failed(Constraint):
-    """An output that no token can save."""
-
-    name = "schema"
-    complete = False
-
-    def __init__(self, retract: int, reason: str) -> None:
-        self.retract = self.pending = retract
-        self.reason = reason
-
-    def allows(self, token: int, piece: bytes) -> bool:
-        return False
-
-    def mask(self, scores: Logits, vocabulary: Vocabulary, owed: bytes) -> None:
-        scores.fill(-np.inf)
-
-
+@cached(WeakKeyDictionary(), key=lambda vocabulary: vocabulary)
 def _tokens_with_quotes(vocabulary: Vocabulary) -> Ids:
-    if vocabulary not in _with_quotes:
-        _with_quotes[vocabulary] = np.array(vocabulary.containing(b'"'), np.intp)
-    return _with_quotes[vocabulary]
+    return np.array(vocabulary.containing(b'"'), np.intp)
