@@ -36,6 +36,18 @@ def test_a_random_model_writes_only_what_the_grammar_allows(name, syntax):
     assert np.isin([*'"\\<'], [*"".join(inputs)]).sum() >= 2
 
 
+@pytest.mark.parametrize("pattern", ["[é€]🎉", "a\n[a\n]?"])
+@pytest.mark.parametrize("name", [GRANITE, "Qwen3-Coder"])
+def test_a_token_with_part_of_a_character_is_allowed_only_where_that_can_come(name, pattern):
+    words = words_for(name, special=True)
+    model = Toy(random_logits(len(words.vocabulary), memory=8), words, context=4096)
+    for seed in range(3):
+        result = model.generate(
+            ASK, tools=[custom("regex", pattern)], tool_choice="patch", temperature=2, seed=seed
+        )
+        assert re.fullmatch(pattern, result.tool_calls[0].arguments["input"])
+
+
 def test_unicode_escapes_are_read_as_their_characters():
     model = scripted(
         GRANITE, '<tool_call>\n{"name": "patch", "arguments": {"input": "a\\u20ac\\ud83c\\udf89"}}\n</tool_call>'

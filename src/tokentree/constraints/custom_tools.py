@@ -23,6 +23,7 @@ _INPUT = re.compile(
 )
 _PROBE = "\0"
 _OPEN_ESCAPE = re.compile(r"(\\u[dD][89abAB]\w\w)?(\\(u\w{0,3})?)?\Z")
+_OPEN_CHARACTER = re.compile(r"([\xc0-\xdf]|[\xe0-\xef][\x80-\xbf]?|[\xf0-\xf7][\x80-\xbf]{0,2})\Z")
 _ESCAPES = r"\n", r"\"", r"\\", r"\t", r"\r", r"\u00e9", r"\ud83d\ude00"
 _NEGLIGIBLE = 16.0  # A token whose score is this far below that of an allowed one is masked without a look.
 
@@ -131,15 +132,18 @@ class CustomInputs(Constraint):
         return _Reading(text, now.done, inside=grammar, known=len(written))
 
     def _can_go_on(self, start: Constraint, text: str, may_end: bool) -> bool:
-        """Whether some end of the escape, or of the marker, that `text` stops in would be allowed."""
+        """Whether some end of the character, escape or marker that `text` stops in would be allowed."""
+        if part := _OPEN_CHARACTER.search(text[-3:]):
+            before = self._written(text.removesuffix(part[0]) + _PROBE)[self._reading.known : -1]
+            return bool(self._fed(start, before, part[0]))
         begun = len(next(_OPEN_ESCAPE.finditer(text[-12:]))[0])
         ends = [escape[begun:] for escape in _ESCAPES if len(escape) > begun] if begun else [""]
         flushed = (self._written(text + end + _PROBE) for end in ends)
         added = (one[self._reading.known : -1] for one in flushed if one.endswith(_PROBE))
         return any((may_end and not begun) or self._fed(start, one) for one in added)
 
-    def _fed(self, grammar: Constraint, text: str) -> Constraint | None:
-        return fed(grammar, text.encode(errors="replace").decode("latin-1"), self._vocabulary)
+    def _fed(self, grammar: Constraint, text: str, symbols: str = "") -> Constraint | None:
+        return fed(grammar, text.encode(errors="replace").decode("latin-1") + symbols, self._vocabulary)
 
     def _written(self, text: str) -> str:
         call = self._open_call(text)
