@@ -22,13 +22,12 @@ def custom(syntax, definition):
     }
 
 
-@pytest.mark.parametrize("syntax", GRAMMARS)
 @pytest.mark.parametrize("name", FORMATS)
-def test_a_random_model_writes_only_what_the_grammar_allows(name, syntax):
+def test_a_random_model_writes_only_what_the_grammar_allows(name):
     words, inputs = words_for(name, special=True), []
     model = Toy(random_logits(len(words.vocabulary), memory=8), words, context=4096)
-    tools = [WEATHER, custom(syntax, GRAMMARS[syntax])]
-    for seed in range(8):
+    for seed, syntax in enumerate([*GRAMMARS] * 4):  # Both have one language, so a seed needs only one of them.
+        tools = [WEATHER, custom(syntax, GRAMMARS[syntax])]
         result = model.generate(ASK, tools=tools, tool_choice="patch", temperature=2, seed=seed, max_tokens=300)
         inputs += [call.arguments["input"] for call in result.tool_calls]
     assert len(inputs) == 8
