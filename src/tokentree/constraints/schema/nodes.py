@@ -8,7 +8,6 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 from urllib.parse import urlsplit
 
-from jsonschema import Draft202012Validator
 from referencing import Registry, Specification
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT3, DRAFT4, DRAFT6, DRAFT7, DRAFT202012, specification_with
@@ -105,6 +104,8 @@ def _invalid(place: str, problem: str) -> InputError:
 @lru_cache(maxsize=1024)
 def _fault(keyword: str, value: str) -> str:
     """What the standard's own schema has against a keyword's value, which is given as JSON."""
+    from jsonschema import Draft202012Validator
+
     errors = Draft202012Validator(Draft202012Validator.META_SCHEMA).iter_errors({keyword: json.loads(value)})
     fault = next((error.message for error in errors), "")
     if fault and keyword == "type":  # The validator says only that it matches no alternative.

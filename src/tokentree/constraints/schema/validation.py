@@ -3,16 +3,15 @@
 import json
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from fractions import Fraction
+from functools import cache
 from typing import Any, NamedTuple
-
-from jsonschema import Draft202012Validator, ValidationError, validators
 
 from .nodes import CHECKS, NOTHING, Node
 from .strings import FORMATS, QUOTE_FORMATS, matches
 
 Check = Callable[[str], str]
 """Takes a value as JSON, and returns what is wrong with it, if anything."""
-Errors = Iterator[ValidationError]
+Errors = Iterator[Exception]
 
 
 def identity(value: Any) -> Hashable:
@@ -32,16 +31,22 @@ def schemas_for(node: Node, name: str) -> list[Node]:
     return found or ([node["additionalProperties"]] if "additionalProperties" in node else [])
 
 
+def _error(message: str) -> Exception:
+    from jsonschema import ValidationError
+
+    return ValidationError(message)
+
+
 def _pattern(_: Any, pattern: str, value: Any, node: Node) -> Errors:
     if isinstance(value, str) and not matches(pattern, value):
-        yield ValidationError(f"{value!r:.80} does not match {pattern!r}")
+        yield _error(f"{value!r:.80} does not match {pattern!r}")
 
 
 def _unlisted(validator: Any, _: Any, value: Any, node: Node) -> Errors:
     for name in value if isinstance(value, dict) else ():
         for one in schemas_for(node, name)[name in node.get("properties", ()) :]:
             if one is NOTHING:
-                yield ValidationError(f"the property {name!r:.80} is not allowed")
+                yield _error(f"the property {name!r:.80} is not allowed")
             else:
                 yield from validator.descend(value[name], one, path=name)
 
@@ -54,12 +59,12 @@ def _additional(validator: Any, _: Any, value: Any, node: Node) -> Errors:
 def _multiple(validator: Any, step: float, value: Any, node: Node) -> Errors:
     """In decimal, since in binary 19.99 is no multiple of 0.01."""
     if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
-        yield ValidationError(f"{value} is not a multiple of {step}")
+        yield _error(f"{value} is not a multiple of {step}")
 
 
 def _unique(_: Any, unique: bool, value: Any, node: Node) -> Errors:
     if unique and isinstance(value, list) and len(set(map(identity, value))) < len(value):
-        yield ValidationError(f"{value!r:.80} repeats an item")
+        yield _error(f"{value!r:.80} repeats an item")
 
 
 def _format(validator: Any, name: str, value: Any, node: Node) -> Errors:
@@ -67,28 +72,32 @@ def _format(validator: Any, name: str, value: Any, node: Node) -> Errors:
         find_quote = validator.format_checker.find_quote
         passes = find_quote if name in QUOTE_FORMATS and find_quote else FORMATS[name].accepts
         if not passes(value):
-            yield ValidationError(f"{value!r:.80} is not a valid {name}")
+            yield _error(f"{value!r:.80} is not a valid {name}")
 
 
 def _checks(validator: Any, numbers: list[Any], value: Any, node: Node) -> Errors:
     checks = validator.format_checker.checks
     for number in numbers if checks else ():
         if problem := checks[number](json.dumps(value)):
-            yield ValidationError(problem)
+            yield _error(problem)
 
 
-_Extended: Any = validators.extend(  # type: ignore[no-untyped-call]
-    Draft202012Validator,
-    {
-        "pattern": _pattern,
-        "patternProperties": _unlisted,
-        "additionalProperties": _additional,
-        "multipleOf": _multiple,
-        "uniqueItems": _unique,
-        "format": _format,
-        CHECKS: _checks,
-    },
-)
+_KEYWORDS = {
+    "pattern": _pattern,
+    "patternProperties": _unlisted,
+    "additionalProperties": _additional,
+    "multipleOf": _multiple,
+    "uniqueItems": _unique,
+    "format": _format,
+    CHECKS: _checks,
+}
+
+
+@cache
+def _extended() -> Any:
+    from jsonschema import Draft202012Validator, validators  # It is slow to import, and most calls have no schema.
+
+    return validators.extend(Draft202012Validator, _KEYWORDS)  # type: ignore[no-untyped-call]
 
 
 class Validator(NamedTuple):
@@ -99,6 +108,6 @@ class Validator(NamedTuple):
         """Why `value` fails one of the nodes, or nothing if it passes all."""
         for node in nodes:
             # jsonschema hands its `format_checker` down to every keyword, so that is how they reach this object.
-            for error in _Extended(node, format_checker=self).iter_errors(value):
+            for error in _extended()(node, format_checker=self).iter_errors(value):
                 return f"{error.message:.300}"
         return ""
