@@ -42,7 +42,7 @@ def fit(place: Piece, lines: list[str], is_free: IsFree, instruction: Instructio
         lines = [
             place.margin + line[len(own) :] if line.strip() and line.startswith(own) else line for line in lines
         ]
-    new = document.edited([Replacement(place.start, place.end, lines)])
+    new = document if lines == place.lines else document.edited([Replacement(place.start, place.end, lines)])
     lines = _without_strays(place, _in_old_order(place, new, instruction), is_free, fitted)
     ends = [re.fullmatch(r"(\s*[})\]]+)([,;]?)", "".join(one[-1:])) for one in (place.lines, lines)]
     if ends[0] and ends[1] and ends[0][1] == ends[1][1] and ends[0][2] == ",":
