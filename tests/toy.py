@@ -80,14 +80,14 @@ class ToyRuntime:
         rows = []
         for slot in slots:
             cell = object()
-            before = self.held.get(slot.sequences[0], [])
-            assert len(before) == slot.position < self.context
-            for sequence in slot.sequences:
-                assert 0 <= sequence < self.sequences
-                assert self.held.get(sequence, []) == before
-                self.held[sequence] = [*before, (cell, slot.token)]
+            assert all(0 <= sequence < self.sequences for sequence in slot.sequences)
+            first, *others = (self.held.setdefault(sequence, []) for sequence in slot.sequences)
+            assert len(first) == slot.position < self.context
+            assert all(other == first for other in others)
+            for held in first, *others:
+                held.append((cell, slot.token))
             if slot.wanted:
-                self.seen.append([token for _, token in before] + [slot.token])
+                self.seen.append([token for _, token in first])
                 rows.append(self.logits(self.seen[-1]))
         assert len(rows) <= self.rows
         assert self.cells() <= self.capacity

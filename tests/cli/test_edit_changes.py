@@ -116,7 +116,7 @@ def test_the_commands_complaint_reaches_the_model_and_one_undo_takes_all_back(ru
     ],
     ids=["fails", "missing", "interrupted", "terminated"],
 )
-def test_a_test_that_does_not_pass_leaves_the_files_as_they_were(run, edit, files, command, code, cause):
+def test_a_test_that_does_not_pass_leaves_the_files_as_they_were(run, edit, files, ctrl_c, command, code, cause):
     done = edit(swapping("1", "2"), "--test", command)
     assert (done.code, cause in done.err, files()) == (code, True, OLD)
     assert "nothing to undo" in run(None, "edit", "a.py", "--undo").err

@@ -45,14 +45,6 @@ def meet_in_first_pass(toy, callers=2):
     toy.runtime.forward = held
 
 
-@pytest.fixture
-def ctrl_c():
-    """A process that a shell starts in the background ignores the signal."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, before)
-
-
 def fail(*_):
     raise ZeroDivisionError
 
