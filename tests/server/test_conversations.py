@@ -99,7 +99,7 @@ def test_each_way_to_switch_thinking_off(serve, fields):
 
 def test_effort_is_the_templates_own_or_a_budget(serve):
     assert "Reasoning: high" in prompt_of(serve(scripted(HARMONY, "")), reasoning_effort="high")
-    server = serve(scripted(QWEN, "<think>\n" + "a" * 400))
+    server = serve(scripted(QWEN, "<think>\n" + "a" * 200))
     for fields, size in ({"reasoning_effort": "minimal"}, 128), ({"thinking_token_budget": 30}, 30):
         assert size - 10 < len(chat(server, max_tokens=150, **fields).message.reasoning) <= size
     with pytest.raises(openai.BadRequestError, match="think"):

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from schemathesis import GenerationMode
 
 from tests.toy import BYTES, Toy, tokenizer
+from tokentree.server.app import create_app
 
 EXAMPLES = int(os.environ.get("TOKENTREE_TEST_ROUNDS", "1")) * 25
 VALID = {
@@ -27,12 +28,17 @@ VALID = {
 }
 
 
+@pytest.fixture(scope="module")
+def described():
+    return schemathesis.openapi.from_dict(create_app(Toy(), "toy").openapi())
+
+
 @pytest.mark.filterwarnings("ignore:the schema's unknown keyword")
 @pytest.mark.parametrize("mode", [GenerationMode.POSITIVE, GenerationMode.NEGATIVE])
 @pytest.mark.parametrize("route", VALID)
-def test_generated_requests(serve, route, mode):
+def test_generated_requests(serve, described, route, mode):
     server = serve(Toy(words=tokenizer(BYTES), context=512 if route in ("/v1/edit", "/v1/extract") else 64))
-    operation = schemathesis.openapi.from_url(f"{server.url}/openapi.json")[route]["POST"]
+    operation = described[route]["POST"]
 
     @settings(
         max_examples=EXAMPLES,
@@ -43,11 +49,11 @@ def test_generated_requests(serve, route, mode):
     )
     @given(operation.as_strategy(generation_mode=mode), st.randoms(use_true_random=False))
     def check(case, draw):
-        assert case.call().status_code < 500
+        assert case.call(server.url).status_code < 500
         # A wholly random body seldom gets past its first field, so also try its fields in a valid one.
         fields = list(case.body.items()) if isinstance(case.body, dict) else []
         for few in [*([field] for field in fields), draw.sample(fields, min(3, len(fields)))]:
             case.body = VALID[route] | dict(few)
-            assert case.call().status_code < 500
+            assert case.call(server.url).status_code < 500
 
     check()

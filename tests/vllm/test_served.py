@@ -22,12 +22,13 @@ CODE = '''def total(items):
 '''
 ASK = [{"role": "user", "content": f"Repeat this code exactly.\n\n{CODE}"}]
 REPLICAS = int(os.environ.get("TOKENTREE_TEST_VLLM_REPLICAS", "1"))
+pytestmark = pytest.mark.skipif(not os.environ.get("TOKENTREE_TEST_VLLM_URL"), reason="`make test-vllm` runs this")
 one_engine = pytest.mark.skipif(REPLICAS > 1, reason="each replica has a cache of its own")
 
 
 @pytest.fixture(scope="module")
 def url():
-    return os.environ.get("TOKENTREE_TEST_VLLM_URL") or pytest.skip("`make test-vllm` runs this")
+    return os.environ["TOKENTREE_TEST_VLLM_URL"]
 
 
 @pytest.fixture(scope="module")

@@ -38,14 +38,14 @@ MISTAKES = [
     ("extract", "schema", "[1]", "The schema must be a JSON object, in braces."),
     ("extract", "schema", '{\n"a" 1}', "There is a mistake in the schema near line 2: it is not valid JSON."),
 ]
-# A model that writes slowly and never ends, served on the listening port given.
+# A model that never ends, served on the port given, with a delay for each token.
 ENDLESS = """
 import socket, sys, time, uvicorn
 from tests.toy import BYTES, Toy, random_logits, tokenizer
 from tokentree.server.app import create_app
 
 logits = random_logits(len(BYTES) + 2, end=-100)
-model = Toy(lambda tokens: time.sleep(0.2) or logits(tokens), tokenizer(BYTES), context=4096)
+model = Toy(lambda tokens: time.sleep(float(sys.argv[3])) or logits(tokens), tokenizer(BYTES), context=4096)
 listener = socket.create_server(("127.0.0.1", int(sys.argv[1])))
 print(flush=True)
 uvicorn.Server(uvicorn.Config(create_app(model, sys.argv[2]), log_level="error", ws="none")).run([listener])
@@ -57,8 +57,8 @@ def toy(**limits):
 
 
 @contextmanager
-def process(port, name):
-    command = [sys.executable, "-c", ENDLESS, str(port), name]
+def process(port, name, delay):
+    command = [sys.executable, "-c", ENDLESS, str(port), name, str(delay)]
     with subprocess.Popen(command, cwd=Path(__file__).parents[3], stdout=subprocess.PIPE) as child:
         try:
             assert child.stdout.readline()
@@ -145,7 +145,7 @@ def test_stop_ends_the_run_on_the_server_too(visit, serve):
 def test_a_server_that_dies_and_comes_back(visit):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    with process(port, "first"):
+    with process(port, "first", delay=0.2):
         page = visit(f"http://127.0.0.1:{port}")
         start(page, "chat")
         expect(page.locator(".answer")).to_be_visible()
@@ -155,7 +155,7 @@ def test_a_server_that_dies_and_comes_back(visit):
     assert run(page, "choose").startswith("The server is not answering.")
     assert not page.locator(".turn").count()
     expect(page.locator("#model")).to_contain_text("not answering")
-    with process(port, "second"):
+    with process(port, "second", delay=0):
         expect(page.locator("#model")).to_have_text("second")
         assert run(page, "choose", options="a\nb").startswith("Chose")
 

@@ -57,8 +57,10 @@ def test_in_front_of_llama_server(visit):
     ):
         page = visit(model)
         assert run(page, "heal").startswith("Healing finished the token at the cursor with “y”.")
+        for _ in range(2):  # Each question takes llama-server several seconds.
+            page.locator("#choose [name=remove]").last.click()
         asked = {"text": "We flew to Paris.", "question": "Which city is named?", "options": "Rome\nParis"}
-        assert run(page, "choose", **asked).startswith("Chose “Paris”, ")
+        assert run(page, "choose", **asked) == "Chose “Paris”."
         assert run(page, "beams", beams=2, tokens=2).startswith("Best")
         assert page.locator("#beams .tree .badge").count() == 2
         assert "request" in run(page, "chat", tokens=4)
