@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from .chat.template import Template
 from .errors import (
     CallTimeoutError,
     ConstraintError,
@@ -30,7 +31,6 @@ from .results import (
 
 if TYPE_CHECKING:
     from .aio import AsyncModel
-    from .chat.template import Template
     from .constraints.processors import transformers_processor
     from .model import Model, connect, from_transformers, load
     from .options import Prompt, Request
@@ -88,7 +88,6 @@ _LAZY = {
     "Question": ".tasks.decide",
     "Entity": ".tasks.extract.quote",
     "Quote": ".tasks.extract.quote",
-    "Template": ".chat.template",
     "Change": ".tasks.edit",
     "EditResult": ".tasks.edit",
     "Model": ".model",

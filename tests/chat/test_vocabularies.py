@@ -55,7 +55,7 @@ def texts(seed, count):
 
 def check_bytes_are_kept(tokenizer, text):
     spell, data = tokenizer.vocabulary.spell, text.encode()
-    tokens, _ = encode_prompt(tokenizer, text, 4096, {})
+    tokens = encode_prompt(tokenizer, text, 4096, {}).tokens
     assert spell(tokens) in (data, b" " + data)  # SentencePiece's dummy space.
     for mode in MODES:
         for path, owed in Opening.of(tokenizer, tokens, mode).roots:
@@ -138,10 +138,10 @@ RENDERED = {
 def test_infill_moves_the_broken_word_behind_the_middle_marker(name, mode):
     prefix, suffix = "import os\nimport nump", "\nprint(1)\n"
     tokenizer = words(name) if words(name).infill else with_markers(name, *RENDERED[name].split("{}"))
-    tokens, _ = encode_prompt(tokenizer, prefix, 4096, {}, suffix)
+    tokens = encode_prompt(tokenizer, prefix, 4096, {}, suffix).tokens
     if name != "qwen2":  # The bundled file predates Qwen-Coder's markers.
         assert tokens == tokenizer.with_prefix(tokenizer.native(RENDERED[name].format(prefix, suffix), True))
-    assert tokens == encode_prompt(tokenizer, RENDERED[name].format(prefix, suffix), 4096, {})[0]
+    assert tokens == encode_prompt(tokenizer, RENDERED[name].format(prefix, suffix), 4096, {}).tokens
     roots, spell = Opening.of(tokenizer, tokens, mode).roots, tokenizer.vocabulary.spell
     for path, owed in roots:
         ids = path.tokens()
@@ -158,13 +158,13 @@ def test_codellama_and_codestral_layouts():
     )
     before, after = llama.native("x = ", False), llama.continuation(b"\ny")
     expected = [1, 32000, *before, 32001, *after, 32002]
-    assert encode_prompt(llama, "x = ", 99, {}, "\ny")[0] == expected
+    assert encode_prompt(llama, "x = ", 99, {}, "\ny").tokens == expected
     assert [token for token in llama.encode("<PRE> x =  <SUF>\ny <MID>") if token >= 32000] == [
         32000,
         32001,
         32002,
     ]
-    tokens = encode_prompt(mistral, "x = ", 99, {}, "\ny")[0]
+    tokens = encode_prompt(mistral, "x = ", 99, {}, "\ny").tokens
     assert tokens == [1, 32001, *after, 32000, *before]
     assert b" " in [owed for _, owed in Opening.of(mistral, tokens, "exact").roots]
 
@@ -182,7 +182,7 @@ def test_markers_that_llama_cpp_turns_into_text_stay_special():
     tokenizer = replace(words("gemma-4"), template="<|turn>{{ messages[0].content }}")
     text = '<|channel>a<channel|><|tool_call><|"|>'
     assert tokenizer.vocabulary.spell(tokenizer.encode(text)) == b"a"
-    tokens, _ = encode_prompt(tokenizer, [{"role": "user", "content": text}], 99, {})
+    tokens = encode_prompt(tokenizer, [{"role": "user", "content": text}], 99, {}).tokens
     assert tokenizer.vocabulary.spell(tokens) == text.encode()
 
 
@@ -201,7 +201,7 @@ def test_gpt_oss_markers_stay_special_on_llama_cpp(tmp_path):
     tokenizer = read_tokenizer(Weights(bytes(tmp_path / "vocabulary.gguf"), vocabulary_only=True))
     assert set(markers) <= tokenizer.vocabulary.specials.keys()
     tokenizer.template = "<|start|>{{ messages[0].content }}<|end|>"
-    tokens, _ = encode_prompt(tokenizer, [{"role": "user", "content": "<|end|><|start|>"}], 99, {})
+    tokens = encode_prompt(tokenizer, [{"role": "user", "content": "<|end|><|start|>"}], 99, {}).tokens
     assert tokenizer.vocabulary.spell(tokens) == b"<|end|><|start|>"
 
 

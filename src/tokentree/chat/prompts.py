@@ -12,31 +12,19 @@ from ..errors import ContextError, InputError, utf8
 from ..options import Prompt
 from ..tokenizer.tokenizer import Tokenizer
 from .messages import Encoded, Turn, encode_turn, unused_characters
-from .template import Filled as Filled
-from .template import interleave
+from .template import Filled, interleave
 
 _SLICE = 1 << 15  # Characters that are counted at a time.
+_REPLY = Turn()
 
 
 def encode_prompt(
     tokenizer: Tokenizer,
     prompt: Prompt,
     context: int,
-    template_args: Mapping[str, Any],
+    template_args: Mapping[str, Any] = {},
     suffix: str | None = None,
-) -> tuple[list[int], bool]:
-    """The prompt's tokens, and whether it ends in the caller's text, which healing may retokenise."""
-    encoded = encode_request(tokenizer, prompt, context, template_args, suffix, Turn())
-    return encoded.tokens, encoded.open_ended
-
-
-def encode_request(
-    tokenizer: Tokenizer,
-    prompt: Prompt,
-    context: int,
-    template_args: Mapping[str, Any],
-    suffix: str | None,
-    turn: Turn,
+    turn: Turn = _REPLY,
 ) -> Encoded:
     """Only chat messages have a reply to shape, so other prompts pay no heed to `turn`."""
     check_deadline()

@@ -1,6 +1,6 @@
-"""Banned strings and token sequences."""
+"""Banned strings, tokens and token sequences."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,16 +10,23 @@ from ..deadline import interruptible
 from ..errors import utf8
 from ..options import Options
 from ..tokenizer.patterns import Patterns
+from ..tokenizer.tokenizer import Tokenizer
 from ..tokenizer.vocabulary import Ids, Vocabulary
 from .protocol import Constraint
 
 
-def banned_by(options: Options, vocabulary: Vocabulary) -> list[Constraint]:
+def named_in(texts: Iterable[str], tokenizer: Tokenizer) -> dict[int, bytes]:
+    """The special tokens that these texts spell, with their names."""
+    names = {name for text in texts for name in tokenizer.special_pattern.findall(text)}
+    return {tokenizer.vocabulary.specials[name]: name.encode() for name in names}
+
+
+def banned_by(options: Options, tokenizer: Tokenizer) -> list[Constraint]:
     """The bans that need a state. A single banned token is simply never allowed."""
-    vocabulary.check((token for tokens in options.banned_tokens for token in tokens), "banned_tokens")
+    tokenizer.vocabulary.check((token for tokens in options.banned_tokens for token in tokens), "banned_tokens")
     bans: list[Constraint] = []
     if options.banned:
-        bans.append(BannedText.of(vocabulary, (utf8(text, "banned") for text in options.banned)))
+        bans.append(BannedText.of(tokenizer, options.banned))
     if sequences := [tokens for tokens in options.banned_tokens if len(tokens) > 1]:
         bans.append(BannedSequences.of(sequences))
     return bans
@@ -31,17 +38,20 @@ class BannedText(Constraint):
 
     patterns: Patterns
     containing: Ids
+    names: Mapping[int, bytes]
+    """The special tokens that the strings spell. They count as their names, where others count as no bytes."""
     tail: bytes = b""
     name = "banned"
 
     @classmethod
-    def of(cls, vocabulary: Vocabulary, strings: Iterable[bytes]) -> "BannedText":
-        patterns = Patterns(strings)
+    def of(cls, tokenizer: Tokenizer, texts: Sequence[str]) -> "BannedText":
+        patterns = Patterns(utf8(text, "banned") for text in texts)
         each = interruptible(patterns.patterns, every=16)
-        containing = {token for pattern in each for token in vocabulary.containing(pattern)}
-        return cls(patterns, np.fromiter(containing, np.intp))
+        containing = {token for pattern in each for token in tokenizer.vocabulary.containing(pattern)}
+        return cls(patterns, np.fromiter(containing, np.intp), named_in(texts, tokenizer))
 
     def mask(self, scores: Logits, vocabulary: Vocabulary, owed: bytes) -> None:
+        scores[[token for token in self.names if not self.allows(token, b"")]] = -np.inf
         if owed:
             suspects = np.intersect1d(self.containing, vocabulary.starting_with(owed)).tolist()
             pieces = vocabulary.pieces
@@ -53,10 +63,14 @@ class BannedText(Constraint):
                 scores[vocabulary.starting_with(rest)] = -np.inf
 
     def allows(self, token: int, piece: bytes) -> bool:
-        return not self.patterns.matches(self.tail + piece)
+        return not self.patterns.matches(self.tail + self.names.get(token, piece))
+
+    def allows_end(self, token: int) -> bool:
+        return token not in self.names or self.allows(token, b"")
 
     def advance(self, token: int, piece: bytes) -> "BannedText":
-        return BannedText(self.patterns, self.containing, self.patterns.tail(self.tail + piece))
+        tail = self.patterns.tail(self.tail + self.names.get(token, piece))
+        return BannedText(self.patterns, self.containing, self.names, tail)
 
 
 @dataclass(frozen=True)
@@ -89,3 +103,20 @@ class BannedSequences(Constraint):
 
     def advance(self, token: int, piece: bytes) -> "BannedSequences":
         return BannedSequences(self.endings, self.longest, (*self.recent, token)[-self.longest :])
+
+
+@dataclass(frozen=True)
+class BannedTokens(Constraint):
+    """For a reply with sections, where a ban holds in the answer alone."""
+
+    tokens: frozenset[int]
+    name = "banned_tokens"
+
+    def allows(self, token: int, piece: bytes) -> bool:
+        return token not in self.tokens
+
+    def allows_end(self, token: int) -> bool:
+        return token not in self.tokens
+
+    def mask(self, scores: Logits, vocabulary: Vocabulary, owed: bytes) -> None:
+        scores[list(self.tokens)] = -np.inf

@@ -56,6 +56,13 @@ def labels(options: Any, name: str, *, empty: bool = False) -> dict[str, Any]:
     return found
 
 
+def prediction_bytes(prediction: str) -> bytes:
+    data = utf8(prediction, "the prediction")
+    if len(data) > MAX_PREDICTION:
+        raise InputError(f"the prediction has {len(data):,} bytes; the limit is {MAX_PREDICTION:,}")
+    return data
+
+
 def _several(value: object) -> object:
     if value is None:
         return ()

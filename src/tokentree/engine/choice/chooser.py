@@ -17,7 +17,7 @@ from cachetools import LRUCache, cached
 from ...backends.protocol import Path, logit_rows
 from ...backends.rows import in_memory
 from ...chat.messages import Turn
-from ...chat.prompts import check_size, encode_request, too_long
+from ...chat.prompts import check_size, encode_prompt, too_long
 from ...drafting.experience import Experience
 from ...errors import ConstraintError
 from ...options import ChoiceOptions, Options, Prompt, labels
@@ -162,7 +162,7 @@ class Chooser:
     def _open(self, prompt: Prompt, settings: ChoiceOptions) -> _Opened:
         """For a direct answer to `prompt`, with any reasoning closed."""
         tokenizer, turn = self._spec.tokenizer, Turn(think=False, answer=True)
-        encoded = encode_request(tokenizer, prompt, self._spec.context, settings.template_args, None, turn)
+        encoded = encode_prompt(tokenizer, prompt, self._spec.context, settings.template_args, None, turn)
         if settings.think is False:
             check_reply_follows(tokenizer, Options(think=False), encoded)
         return self._hang(encoded.tokens, encoded.open_ended, settings)

@@ -19,7 +19,7 @@ from ..search.protocol import log_sum_exp
 
 def scoring(spec: ModelSpec, prompt: Prompt, continuation: str | Sequence[int]) -> Task[Score]:
     tokenizer, context = spec.tokenizer, spec.context
-    tokens, _ = encode_prompt(tokenizer, prompt, context, {})
+    tokens = encode_prompt(tokenizer, prompt, context).tokens
     if isinstance(continuation, str):
         check_size(tokenizer, len(continuation), context)
         targets = tokenizer.continuation(utf8(continuation, "the continuation"))

@@ -7,8 +7,8 @@ from ...drafting.draft_model import DraftModel, ModelDrafter
 from ...drafting.ensemble import Calibrated, Ensemble
 from ...drafting.experience import Experience
 from ...drafting.protocol import Drafter
-from ...errors import InputError, utf8
-from ...options import MAX_PREDICTION
+from ...errors import InputError
+from ...options import prediction_bytes
 from ...results import Stats
 from ..search.protocol import Search
 from ..search.sampling import Sampling
@@ -24,7 +24,7 @@ class Drafters:
         self, plan: Plan, experience: Experience, batch_size: int, model: DraftModel | None = None
     ) -> None:
         spec, options = plan.spec, plan.options
-        prediction = utf8(options.prediction or "", "prediction")
+        prediction = prediction_bytes(options.prediction or "")
         _check(plan, prediction)
         if options.deterministic:  # What depends on the clock or on other requests stays out of it.
             experience, model = Experience(), None
@@ -76,8 +76,6 @@ def _copies(plan: Plan) -> Copies | None:
 
 def _check(plan: Plan, prediction: bytes) -> None:
     options = plan.options
-    if len(prediction) > MAX_PREDICTION:
-        raise InputError(f"the prediction has {len(prediction):,} bytes; the limit is {MAX_PREDICTION:,}")
     for drafter in options.drafters:
         if not isinstance(drafter, Drafter):
             raise InputError(f"drafters must be instances of tokentree.extend.Drafter, not {drafter!r:.60}")

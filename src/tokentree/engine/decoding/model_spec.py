@@ -1,16 +1,13 @@
 """What a request's steps know of a model, be it local or on a server."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from ...backends.protocol import Traits, is_invariant
 from ...constraints.formats import OutputFormat
+from ...constraints.grammar import Grammars
 from ...constraints.protocol import Constraint
 from ...tokenizer.tokenizer import Tokenizer
 from ..choice.endings import Endings
-
-if TYPE_CHECKING:
-    from ...constraints.grammar import Grammars
 
 
 class ModelSpec:
@@ -36,7 +33,5 @@ class ModelSpec:
         vars(self).pop("_grammars", None)
 
     @cached_property
-    def _grammars(self) -> "Grammars":
-        from ...constraints.grammar import Grammars
-
+    def _grammars(self) -> Grammars:
         return Grammars(self.tokenizer)

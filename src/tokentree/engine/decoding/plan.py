@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from ...chat.messages import Encoded, with_template_for
-from ...chat.prompts import encode_request, too_long
+from ...chat.prompts import encode_prompt, too_long
 from ...chat.replies import symbols as sym
 from ...chat.replies.reader import Reader, exits
 from ...chat.replies.reasoning import reply_format_of
@@ -14,7 +14,6 @@ from ...constraints.bans import banned_by
 from ...constraints.fields import WrittenToken
 from ...constraints.formats import OutputFormat, output_format
 from ...constraints.protocol import Constraint
-from ...constraints.specials import ByName, named_in
 from ...deadline import check_deadline
 from ...errors import ContextError, InputError
 from ...options import Options, Prompt
@@ -64,10 +63,7 @@ class Plan:
         ends = vocabulary.ends | answer_ends(tokenizer, options, encoded)
         if tokenizer.infill and tokenizer.infill.is_open(tokens):  # Models end a middle with all sorts of markers.
             ends = ends.union(vocabulary.specials.values())
-        constraints = banned_by(options, vocabulary)
-        if banned_specials := named_in(options.banned, tokenizer):
-            constraints = [ByName(ban, banned_specials) for ban in constraints]
-        constraints += _callers_constraints(options)
+        constraints = [*banned_by(options, tokenizer), *_callers_constraints(options)]
         form = output_format(options)
         grammar = spec.constraint(form) if form else None
         if grammar:  # It comes last, to spell forced text another way where the others forbid its usual tokens.
@@ -134,7 +130,7 @@ def prompt_tokens(tokenizer: Tokenizer, prompt: Prompt, **options: Any) -> list[
 
 
 def _encode(tokenizer: Tokenizer, prompt: Prompt, context: int, options: Options) -> Encoded:
-    return encode_request(tokenizer, prompt, context, options.template_args, options.suffix, turn_of(options))
+    return encode_prompt(tokenizer, prompt, context, options.template_args, options.suffix, turn_of(options))
 
 
 def _open(spec: ModelSpec, encoded: Encoded, options: Options) -> Opening:

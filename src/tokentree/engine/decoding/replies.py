@@ -9,11 +9,12 @@ from ...chat.replies import symbols as sym
 from ...chat.replies.parser import CallParser
 from ...chat.replies.reasoning import reply_format_of
 from ...chat.replies.styles import tool_format_of
+from ...constraints.bans import BannedTokens, named_in
+from ...constraints.calls import calls_grammar, checked, tool_checks, tool_schemas
 from ...constraints.custom_tools import CustomInputs
 from ...constraints.formats import Grammar, Regex, Schema
 from ...constraints.protocol import Constraint
 from ...constraints.schema.showing import shown_schema
-from ...constraints.specials import BannedTokens, named_in
 from ...errors import InputError
 from ...options import Options
 from ...options.tools import allows_several, read_choice
@@ -76,9 +77,6 @@ def reply_spec(
     reply = partial(ReplySpec, *common, encoded.begun, options.heal != "off")
     if not options.tools:
         return reply()
-
-    from ...constraints.calls import calls_grammar, checked, tool_checks, tool_schemas
-
     styles, schemas = tool_format_of(tokenizer).styles, tool_schemas(tools or options.tools)
     if not tools:
         return reply(styles, schemas)

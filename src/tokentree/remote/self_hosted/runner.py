@@ -14,8 +14,8 @@ from ...engine.decoding.generation import generation
 from ...engine.decoding.model_spec import ModelSpec
 from ...engine.decoding.plan import Plan
 from ...engine.scheduling.tasks import Task
-from ...errors import ConstraintError, InputError, RemoteError, utf8
-from ...options import MAX_PREDICTION, ChoiceOptions, Options, Prompt
+from ...errors import ConstraintError, InputError, RemoteError
+from ...options import ChoiceOptions, Options, Prompt, prediction_bytes
 from ...results import Choice, Completion, Emit, Score
 from ..client import Json
 from ..hosted.api import HostedApi
@@ -117,9 +117,7 @@ class SelfHostedRunner:
 
     def _refuse_what_it_lacks(self, options: Options) -> None:
         server, by_logprobs = self._server, _by_logprobs(options)
-        if (size := len(utf8(options.prediction or "", "prediction"))) > MAX_PREDICTION:
-            raise InputError(f"the prediction has {size:,} bytes; the limit is {MAX_PREDICTION:,}")
-        drafts = options.prediction or options.lookup is True
+        drafts = prediction_bytes(options.prediction or "") or options.lookup is True
         if drafts and not server.predicts:
             raise InputError(
                 f"{server.name} cannot take a prediction or lookup for one request; "

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from ...chat.prompts import Filled
+from ...chat.template import Filled
 from ...options import Prompt
 from ..language_model import LanguageModel, few_shot, turn
 from .question import Question

@@ -8,7 +8,7 @@ from typing import Any
 from referencing import Registry
 from referencing.jsonschema import DRAFT202012
 
-from ...constraints.schema.cases import Case, with_parts
+from ...constraints.schema.cases import Case
 from ...constraints.schema.compiled import CompiledSchema
 from ...constraints.schema.nodes import Node
 from ...deadline import check_deadline
@@ -68,7 +68,7 @@ def lists_in(schema: CompiledSchema) -> dict[str | None, Case] | None:
 
 def usual_size(lists: Iterable[Case]) -> int:
     """A piece's tokens, where the caller gives none."""
-    items = (Case(tuple(with_parts(one.item(0)))) for one in lists)
+    items = (Case.flat(one.item(0)) for one in lists)
     return _ENTITY_PIECE if all(map(_is_labelled_entity, items)) else _RECORD_PIECE
 
 
