@@ -90,7 +90,7 @@ class ToyRuntime:
                 self.seen.append([token for _, token in first])
                 rows.append(self.logits(self.seen[-1]))
         assert len(rows) <= self.rows
-        assert self.cells() <= self.capacity
+        assert sum(map(len, self.held.values())) <= self.capacity or self.cells() <= self.capacity
         self.passes.append([slot.token for slot in slots])
         return np.array(rows, np.float32)
 

@@ -29,7 +29,7 @@ def _awaited(
 
     @wraps(method)
     async def twin(self: "AsyncModel", /, *arguments: P.args, **options: P.kwargs) -> T:
-        return await self._call(method, self._model, *arguments, **options)
+        return await self.call(method, self._model, *arguments, **options)
 
     return twin
 
@@ -57,7 +57,7 @@ class AsyncModel:
         self, prompt: Prompt, *, schema: object = None, **options: Unpack[GenerateKeywords]
     ) -> Completion: ...
     async def generate(self, prompt: Prompt, **options: Any) -> Completion:
-        return await self._call(self._model.generate, prompt, **options)
+        return await self.call(self._model.generate, prompt, **options)
 
     @overload
     def stream(self, prompt: Prompt, *, schema: type[T], **options: Unpack[GenerateKeywords]) -> AsyncStream[T]: ...
@@ -140,7 +140,7 @@ class AsyncModel:
     @overload
     async def extract(self, text: str, schema: object, **options: Unpack[ExtractKeywords]) -> Completion: ...
     async def extract(self, text: str, schema: object, **options: Any) -> Completion:
-        return await self._call(self._model.extract, text, schema, **options)
+        return await self.call(self._model.extract, text, schema, **options)
 
     @overload
     def extract_many(
@@ -163,14 +163,15 @@ class AsyncModel:
     def extract_many(self, texts: Iterable[str | Request], schema: object, **options: Any) -> AsyncIterator[Any]:
         return self._iterate(partial(self._model.extract_many, texts, schema, **options))
 
+    async def call(self, function: Callable[..., T], /, *arguments: Any, **options: Any) -> T:
+        """Run a function that uses the model's plain methods on a thread. Cancelling stops those calls."""
+        return await self._run(partial(function, *arguments, **options), Deadline(background=True))
+
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
-
-    async def _call(self, method: Callable[..., T], /, *arguments: Any, **options: Any) -> T:
-        return await self._run(partial(method, *arguments, **options), Deadline(background=True))
 
     async def _run(self, work: Callable[[], T], deadline: Deadline) -> T:
         with deadline.applied():

@@ -48,7 +48,7 @@ class Call:
 
     async def on_thread(self, work: Callable[[], T]) -> T:
         """Cancelling this stops the model's work, and any that calls `check_deadline`."""
-        return await self.model.aio._call(work)
+        return await self.model.aio.call(work)
 
     def with_defaults(self, keywords: Json) -> Json:
         """A chat's keywords, with the server's `think` and `template_args` where it says nothing of them."""

@@ -9,8 +9,8 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from .. import __version__
-from ..errors import InputError, utf8
-from ..options import MAX_PREDICTION
+from ..errors import InputError
+from ..options import MAX_PREDICTION, prediction_bytes
 from .launch import REGISTERS, Installed, installed
 
 _MAX_BODY = 64 << 20  # This runs before the API key is checked, so a longer body is passed on unread.
@@ -88,8 +88,7 @@ def with_prediction_moved(body: bytes) -> bytes | None:
     standard = request.pop("prediction", None)
     if standard is not None:
         extras["prediction"] = _text_of(standard)
-    if (size := len(utf8(extras.get("prediction", ""), "the prediction"))) > MAX_PREDICTION:
-        raise InputError(f"the prediction has {size:,} bytes; the limit is {MAX_PREDICTION:,}")
+    prediction_bytes(extras.get("prediction", ""))  # Refuses one that is too long, or is not text.
     return None if standard is None else json.dumps(request | {"vllm_xargs": extras}).encode()
 
 
