@@ -1,6 +1,9 @@
 """Thinking, tools and records on a hosted API and on another tokentree server."""
 
+import gc
 import json
+import weakref
+from functools import partial
 
 import pydantic
 import pytest
@@ -161,3 +164,16 @@ def test_an_error_in_a_callback_is_not_blamed_on_the_server(fake):
     model, fake.logits = fake.connect(), reciting("aa")
     with pytest.raises(KeyError, match="mine"):
         model.generate(ASK, on_chunk=lambda _: {}["mine"])
+
+
+def test_a_finished_call_is_freed_without_the_cycle_collector(fake):
+    model, fake.logits = fake.connect(), reciting("aa")
+    listener = partial(lambda _: None)
+    alive = weakref.ref(listener)
+    gc.disable()
+    try:
+        model.generate(ASK, on_chunk=listener)
+        del listener
+        assert alive() is None
+    finally:
+        gc.enable()

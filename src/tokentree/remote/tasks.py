@@ -47,6 +47,8 @@ class RemoteTask(Task[Any]):
             self.succeed(result)
         except BaseException as error:
             self.fail(error)
+        finally:
+            del self._work  # It may refer to the task, and would keep the prompt alive in a cycle.
 
 
 @contextmanager
