@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -5,6 +6,8 @@ import pytest
 
 import tokentree
 from tools import assets
+
+gc.set_threshold(20_000)  # With torch and the clients imported, collections would take a tenth of the time.
 
 
 def pytest_configure(config):

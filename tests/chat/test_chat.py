@@ -39,9 +39,17 @@ def test_a_request_with_tools_gets_the_template_named_tool_use(hf, tmp_path, for
     words = copy.deepcopy(hf[1])
     for_tools = (assets.llama_source() / "models/templates/Qwen-Qwen2.5-7B-Instruct.jinja").read_text()
     words.chat_template = {"default": words.chat_template, "tool_use": for_tools}
-    words.save_pretrained(tmp_path)
-    tiny("llama", vocab_size=len(words), max_position_embeddings=1024).save_pretrained(tmp_path)
-    model = tokentree.load(tmp_path if form == "folder" else assets.convert(tmp_path, tmp_path / "m.gguf", "f32"))
+
+    def saved(folder):
+        words.save_pretrained(folder)
+        tiny("llama", vocab_size=len(words), max_position_embeddings=1024).save_pretrained(folder)
+        return folder
+
+    def converted(folder):
+        return assets.convert(saved(folder), folder / "m.gguf", "f32")
+
+    source = saved(tmp_path) if form == "folder" else assets.made(assets.CACHE / "two-templates.gguf", converted)
+    model = tokentree.load(source)
     nothing = {"type": "object", "properties": {}, "additionalProperties": False}
     tools = [{"type": "function", "function": {"name": "now", "description": "Time.", "parameters": nothing}}]
     for given in {}, {"tools": tools}:

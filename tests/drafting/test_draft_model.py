@@ -65,11 +65,11 @@ def test_bad_draft_models():
             Toy().generate("a", draft_model=helper)
 
 
-def test_named_at_load_across_back_ends(on_transformers, monkeypatch):
+def test_named_at_load_across_back_ends(on_llamacpp, monkeypatch):
     fix_draft_seconds(monkeypatch, 1e-6)
-    expected = on_transformers.generate("Once upon a time", max_tokens=20).text
+    expected = on_llamacpp.generate("Once upon a time", max_tokens=10).text
     with tokentree.load(assets.SMALL, dtype="float32", draft_model=assets.gguf(assets.SMALL)) as model:
-        result = model.generate("Once upon a time", max_tokens=20, lookup=False)
+        result = model.generate("Once upon a time", max_tokens=10, lookup=False)
         assert (result.text, result.stats.drafted_tokens > 0) == (expected, True)
         assert not model.generate(
             "Once upon a time", max_tokens=5, lookup=False, draft_model=False

@@ -23,9 +23,12 @@ VALID = {
     "/v1/messages/count_tokens": {"messages": [{"role": "user", "content": "a"}]},
     "/v1/edit": {"text": "a", "instruction": "b", "max_tokens": 3},
     "/v1/extract": {"text": "a", "schema": {"type": "boolean"}},
+    "/v1/decisions": {"input": "a", "questions": [{"type": "predicate", "instructions": "b"}]},
+    "/v1/systemone": {"state": "a", "questions": {"b": {"type": "noul", "instructions": "b"}}},
     "/tokenize": {"content": "a"},
     "/detokenize": {"tokens": [3]},
 }
+WITH_OWN_PROMPT = "/v1/edit", "/v1/extract", "/v1/decisions", "/v1/systemone"
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +40,7 @@ def described():
 @pytest.mark.parametrize("mode", [GenerationMode.POSITIVE, GenerationMode.NEGATIVE])
 @pytest.mark.parametrize("route", VALID)
 def test_generated_requests(serve, described, route, mode):
-    server = serve(Toy(words=tokenizer(BYTES), context=512 if route in ("/v1/edit", "/v1/extract") else 64))
+    server = serve(Toy(words=tokenizer(BYTES), context=512 if route in WITH_OWN_PROMPT else 64))
     operation = described[route]["POST"]
 
     @settings(
