@@ -1,6 +1,7 @@
 import socket
 import ssl
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 
@@ -34,8 +35,19 @@ def serving(model, name="toy", **settings):
             thread.join()
 
 
+@pytest.fixture(scope="module")
+def stop_later():
+    """A server takes 0.2 s to stop, which the next test need not wait for."""
+    stopping = []
+    with ThreadPoolExecutor() as pool:
+        yield lambda stack: stopping.append(pool.submit(stack.close))
+    for one in stopping:
+        one.result()
+
+
 @pytest.fixture
-def serve():
+def serve(stop_later):
     """Starts a real server on loopback for the given model."""
-    with ExitStack() as stack:
-        yield lambda model, **settings: stack.enter_context(serving(model, **settings))
+    stack = ExitStack()
+    yield lambda model, **settings: stack.enter_context(serving(model, **settings))
+    stop_later(stack)

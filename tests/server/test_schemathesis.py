@@ -1,5 +1,6 @@
 """No input gives a 500."""
 
+import json
 import os
 
 import pytest
@@ -28,6 +29,7 @@ VALID = {
     "/tokenize": {"content": "a"},
     "/detokenize": {"tokens": [3]},
 }
+JSON = {"content-type": "application/json"}
 WITH_OWN_PROMPT = "/v1/edit", "/v1/extract", "/v1/decisions", "/v1/systemone"
 
 
@@ -43,6 +45,9 @@ def test_generated_requests(serve, described, route, mode):
     server = serve(Toy(words=tokenizer(BYTES), context=512 if route in WITH_OWN_PROMPT else 64))
     operation = described[route]["POST"]
 
+    def status(body):
+        return server.http.post(route, content=json.dumps(body), headers=JSON).status_code
+
     @settings(
         max_examples=EXAMPLES,
         derandomize=True,
@@ -56,7 +61,6 @@ def test_generated_requests(serve, described, route, mode):
         # A wholly random body seldom gets past its first field, so also try its fields in a valid one.
         fields = list(case.body.items()) if isinstance(case.body, dict) else []
         for few in [*([field] for field in fields), draw.sample(fields, min(3, len(fields)))]:
-            case.body = VALID[route] | dict(few)
-            assert case.call(server.url).status_code < 500
+            assert status(VALID[route] | dict(few)) < 500
 
     check()
