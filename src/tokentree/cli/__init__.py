@@ -30,11 +30,19 @@ for command in generate, edit, decide, choose, extract, serve:
 app.command(context_settings=PASS_THROUGH)(vllm)
 
 
-@app.callback(invoke_without_command=True)
-def _version(asked: Annotated[bool, typer.Option("--version", help="Print the version and exit.")] = False) -> None:
+def _print_version(asked: bool) -> None:
     if asked:
         print(f"tokentree {__version__}")
         raise typer.Exit
+
+
+@app.callback()
+def _common(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:
