@@ -166,7 +166,8 @@ class _Classify(Job):
     def _first_digest(self) -> str:
         """The digest that version 0.1.0 wrote. It left out some settings, so those cannot be checked."""
         flags = [self._settings.get(name, False) for name in ("normalize", "calibrate")]
-        setup = [self.loading.model, self.loading.url, self.source, self.labels, asdict(self._talk), *flags]
+        talk = {"chat": self._talk.chat, "system": self._talk.system}
+        setup = [self.loading.model, self.loading.url, self.source, self.labels, talk, *flags]
         return f"s{hashlib.sha256(json.dumps(setup).encode()).hexdigest()[:7]}"
 
 

@@ -76,7 +76,7 @@ class Engine(BaseEngine):
         if options.draft_model:
             draft = self._checked_draft(getattr(options.draft_model, "_engine", None))
         plan = Plan.of(self.spec, prompt, options)
-        return generation(self.spec, plan, self.experience, emit, self._draft_models[draft] if draft else None)
+        return generation(plan, self.experience, emit, self._draft_models[draft] if draft else None)
 
     def chooser(self, options: object) -> ChoiceMaker:
         chooser = Chooser(self.spec, self.experience, options)

@@ -20,16 +20,15 @@ from ..search.protocol import Search
 from ..search.sampling import Sampling
 from .drafters import Drafters
 from .loop import decode
-from .model_spec import ModelSpec
 from .plan import Plan
 from .watchers import Tracer
 
 
 def generation(
-    spec: ModelSpec, plan: Plan, experience: Experience, emit: Emit | None, draft_model: DraftModel | None = None
+    plan: Plan, experience: Experience, emit: Emit | None, draft_model: DraftModel | None = None
 ) -> Task[Completion]:
     """The task for a planned request, not yet started."""
-    options = plan.options
+    spec, options = plan.spec, plan.options
     room = spec.context - len(plan.tokens)
     length = min(plan.most_tokens, room)
     samples_that_fit = room // max(min(length, HEADROOM), 1)

@@ -39,7 +39,7 @@ class SelfHostedRunner:
         self._refuse_what_it_lacks(options)
         if _by_logprobs(options):
             plan = Plan.of(self.spec, prompt, options.model_copy(update={"lookup": False}))
-            local = generation(self.spec, plan, self._experience, emit)
+            local = generation(plan, self._experience, emit)
             count = max((options.beams or 1) + len(plan.rules.ends), options.logprobs or 0)
             return self._on_partial_rows(local, count, options.cache_salt)
         if not self._server.takes_all(options.logit_bias):
@@ -68,7 +68,7 @@ class SelfHostedRunner:
 
     def _native(self, plan: Plan) -> Json | None:
         """The fields by which the server enforces the request's format itself, if it can and may."""
-        options = plan.rules.options
+        options = plan.options
         needs_steering = bool(options.constraints or options.banned or options.banned_tokens or plan.reply)
         # Only steering checks what a grammar cannot say, and gives the fields of a record a confidence.
         if isinstance(plan.format, Schema) and not plan.format.is_exact:
@@ -88,7 +88,7 @@ class SelfHostedRunner:
 
     def _steer(self, plan: Plan, native: Json | None, emit: Emit | None, task: RemoteTask) -> Completion:
         """If the server's grammar engine fails before the caller has seen any text, ours takes over."""
-        may_take_over = native and plan.rules.options.means == "auto"
+        may_take_over = native and plan.options.means == "auto"
         try:
             return Steering(self._server, plan, native, task).run(emit)
         except RemoteError as error:

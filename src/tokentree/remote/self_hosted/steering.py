@@ -46,7 +46,7 @@ class Steering:
         self.native = native
         self.task = task
         self.rules = plan.rules if native is None else plan.rules.without(plan.format_constraint)
-        options = plan.rules.options
+        options = plan.options
         self.seed = secrets.randbits(64) if options.seed is None else options.seed % (1 << 64)
         forbids = options.banned_tokens or not server.takes_all(options.logit_bias)
         self.checks = native is None and bool(plan.rules.constraints or forbids)
